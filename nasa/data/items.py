@@ -1,0 +1,40 @@
+"""The item: one yes/no question."""
+
+import hashlib
+import json
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """One yes/no question. `label` is true for Yes, and `candidate` is a proposed answer to verify."""
+
+    question: str
+    context: str | None = None
+    candidate: str | None = None
+    label: bool | None = None
+    id: str | int | None = None
+    domain: str | None = None
+    references: tuple[str, ...] = ()
+    """The right short answers, for an item made from a QA row."""
+
+
+def normalise(text: str) -> str:
+    """Reduce text to what makes it the same question: no case, spacing or closing punctuation."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(" ?.!")
+
+
+def item_hash(item: Item) -> str:
+    """Identify an item by its normalised text. Deltas store these, so the recipe is part of their format."""
+    fields = [normalise(text or "") for text in (item.question, item.context, item.candidate)]
+    return hashlib.sha256(json.dumps(fields).encode()).hexdigest()[:16]
+
+
+def data_hash(items: Iterable[Item]) -> str:
+    """Identify the exact texts and labels of some items, in order, whatever their ids."""
+    digest = hashlib.sha256()
+    for item in items:
+        digest.update(json.dumps([item.question, item.context, item.candidate, item.label]).encode())
+    return digest.hexdigest()

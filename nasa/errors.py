@@ -1,0 +1,45 @@
+"""The errors that a caller can act on.
+
+NasaError
+├── DataError       a file, row or item cannot be used
+├── OptionError     an option is out of range or contradicts another
+├── ModelError      a checkpoint cannot be found, loaded or tuned
+├── PromptError     a template or prompt does not fit the model
+└── DeltaError      a delta is damaged or belongs to another base
+"""
+
+from pydantic import ValidationError
+
+
+class NasaError(Exception):
+    """Bad input. The message names the cause, and running again unchanged will not help."""
+
+
+class DataError(NasaError):
+    """A file, row or item cannot be used."""
+
+
+class OptionError(NasaError):
+    """An option is out of range or contradicts another."""
+
+
+class ModelError(NasaError):
+    """A checkpoint cannot be found, loaded or tuned."""
+
+
+class PromptError(NasaError):
+    """A template or prompt does not fit the model."""
+
+
+class DeltaError(NasaError):
+    """A delta is damaged or belongs to another base."""
+
+
+def explain(error: ValidationError) -> str:
+    """Put a validation failure on one line."""
+    faults = []
+    for fault in error.errors():
+        field = ".".join(str(part) for part in fault["loc"])
+        message = fault["msg"].removeprefix("Value error, ")
+        faults.append(f"{field}: {message}" if field else message)
+    return "; ".join(faults)
