@@ -1,0 +1,232 @@
+import re
+from collections import Counter
+from fractions import Fraction
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nasa.data import answers
+from nasa.data.items import Item, normalise
+from nasa.data.qa import QARow, is_correct, qa_to_items
+from nasa.errors import DataError
+
+COLOURS = ("red", "green", "blue", "pink")
+
+
+def wrong_answers(answer, question="How much?", pool=(), **fields):
+    """Every wrong answer that sixty rewordings of one row get."""
+    rows = [QARow(f"{question} ({n})", answer, **fields) for n in range(60)]
+    return {item.candidate for item in qa_to_items(rows, pool)[1::2]}
+
+
+def right_answers(*rows):
+    return [item.candidate for item in qa_to_items(rows)[::2]]
+
+
+def test_a_row_gives_its_yes_item_then_its_no_item():
+    row = QARow("Sky?", "blue", 0, "Noon.", ("blue", "green"), ("azure",), "nature")
+    assert qa_to_items([row]) == [
+        Item("Sky?", "Noon.", "blue", True, "0:yes", "nature", ("blue", "azure")),
+        Item("Sky?", "Noon.", "green", False, "0:no", "nature", ("blue", "azure")),
+    ]
+
+
+def test_rows_keep_their_order_and_missing_ids_stay_missing():
+    items = qa_to_items([QARow("b?", "2"), QARow("a?", "7")])
+    assert [(item.question, item.id) for item in items] == [("b?", None)] * 2 + [("a?", None)] * 2
+    assert qa_to_items([]) == []
+
+
+@pytest.mark.parametrize("answer", ["C", "c", "(C)", "C.", "2", "Blue."])
+def test_a_letter_or_index_names_a_choice(answer):
+    yes, no = qa_to_items([QARow("Sky?", answer, choices=COLOURS)])
+    assert (yes.candidate, yes.references, no.candidate) == ("blue", ("blue",), "pink")
+
+
+def test_indexes_count_from_one_when_the_rows_show_it():
+    assert right_answers(*(QARow("q", n, choices=COLOURS) for n in "14")) == ["red", "pink"]
+
+
+def test_the_rows_decide_whether_a_number_is_a_choice_or_an_index():
+    row = QARow("Sum?", "2", choices=("2", "4", "6"))
+    assert right_answers(row) == ["2"]
+    assert right_answers(row, *(QARow("q", n, choices=COLOURS) for n in "01")) == ["6", "red", "green"]
+
+
+def test_the_wrong_choice_is_no_alias_and_is_close_in_length():
+    choices = ("a large ship", "a big vessel", "All of these", "a small canoe", "car")
+    assert wrong_answers("a large ship", choices=choices, aliases=("Big vessel",)) == {"a small canoe"}
+
+
+@pytest.mark.parametrize(
+    ("answer", "form"),
+    [
+        ("7", r"[1-9]"),
+        ("0", r"[1-3]"),
+        ("-42", r"-[1-9][2468]"),
+        ("125", r"1\d5"),
+        ("70000", r"[1-9]0000"),
+        ("1,250,000", r"1,\d50,000"),
+        ("3.14", r"3\.\d[2468]"),
+        (".05", r"\.0[1-9]"),
+        ("$18.90", r"\$1\d\.[1-9]0"),
+        ("98%", r"9[246]%"),
+        ("1987", r"19[89]\d"),
+        ("1990s", r"(19[3-8]|20[012])0s"),
+        ("August 19, 1968", r"August 19, 19[67]\d"),
+        ("27 February", r"2[1-8] February"),
+        ("3rd", r"1st|2nd|[4-6]th"),
+        ("Seven", r"Five|Six|Eight|Nine"),
+        ("3 years", r"[2-6] years"),
+        ("1 year", r"[2-4] years"),
+        ("400 MW", r"[1-7]00 MW"),
+        ("more than 40 countries", r"more than [567]0 countries"),
+        (r"\frac{3}{7}", r"\\frac\{\d\}\{\d\}"),
+        (r"\frac59", r"\\frac\d\d"),
+        (r"2\sqrt{5}", r"[2-9]\\sqrt\{[23567]\}"),
+        (r"90^\circ", r"[678]0\^\\circ"),
+        (r"\$32,\!348", r"\\\$3\d,\\!\d48"),
+        ("204_5", r"[1-4][0-4][0-4]_5"),
+    ],
+)
+def test_a_wrong_number_keeps_the_form_of_the_right_one(answer, form):
+    for wrong in wrong_answers(answer):
+        assert re.fullmatch(form, wrong)
+        assert wrong != answer
+
+
+def test_a_round_year_moves_by_years():
+    assert all(0 < abs(int(year) - 2000) <= 6 for year in wrong_answers("2000", "In what year?"))
+
+
+def test_a_wrong_fraction_is_proper_and_in_lowest_terms():
+    for wrong in wrong_answers("3/8"):
+        assert str(Fraction(wrong)) == wrong
+        assert Fraction(wrong) < 1
+
+
+def test_wrong_numbers_fall_on_both_sides_and_avoid_aliases():
+    assert wrong_answers("5", aliases=("six", "4.0")) == {"2", "3", "7", "8"}
+
+
+@pytest.mark.parametrize(("answer", "opposite"), [("yes", "no"), ("No.", "Yes."), ("TRUE", "FALSE")])
+def test_a_yes_or_no_gets_its_opposite(answer, opposite):
+    assert wrong_answers(answer) == {opposite}
+
+
+def test_the_pool_lends_an_answer_of_the_same_kind():
+    pool = [
+        QARow("Which city is on the Tiber?", "Rome"),
+        QARow("Which city is in Peru?", "LIMA"),
+        QARow("Who wrote it?", "Hugo"),
+        QARow("When?", "1066"),
+    ]
+    rows = [QARow("Which city is the capital of Norway?", "Oslo")]
+    assert [item.candidate for item in qa_to_items(rows, pool)] == ["Oslo", "Rome"]
+
+
+def test_another_name_for_the_answer_is_never_lent():
+    pool = [QARow(f"Who? {name}", name) for name in ("Twain", "mark twain", "Sam Clemens", "Jane Austen")]
+    pool.append(QARow("Who else?", "Josh Quill", aliases=("Mark Twain",)))
+    assert wrong_answers("Mark Twain", "Who?", pool, aliases=("Clemens",)) == {"Jane Austen"}
+
+
+def test_a_second_answer_to_the_same_question_is_not_wrong():
+    rows = [QARow("Name a noble gas.", "Neon"), QARow("name a noble gas", "Argon")]
+    items = qa_to_items(rows, [QARow("Name a metal.", "Magnesium")])
+    assert [item.candidate for item in items[1::2]] == ["Magnesium", "Magnesium"]
+
+
+def test_a_common_answer_is_lent_more_often_than_a_rare_one():
+    names = ["Spain"] * 200 + [f"Lan{a}{b}" for a in "abcdefghijklmnopqrst" for b in "abcdefghijklmnopqrst"]
+    items = qa_to_items([QARow(f"Which country is number {n}?", name) for n, name in enumerate(names)])
+    assert Counter(item.candidate for item in items[1::2])["Spain"] > 100
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        (QARow("Capital?", "Paris", id="q7"), r"Row 2 \(id 'q7'\) has no wrong answer"),
+        (QARow("Capital?", "Paris", choices=("Paris", "paris")), r"Row 2 \('Capital\?'\) has no wrong"),
+        (QARow("Capital?", " "), "Row 2 .* has the answer ' '"),
+        (QARow("Sky?", "F", choices=COLOURS), "Row 2 .* has the answer 'F'"),
+    ],
+)
+def test_an_unusable_row_is_named(row, message):
+    with pytest.raises(DataError, match=message):
+        qa_to_items([QARow("Sum?", "4"), row])
+
+
+def test_wrong_answers_are_the_same_everywhere_and_in_any_order():
+    texts = ("18", "2.5", "1969", "Oslo", "Rome", "Bern", "Lima")
+    rows = [QARow(f"Question {n}?", text) for n, text in enumerate(texts)]
+    wrong = [item.candidate for item in qa_to_items(rows)[1::2]]
+    assert wrong == ["14", "1.5", "1971", "Rome", "Bern", "Oslo", "Rome"]
+    assert [item.candidate for item in qa_to_items(rows[::-1])[1::2]] == wrong[::-1]
+
+
+def test_the_work_for_a_row_does_not_grow_with_the_rows(monkeypatch):
+    calls = []
+    monkeypatch.setattr("nasa.data.qa.words", lambda text: calls.append(text) or answers.words(text))
+    rows = [QARow(f"Who is {n}?", "Ann Lee" if n % 50 else f"Agent {n}") for n in range(2000)]
+    assert len(qa_to_items(rows)) == 4000
+    assert len(calls) < 30 * len(rows)
+
+
+@settings(deadline=None, max_examples=300)
+@given(st.text(max_size=20) | st.text("0123456789 .,/-$%:_^{}\\fracst", max_size=14))
+def test_any_answer_gets_a_different_wrong_answer_or_a_data_error(answer):
+    try:
+        yes, no = qa_to_items([QARow("q?", answer)], [QARow("a?", "Oslo"), QARow("b?", "Rome")])
+    except DataError:
+        return
+    assert normalise(no.candidate) != normalise(yes.candidate)
+    assert answers.words(no.candidate) != answers.words(yes.candidate)
+
+
+@pytest.mark.parametrize(
+    ("reply", "reference"),
+    [
+        ("It was the BEATLES!", "The Beatles"),
+        ("Beyonce", "Beyoncé"),
+        ("the U.S.A.", "USA"),
+        ("Darwin's", "Darwin"),
+        ("Simon & Garfunkel", "Simon and Garfunkel"),
+        ("Vitamin A is the one", "vitamin A"),
+        ("$1,200.00", "1200"),
+        ("The answer is 12.", "12"),
+        ("12km", "12 km"),
+        ("twenty-one", "21"),
+        ("two hundred six", "206"),
+        ("2.5 million", "2,500,000"),
+        ("June 2nd", "June 2"),
+        ("0.5", r"\frac{1}{2}"),
+        ("It is -1/2", r"-\dfrac12"),
+        (r"$\boxed{90}$ degrees", r"90^\circ"),
+        ("Yes, no doubt", "yes"),
+        ("?", "?"),
+    ],
+)
+def test_a_reply_that_gives_a_reference_is_correct(reply, reference):
+    assert is_correct(reply, ["something else", reference])
+
+
+@pytest.mark.parametrize(
+    ("reply", "reference"),
+    [
+        *[(reply, "12") for reply in ("120", "12.5", "12.5s", "-12", "12,000", "B12", "1/12", "12 million")],
+        ("twenty-one", "one"),
+        ("the 1990s", "1990"),
+        ("Parisian", "Paris"),
+        ("York", "New York"),
+        ("Vitamin C", "Vitamin A"),
+        ("a dog", "A"),
+        ("Yes, no doubt", "no"),
+        ("", "Paris"),
+        ("Paris", ""),
+        pytest.param("9" * 5000, "9", id="endless digits"),
+    ],
+)
+def test_a_reply_that_only_resembles_a_reference_is_wrong(reply, reference):
+    assert not is_correct(reply, [reference])
