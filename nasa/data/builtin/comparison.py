@@ -1,0 +1,86 @@
+"""Which of two things is more. The No question is the Yes question with the two swapped."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+from nasa.data.builtin.pairs import Half, Pair, ask, generate, listed, share
+from nasa.data.draws import Draws
+
+
+@dataclass(frozen=True, slots=True)
+class Scale:
+    """Things in rising order, far enough apart that the order is beyond doubt."""
+
+    name: str
+    things: str
+    more: tuple[str, ...]
+    less: tuple[str, ...]
+    count: int
+
+
+SCALES = (
+    Scale(
+        "weight",
+        "ant, mouse, pigeon, cat, sheep, horse, elephant, blue whale",
+        ("Is a/an {0} heavier than a/an {1}?", "Does an adult {0} weigh more than an adult {1}?"),
+        ("Is a/an {0} lighter than a/an {1}?", "Does an adult {0} weigh less than an adult {1}?"),
+        14,
+    ),
+    Scale(
+        "size",
+        "grain of sand, pea, golf ball, basketball, refrigerator, bus, football stadium, mountain",
+        ("Is a/an {0} bigger than a/an {1}?", "Does a/an {0} take up more space than a/an {1}?"),
+        ("Is a/an {0} smaller than a/an {1}?", "Does a/an {0} take up less space than a/an {1}?"),
+        14,
+    ),
+    Scale(
+        "duration",
+        "second, minute, hour, day, week, month, year, decade, century",
+        ("Is one {0} longer than one {1}?", "Does one {0} last longer than one {1}?"),
+        ("Is one {0} shorter than one {1}?", "Is one {0} a shorter time than one {1}?"),
+        14,
+    ),
+    Scale(
+        "length",
+        "millimetre, centimetre, inch, foot, metre, kilometre, mile",
+        ("Is one {0} longer than one {1}?", "Is one {0} a greater distance than one {1}?"),
+        ("Is one {0} shorter than one {1}?", "Is one {0} a smaller distance than one {1}?"),
+        10,
+    ),
+    Scale(
+        "date",
+        """the building of the Great Pyramid, the death of Julius Caesar, the Black Death,
+        the French Revolution, the First World War, the first Moon landing, the launch of the iPhone""",
+        ("Did {0} come after {1}?", "Was {0} more recent than {1}?"),
+        ("Did {0} come before {1}?", "Was {0} earlier than {1}?"),
+        10,
+    ),
+)
+_NUMBERS = Scale(
+    "number",
+    "",
+    ("Is {0} greater than {1}?", "Is {0} larger than {1}?", "Is {0} a bigger number than {1}?"),
+    ("Is {0} less than {1}?", "Is {0} smaller than {1}?", "Is {0} a lower number than {1}?"),
+    38,
+)
+
+
+def pairs(half: Half) -> list[Pair]:
+    found = generate(_numbers, half, _NUMBERS.name, _NUMBERS.count)
+    for scale in SCALES:
+        draws = Draws("scale", scale.name, half)
+        couples = share(combinations(listed(scale.things), 2), half, scale.name)[: scale.count]
+        found += [_compare(scale, low, high, draws) for low, high in couples]
+    return found
+
+
+def _numbers(draws: Draws) -> Pair:
+    top = draws.pick((20, 100, 100, 1000))
+    low = draws.between(1, top - 1)
+    return _compare(_NUMBERS, str(low), str(draws.between(low + 1, top)), draws)
+
+
+def _compare(scale: Scale, low: str, high: str, draws: Draws) -> Pair:
+    phrasing = draws.pick(scale.more + scale.less)
+    first, second = (high, low) if phrasing in scale.more else (low, high)
+    return Pair(f"{low} < {high}", ask(phrasing, first, second), ask(phrasing, second, first))

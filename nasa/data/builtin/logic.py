@@ -1,0 +1,98 @@
+"""One or two steps of deduction. Every No is refuted by the premises, and not merely left open."""
+
+from nasa.data.builtin.cast import NAMES
+from nasa.data.builtin.pairs import Half, Pair, ask, generate, listed
+from nasa.data.draws import Draws
+
+OPPOSITES = (
+    ("taller", "shorter"),
+    ("older", "younger"),
+    ("faster", "slower"),
+    ("richer", "poorer"),
+    ("stronger", "weaker"),
+)
+_CHAINS = (
+    "{a} is {up} than {b}, and {b} is {up} than {c}. Is {0} {asked} than {1}?",
+    "If {a} is {up} than {b} and {b} is {up} than {c}, is {0} {asked} than {1}?",
+)
+_CONVERSES = (
+    "{a} is {up} than {c}. Is {0} {asked} than {1}?",
+    "Given that {a} is {up} than {c}, is {0} {asked} than {1}?",
+)
+_GROUPS = listed("choir, chess club, rowing team, book club, band, drama class, garden club, film society")
+_TRAITS = listed("left-handed, a student, a vegetarian, over thirty, a good swimmer, married, an early riser")
+_SYLLOGISMS = (
+    "{premises} {name} is in the {0}. Is {name} {trait}?",
+    "{name} belongs to the {0}. {premises} Does that mean {name} is {trait}?",
+)
+_THINGS = listed("key, coin, ring, letter, ticket, map, photo, passport")
+_PLACES = listed("drawer, box, bag, cupboard, basket, suitcase")
+_ELIMINATIONS = (
+    "The {thing} is in either the {a} or the {b}. It is not in the {0}. Is it in the {asked}?",
+    "The {thing} is in the {a} or in the {b}. If it is not in the {0}, is it in the {asked}?",
+)
+# Here the place that the premise names gets the Yes, so a repeated word does not signal No.
+_EXCLUSIONS = (
+    "The {thing} is in either the {a} or the {b}. It is not in the {0}. Can we rule out the {asked}?",
+    "The {thing} is in the {a} or in the {b}. If it is not in the {0}, is the {asked} the wrong place?",
+)
+_DAYS = listed("Monday, Tuesday, Wednesday, Thursday, Friday, Saturday, Sunday")
+_ACTIONS = (
+    ("wears a hat", "wear a hat"),
+    ("takes the bus", "take the bus"),
+    ("stays at home", "stay at home"),
+    ("drinks tea", "drink tea"),
+    ("walks to work", "walk to work"),
+)
+_RULES = (
+    "{name} {habits}. Today is {0}. Will {name} {do} today?",
+    "{name} {habits}. If it is {0}, does {name} {do}?",
+)
+
+
+def pairs(half: Half) -> list[Pair]:
+    return [
+        *generate(_order, half, "order", 40),
+        *generate(_syllogism, half, "syllogism", 20),
+        *generate(_elimination, half, "elimination", 20),
+        *generate(_rule, half, "rule", 20),
+    ]
+
+
+def _order(draws: Draws) -> Pair:
+    a, b, c = draws.sample(NAMES, 3)
+    scale = draws.pick(OPPOSITES)
+    up, asked = draws.pick(scale), draws.pick(scale)
+    phrasing = draws.pick(_CHAINS + _CONVERSES)
+    right = (a, c) if asked == up else (c, a)
+    yes, no = (ask(phrasing, *two, a=a, b=b, c=c, up=up, asked=asked) for two in (right, right[::-1]))
+    return Pair(f"{min(a, c)} and {max(a, c)}: {scale[0]}", yes, no)
+
+
+def _syllogism(draws: Draws) -> Pair:
+    name, trait, (group, other) = draws.pick(NAMES), draws.pick(_TRAITS), draws.sample(_GROUPS, 2)
+    # Both questions hold the same "everyone" and "nobody", so that neither word signals the label.
+    premises = draws.shuffled([f"Everyone in the {group} is {trait}.", f"Nobody in the {other} is {trait}."])
+    phrasing = draws.pick(_SYLLOGISMS)
+    yes, no = (
+        ask(phrasing, own, premises=" ".join(premises), name=name, trait=trait) for own in (group, other)
+    )
+    return Pair(f"{min(group, other)} and {max(group, other)}: {trait}", yes, no)
+
+
+def _elimination(draws: Draws) -> Pair:
+    thing, (a, b) = draws.pick(_THINGS), draws.sample(_PLACES, 2)
+    empty, full = draws.shuffled((a, b))
+    phrasing = draws.pick(_ELIMINATIONS + _EXCLUSIONS)
+    places = (full, empty) if phrasing in _ELIMINATIONS else (empty, full)
+    yes, no = (ask(phrasing, empty, thing=thing, a=a, b=b, asked=asked) for asked in places)
+    return Pair(f"{thing}: {min(a, b)} or {max(a, b)}", yes, no)
+
+
+def _rule(draws: Draws) -> Pair:
+    name, (does, do) = draws.pick(NAMES), draws.pick(_ACTIONS)
+    always, never = draws.sample(_DAYS, 2)
+    habits = " and ".join(draws.shuffled([f"always {does} on {always}s", f"never {does} on {never}s"]))
+    phrasing = draws.pick(_RULES)
+    yes, no = (ask(phrasing, day, name=name, habits=habits, do=do) for day in (always, never))
+    return Pair(f"{do}: {min(always, never)} and {max(always, never)}", yes, no)

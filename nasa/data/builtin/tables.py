@@ -1,0 +1,51 @@
+"""Pairs made from a table that gives each subject one value."""
+
+from dataclasses import dataclass
+
+from nasa.data.builtin.pairs import HALVES, Half, Pair, ask, listed
+from nasa.data.draws import Draws
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    """Facts of one kind. No value in the table may be true, even arguably, of another value's subject."""
+
+    name: str
+    phrasings: tuple[str, ...]
+    """Questions with the subject as {0} and the value as {1}."""
+    rows: str
+    """Entries of the form "subject | subject = value", with commas between them."""
+
+    def facts(self) -> list[tuple[str, str]]:
+        entries = (entry.split(" = ") for entry in listed(self.rows))
+        return [(subject, value) for subjects, value in entries for subject in subjects.split(" | ")]
+
+    def pairs(self, half: Half) -> list[Pair]:
+        draws = Draws("table", self.name)
+        # Dealing in order of value gives each half its part of every value.
+        values = draws.shuffled(dict.fromkeys(value for _, value in self.facts()))
+        ordered = sorted(draws.shuffled(self.facts()), key=lambda fact: values.index(fact[1]))
+        facts = ordered[HALVES.index(half) :: 2]
+        draws = Draws("table", self.name, half)
+        pairs = []
+        for (subject, right), wrong in zip(facts, _deranged([v for _, v in facts], draws), strict=True):
+            phrasing = draws.pick(self.phrasings)
+            yes, no = ask(phrasing, subject, right), ask(phrasing, subject, wrong)
+            pairs.append(Pair(f"{self.name}: {subject}", yes, no))
+        return pairs
+
+
+def _deranged(right: list[str], draws: Draws) -> list[str]:
+    """Move every value to another value's place, so that each is asked as often wrongly as rightly.
+
+    Equal values must be adjacent, and none may fill more than half of the list.
+    """
+    shift = max(map(right.count, right))
+    if 2 * shift > len(right):
+        raise AssertionError(f"One value fills more than half of {right}.")
+    wrong = right[shift:] + right[:shift]
+    for _ in range(4 * len(right)):
+        a, b = draws.below(len(right)), draws.below(len(right))
+        if wrong[a] != right[b] and wrong[b] != right[a]:
+            wrong[a], wrong[b] = wrong[b], wrong[a]
+    return wrong
