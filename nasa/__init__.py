@@ -1,0 +1,34 @@
+"""Find and remove yes/no bias in language models. Start with `nasa.load`."""
+
+from importlib.metadata import version
+from typing import TYPE_CHECKING
+
+from nasa.data.items import Item
+from nasa.errors import DataError, DeltaError, ModelError, NasaError, OptionError, PromptError
+from nasa.template import Template
+
+if TYPE_CHECKING:
+    from nasa.model import Model, load
+
+__all__ = [
+    "DataError",
+    "DeltaError",
+    "Item",
+    "Model",
+    "ModelError",
+    "NasaError",
+    "OptionError",
+    "PromptError",
+    "Template",
+    "load",
+]
+__version__ = version("nasa-align")
+
+
+def __getattr__(name: str) -> object:
+    """Put off the seconds that importing torch takes until a model is wanted."""
+    if name in ("Model", "load"):
+        from nasa import model
+
+        return getattr(model, name)
+    raise AttributeError(f"module 'nasa' has no attribute {name!r}")

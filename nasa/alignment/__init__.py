@@ -1,0 +1,1 @@
+"""Probing, choosing heads, the tuners and calibration."""

@@ -1,0 +1,58 @@
+"""Calibration: from a logit to a probability that means what it says."""
+
+import numpy as np
+from pydantic import Field
+
+from nasa.engine.readings import Bools, Floats
+from nasa.values import Value
+
+_SLOPES = (1e-3, 1e3)
+"""Always positive: calibration never turns the model's ranking of the items around."""
+
+
+class Calibration(Value):
+    """The probability of Yes is `sigmoid(slope * logit + offset)`. The default changes nothing."""
+
+    slope: float = Field(1.0, gt=0)
+    offset: float = 0.0
+    yes_share: float | None = Field(None, gt=0, lt=1)
+    """The share of Yes that the probabilities assume."""
+
+    def apply(self, logit: Floats) -> Floats:
+        return self.slope * logit + self.offset
+
+
+def sigmoid(logit: Floats) -> Floats:
+    probability: Floats = np.exp(-np.logaddexp(0, -logit))
+    return probability
+
+
+def balancing_weights(labels: Bools) -> Floats:
+    """Weights with a mean of one that give each label half of the total."""
+    share = labels.mean()
+    return np.where(labels, share, 1 - share) ** -1 / 2
+
+
+def balanced_loss(logit: Floats, labels: Bools) -> float:
+    """Cross-entropy, with both labels weighing the same."""
+    return float(np.mean(balancing_weights(labels) * np.logaddexp(0, np.where(labels, -logit, logit))))
+
+
+def fit_calibration(logit: Floats, labels: Bools, yes_share: float = 0.5) -> Calibration:
+    """Platt scaling with both labels weighing the same, then shifted to the given share of Yes."""
+    from scipy.optimize import minimize
+
+    # Targets just short of 0 and 1 keep the slope finite when a few rows separate perfectly.
+    doubt = 1 / (min(labels.sum(), (~labels).sum()) + 2)
+    targets, weights = np.where(labels, 1 - doubt, doubt), balancing_weights(labels) / len(labels)
+    centre = float(logit.mean())
+
+    def loss(point: Floats) -> tuple[float, Floats]:
+        scaled = point[0] * (logit - centre) + point[1]
+        error = weights * (sigmoid(scaled) - targets)
+        value = weights @ (np.logaddexp(0, scaled) - targets * scaled)
+        return float(value), np.array([error @ (logit - centre), error.sum()])
+
+    slope, offset = minimize(loss, [1.0, 0.0], jac=True, bounds=[_SLOPES, (None, None)], tol=1e-12).x
+    prior = np.log(yes_share / (1 - yes_share))
+    return Calibration(slope=slope, offset=offset - slope * centre + prior, yes_share=yes_share)

@@ -1,0 +1,54 @@
+"""The probing set: items on which the wrong label is bias, not ignorance."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from nasa.alignment.examples import Examples
+from nasa.data.qa import is_correct
+from nasa.engine.edits import BASE
+from nasa.engine.engine import Engine
+from nasa.engine.generation import generate
+from nasa.engine.prompts import Prompter
+from nasa.engine.readings import Readings
+from nasa.progress import Progress
+
+_MOST_ITEMS = 200
+_MOST_ASKED = 96
+_LEAST_ITEMS = 8
+_REPLY_TOKENS = 16
+
+
+@dataclass(frozen=True)
+class Probing:
+    examples: Examples
+    readings: Readings
+    sign: int
+    """1 for a model that leans No, and -1 for one that leans Yes, for which every sign is mirrored."""
+    warnings: tuple[str, ...]
+
+
+def probe(
+    engine: Engine, prompter: Prompter, train: Examples, sign: int, random: np.random.Generator, progress: Progress
+) -> Probing:
+    """Take the items with the label that the model avoids. Of QA items, keep those whose answer it knows."""
+    pool = train.take(train.sample(sign > 0, _MOST_ITEMS, random))
+    keep = np.array([not item.references for item in pool.items])
+    open_ = {row: prompter.short_answer(pool.items[row]) for row in np.flatnonzero(~keep)[:_MOST_ASKED]}
+    asked = [row for row, ids in open_.items() if prompter.leaves_room(ids, _REPLY_TOKENS)]
+    if asked:
+        prompts = [open_[row] for row in asked]
+        replies = generate(engine, prompts, BASE, _REPLY_TOKENS, partial(progress, "Asking for short answers"))
+        for row, reply in zip(asked, replies, strict=True):
+            keep[row] = is_correct(prompter.chat.decode(reply), pool.items[row].references)
+    warnings = []
+    if keep.sum() >= min(_LEAST_ITEMS, len(pool)):
+        pool = pool.where(keep)
+    else:
+        warnings.append(
+            f"The model knew only {keep[asked].sum()} of {len(asked)} short answers, too few for a probing set, "
+            "so heads were probed on questions that it may not know."
+        )
+    readings = engine.read(pool.prompts, nas=True, tick=partial(progress, "Probing heads"))
+    return Probing(pool, readings, sign, tuple(warnings))

@@ -1,0 +1,88 @@
+"""Gradient steps on the query and key rows of some heads."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from nasa.alignment.examples import Examples
+from nasa.delta.parts import Head, Part
+from nasa.engine.edits import Edits
+from nasa.engine.engine import Engine
+from nasa.engine.packing import pack
+from nasa.engine.readings import Floats
+from nasa.engine.shortcut import Shortcut
+from nasa.errors import OptionError
+from nasa.progress import Tick, silent
+
+_RELATIVE_STEP = 0.09
+"""Adam moves every weight by about its rate, so a rate of `this * rms / sqrt(hidden)` moves a head's queries
+and keys by the same fraction of their size in a model of any width and scale."""
+
+
+def backpropagate(
+    engine: Engine, examples: Examples, weights: Floats, edits: Edits, shortcut: Shortcut | None, tick: Tick = silent
+) -> None:
+    """Set each trainable edit's gradient to that of the weighted cross-entropy on the labels."""
+    targets = torch.tensor(examples.labels, dtype=torch.float32, device=engine.device)
+    scales = torch.tensor(weights, dtype=torch.float32, device=engine.device)
+    while True:
+        for tensor in edits.tensors.values():
+            tensor.grad = None
+        try:
+            done = 0
+            # The backward pass keeps every layer's activations, so its packs are smaller.
+            for batch in pack([prompt.input_ids for prompt in examples.prompts], engine.budget // 2):
+                with torch.enable_grad():
+                    logits, rows = engine.logits(examples.prompts, batch, edits, shortcut), batch.members
+                    functional.binary_cross_entropy_with_logits(
+                        logits, targets[rows], scales[rows], reduction="sum"
+                    ).backward()
+                tick(done := done + len(rows), len(examples))
+            return
+        except (RuntimeError, MemoryError) as error:
+            engine.shrink(error)
+
+
+def blank(engine: Engine) -> Tensor:
+    return torch.zeros(engine.anatomy.head_dim, engine.anatomy.hidden, device=engine.device)
+
+
+class Trainer:
+    """Tunes `heads`, on top of the edits in `start`."""
+
+    def __init__(
+        self, engine: Engine, heads: Iterable[Head], start: Edits, rate: float | None, boost: float = 1
+    ) -> None:
+        """`boost` multiplies the automatic rate, which applies where `rate` is None."""
+        self._engine = engine
+        parts = sorted({part for head in heads for part in engine.anatomy.parts(head)})
+        own = {part: start.tensors.get(part, blank(engine)).clone().requires_grad_() for part in parts}
+        self.edits = Edits({**start.tensors, **own})
+        self.shortcut = Shortcut(parts[0].layer)
+        self._rates = [rate or boost * self._automatic_rate(part) for part in parts]
+        self._optimiser = torch.optim.Adam([{"params": [tensor]} for tensor in own.values()])
+
+    def step(self, batch: Examples, weights: Floats, pace: float = 1) -> None:
+        """`pace` scales the learning rate for this step."""
+        backpropagate(self._engine, batch, weights / len(batch), self.edits, self.shortcut)
+        own = [group["params"][0] for group in self._optimiser.param_groups]
+        if not torch.nn.utils.clip_grad_norm_(own, 1.0).isfinite():
+            raise OptionError("Tuning diverged. Lower the learning rate, or use a wider dtype.")
+        for group, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
+            group["lr"] = rate * pace
+        self._optimiser.step()
+
+    def snapshot(self) -> Edits:
+        return Edits({part: tensor.detach().clone() for part, tensor in self.edits.tensors.items()})
+
+    def _automatic_rate(self, part: Part) -> float:
+        weight = self._engine.anatomy.weight(part).float()
+        return float(_RELATIVE_STEP * (weight.square().mean() / weight.shape[1]).sqrt())
+
+
+def batches(count: int, size: int, random: np.random.Generator) -> list[list[int]]:
+    """Shuffled rows, in even batches of at most `size`."""
+    return [rows.tolist() for rows in np.array_split(random.permutation(count), -(-count // size))]

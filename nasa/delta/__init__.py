@@ -1,0 +1,1 @@
+"""The delta: what it records and how it is stored."""

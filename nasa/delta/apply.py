@@ -1,0 +1,22 @@
+"""Fitting a delta to a loaded base."""
+
+import torch
+
+from nasa.delta.file import Delta
+from nasa.engine.edits import Edits
+from nasa.engine.engine import Engine
+from nasa.errors import DeltaError
+
+
+def edits_of(delta: Delta, engine: Engine) -> Edits:
+    base, loaded, anatomy = delta.manifest.base, engine.loaded, engine.anatomy
+    if base.fingerprint != loaded.fingerprint:
+        raise DeltaError(
+            f"The delta {delta.id} belongs to {base.model} (fingerprint {base.fingerprint}), "
+            f"not to {loaded.checkpoint.name} (fingerprint {loaded.fingerprint}). Align this model itself."
+        )
+    for part, tensor in delta.tensors.items():
+        if not anatomy.holds(part) or tensor.shape != (anatomy.head_dim, anatomy.hidden):
+            raise DeltaError(f"The tensor {part.name} of {delta.id} matches no head of {loaded.checkpoint.name}.")
+    tensors = {part: torch.tensor(tensor, device=engine.device) for part, tensor in delta.tensors.items()}
+    return Edits(tensors, delta.id)

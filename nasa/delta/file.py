@@ -1,0 +1,105 @@
+"""The delta as one safetensors file. docs/formats.md describes it."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import ValidationError
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from nasa.delta.manifest import FORMAT_VERSION, Manifest
+from nasa.delta.parts import Part
+from nasa.errors import DeltaError, explain
+from nasa.files import atomic
+
+Tensors = Mapping[Part, NDArray[np.float32]]  # [head_dim, hidden] each
+_FORMAT = "nasa-delta"
+
+
+@dataclass(frozen=True)
+class Delta:
+    id: str
+    manifest: Manifest
+    tensors: Tensors
+
+    @classmethod
+    def create(cls, manifest: Manifest, tensors: Tensors) -> Self:
+        return cls(_identify(_canonical(manifest), tensors), manifest, tensors)
+
+
+def write_delta(delta: Delta, path: Path) -> None:
+    metadata = {
+        "format": _FORMAT,
+        "id": delta.id,
+        "manifest": _canonical(delta.manifest),
+        "created_at": datetime.now(UTC).isoformat(timespec="seconds"),
+    }
+    try:
+        with atomic(path) as stream:
+            stream.write(save({part.name: tensor for part, tensor in delta.tensors.items()}, metadata))
+    except OSError as error:
+        raise DeltaError(f"Cannot write the delta to {path}: {error.strerror}.") from error
+
+
+def read_delta(source: str | os.PathLike[str], name: str | None = None) -> Delta:
+    """Read a delta and check it against its id. Errors call the file `name`."""
+    path = Path(source)
+    name = name or str(path)
+    if not path.is_file():
+        raise DeltaError(f"The delta file {name} does not exist.")
+    try:
+        with safe_open(path, "np") as file:
+            metadata = file.metadata() or {}
+            if metadata.get("format") != _FORMAT:
+                raise DeltaError(f"{name} is a safetensors file, but not a delta. `nasa align` makes one.")
+            manifest = _parse(metadata["manifest"], name)
+            tensors = {Part.parse(key): file.get_tensor(key) for key in list(file.keys())}
+        _check(tensors, manifest)
+    except ValidationError as error:
+        raise DeltaError(f"The delta {name} is damaged: {explain(error)}.") from error
+    except (SafetensorError, OSError, ValueError, TypeError, KeyError) as error:
+        raise DeltaError(f"{name} is damaged or not a delta: {error}.") from error
+    # The stored text is hashed, so that an id outlasts additions to the manifest.
+    if _identify(metadata["manifest"], tensors) != metadata.get("id"):
+        raise DeltaError(f"The delta {name} is damaged: its content does not match its id.")
+    return Delta(metadata["id"], manifest, tensors)
+
+
+def _parse(text: str, name: str) -> Manifest:
+    fields = json.loads(text)
+    if fields["format_version"] > FORMAT_VERSION:
+        raise DeltaError(
+            f"{name} has delta format {fields['format_version']}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade nasa-align."
+        )
+    return Manifest.model_validate(fields)
+
+
+def _check(tensors: Tensors, manifest: Manifest) -> None:
+    for part, tensor in tensors.items():
+        if tensor.dtype != np.float32 or not np.isfinite(tensor).all():
+            raise ValueError(f"the tensor {part.name} is not finite float32")
+    if {(part.layer, part.number) for part in tensors if part.kind == "q"} != {
+        (head.layer, head.head) for head in manifest.heads
+    }:
+        raise ValueError("its tensors are not those of the heads that it lists")
+
+
+def _canonical(manifest: Manifest) -> str:
+    return json.dumps(manifest.model_dump(mode="json"), sort_keys=True, separators=(",", ":"))
+
+
+def _identify(manifest: str, tensors: Tensors) -> str:
+    digest = hashlib.sha256(manifest.encode())
+    for part, tensor in sorted(tensors.items()):
+        digest.update(f"{part.name}{list(tensor.shape)}".encode())
+        digest.update(tensor.astype("<f4").tobytes())
+    return f"delta-{digest.hexdigest()[:24]}"

@@ -1,0 +1,54 @@
+"""What a delta records beside its tensors. Every field here is part of the stored format."""
+
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from nasa.alignment.calibration import Calibration
+from nasa.options import Method
+from nasa.template import Template
+from nasa.values import Value
+
+FORMAT_VERSION = 1
+ChosenBy = Literal["nas", "effect", "random"]
+
+
+class Base(Value):
+    model: str
+    """Where the base came from: a hub id or a folder. Only the fingerprint decides whether a base fits."""
+    revision: str | None
+    fingerprint: str
+
+
+class TunedHead(Value):
+    layer: int = Field(ge=0)
+    head: int = Field(ge=0)
+    chosen_by: ChosenBy
+    nas: float
+    """Its mean NAS on the probing items, before tuning."""
+    touches: tuple[int, ...]
+    """Every head of the layer that reads the changed keys."""
+
+
+class Training(Value):
+    method: Method
+    options: dict[str, JsonValue]
+    data: str
+    data_hash: str
+    train_rows: int
+    validation_rows: int
+    row_hashes: tuple[str, ...]
+    """Recognises the training and validation rows, so that an evaluation can leave them out."""
+
+
+class Manifest(Value):
+    format_version: int = FORMAT_VERSION
+    base: Base
+    template: Template
+    heads: tuple[TunedHead, ...]
+    calibration: Calibration
+    base_calibration: Calibration
+    """The same fit for the untuned base: the threshold that tuning has to beat."""
+    dtype: str
+    """The precision that both calibrations were fitted in."""
+    training: Training

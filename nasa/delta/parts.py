@@ -1,0 +1,28 @@
+"""Names for heads, and for the weights of a head that a delta changes."""
+
+import re
+from typing import Literal, NamedTuple, Self
+
+
+class Head(NamedTuple):
+    layer: int
+    head: int
+
+
+class Part(NamedTuple):
+    """The query rows of one head, or the key rows of one key head, which a group of heads may share."""
+
+    layer: int
+    kind: Literal["q", "k"]
+    number: int
+
+    @property
+    def name(self) -> str:
+        return f"layers.{self.layer}.{self.kind}.{self.number}"
+
+    @classmethod
+    def parse(cls, name: str) -> Self:
+        found = re.fullmatch(r"layers\.(\d+)\.([qk])\.(\d+)", name)
+        if not found:
+            raise ValueError(f"the tensor {name} names no head")
+        return cls(int(found[1]), "q" if found[2] == "q" else "k", int(found[3]))

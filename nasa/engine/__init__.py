@@ -1,0 +1,1 @@
+"""Loading a checkpoint and running prompts through it. Scoring, tuning and deciding share this one path."""

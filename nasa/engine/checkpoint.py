@@ -1,0 +1,71 @@
+"""Finding a checkpoint's files, in a folder or on the Hugging Face hub."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from nasa.errors import ModelError
+
+_INDEX = "model.safetensors.index.json"
+_SMALL_FILES = ["*.json", "*.jinja", "*.model", "merges.txt", "vocab.txt"]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    folder: Path
+    weights: tuple[Path, ...]
+    revision: str | None
+    """The hub's commit, or None for a folder of the user's."""
+
+
+def canonical_name(model: str) -> str:
+    """A hub id as it is, and a folder by a path that means the same from anywhere."""
+    try:
+        folder = Path(model).expanduser()
+        return str(folder.resolve()) if model and folder.is_dir() else model
+    except (OSError, RuntimeError, ValueError):
+        return model
+
+
+def find_checkpoint(model: str, *, with_weights: bool = True) -> Checkpoint:
+    """Locate the files, and download those that are missing. Pickled weights are never fetched or read."""
+    name = canonical_name(model)
+    if Path(name).is_absolute() and Path(name).is_dir():
+        folder, revision = Path(name), None
+    else:
+        folder = _download(name, _SMALL_FILES, None)
+        revision = folder.name
+        if with_weights:
+            _download(name, _weight_names(folder), revision)
+    if not (folder / "config.json").is_file():
+        raise ModelError(f"{name} has no config.json, so it is not a transformers checkpoint.")
+    weights = tuple(folder / file for file in _weight_names(folder) if with_weights)
+    if missing := [path.name for path in weights if not path.is_file()]:
+        raise ModelError(f"{name} has no {missing[0]}. Only safetensors weights are loaded, never pickled ones.")
+    return Checkpoint(name, folder, weights, revision)
+
+
+def _weight_names(folder: Path) -> list[str]:
+    if (folder / "model.safetensors").is_file() or not (folder / _INDEX).is_file():
+        return ["model.safetensors"]
+    try:
+        return sorted(set(json.loads((folder / _INDEX).read_bytes())["weight_map"].values()))
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ModelError(f"{folder / _INDEX} is damaged: it does not list the weight files.") from error
+
+
+def _download(name: str, patterns: list[str], revision: str | None) -> Path:
+    from huggingface_hub import errors, snapshot_download
+
+    unknown = f"The model {name} was not found: it is not a folder here, and"
+    try:
+        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"]))
+    except errors.HFValidationError as error:
+        raise ModelError(f"{unknown} not a hub id of the form owner/name.") from error
+    except errors.GatedRepoError as error:
+        raise ModelError(f"The model {name} is gated. Accept its terms on the hub and set HF_TOKEN.") from error
+    except errors.RepositoryNotFoundError as error:
+        raise ModelError(f"{unknown} the hub has no such model. For a private one, set HF_TOKEN.") from error
+    except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
+        raise ModelError(f"{unknown} the hub refused it or cannot be reached. Check the name.") from error

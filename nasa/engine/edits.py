@@ -1,0 +1,44 @@
+"""Changing heads for the length of a pass. The base's weights are never written to."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from nasa.delta.parts import Part
+from nasa.engine.anatomy import Anatomy
+
+
+@dataclass(frozen=True)
+class Edits:
+    tensors: Mapping[Part, Tensor] = field(default_factory=dict)  # float32 [head_dim, hidden]
+    id: str | None = None
+    """Names these exact values, for caches. Values that are being tuned have none."""
+
+
+BASE = Edits(id="base")
+
+
+@contextmanager
+def applied(anatomy: Anatomy, edits: Edits) -> Iterator[None]:
+    changes: dict[nn.Module, list[tuple[slice, Tensor]]] = defaultdict(list)
+    for part, tensor in sorted(edits.tensors.items()):
+        module, columns = anatomy.locate(part)
+        changes[module].append((columns, tensor))
+    with ExitStack() as hooks:
+        for module, own in changes.items():
+            hooks.enter_context(module.register_forward_hook(partial(_add_terms, own)))
+        yield
+
+
+def _add_terms(changes: list[tuple[slice, Tensor]], _: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+    terms = inputs[0].float() @ torch.cat([tensor for _, tensor in changes]).T
+    pieces, done = [], 0
+    for (columns, _tensor), term in zip(changes, terms.chunk(len(changes), dim=-1), strict=True):
+        pieces += [output[..., done : columns.start], (output[..., columns] + term).to(output.dtype)]
+        done = columns.stop
+    return torch.cat([*pieces, output[..., done:]], dim=-1)

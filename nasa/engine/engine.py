@@ -1,0 +1,155 @@
+"""Running prompts through a loaded model."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nasa.engine import attention
+from nasa.engine.anatomy import Anatomy
+from nasa.engine.attention import Attention, Prefix
+from nasa.engine.edits import BASE, Edits, applied
+from nasa.engine.loading import Loaded
+from nasa.engine.packing import Ids, Pack, pack
+from nasa.engine.prompts import Prompt
+from nasa.engine.readings import Readings
+from nasa.engine.readout import Readout
+from nasa.engine.shortcut import Shortcut
+from nasa.errors import ModelError
+from nasa.progress import Tick, silent
+
+_PREFIXES_KEPT = 32
+
+
+def out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
+
+
+class Engine:
+    """One base model. The prompts of one call share a template. Passes from several threads take turns."""
+
+    def __init__(self, loaded: Loaded) -> None:
+        self.loaded = loaded
+        self.device = loaded.device
+        self.anatomy = Anatomy(loaded.network)
+        self.budget = 1024 if self.device.type == "cpu" else 8192
+        """Tokens in a pack."""
+        self._readout = Readout(loaded.network, self.anatomy, loaded.dtype)
+        self._prefixes: OrderedDict[tuple[str, Ids], Prefix] = OrderedDict()
+        self._lock = threading.RLock()
+
+    def read(
+        self,
+        prompts: Sequence[Prompt],
+        edits: Edits = BASE,
+        *,
+        nas: bool = False,
+        shortcut: Shortcut | None = None,
+        tick: Tick = silent,
+    ) -> Readings:
+        """Answer the prompts. The layers that a shortcut skips report a NAS of zero."""
+        count, layers = len(prompts), len(self.anatomy.layers) if nas else 0
+        found = Readings(np.zeros(count), np.zeros(count), np.zeros((count, layers, self.anatomy.heads), "f4"))
+        waiting = set(range(count))
+        tick(0, count)
+        while waiting:
+            order = sorted(waiting)
+            rest = [prompts[index] for index in order]
+            try:
+                for batch in pack([prompt.input_ids for prompt in rest], self.budget):
+                    rows = [order[member] for member in batch.members]
+                    self._record(found, rows, rest, batch, edits, shortcut)
+                    waiting.difference_update(rows)
+                    tick(count - len(waiting), count)
+            except (RuntimeError, MemoryError) as error:
+                self.shrink(error)
+        if not all(np.isfinite(values).all() for values in (found.logit, found.label_mass, found.nas)):
+            raise ModelError(
+                f"{self.loaded.checkpoint.name} gave NaN or infinite values. "
+                "Its weights are damaged, or overflow in this dtype."
+            )
+        return found
+
+    def logits(self, prompts: Sequence[Prompt], batch: Pack, edits: Edits, shortcut: Shortcut | None) -> Tensor:
+        """The logits of a pack's members, with gradients to the edits."""
+        states, _ = self._run(prompts, batch, edits, shortcut, nas=False)
+        return self._readout.logit(states, prompts[0])
+
+    def shrink(self, error: BaseException) -> None:
+        """Halve the packs after running out of memory. Any other error is raised again."""
+        if not out_of_memory(error):
+            raise error
+        if self.budget == 1:
+            raise ModelError(f"Out of memory on {self.device}, even with one prompt at a time.") from error
+        self.budget //= 2
+
+    @contextmanager
+    def edited(self, edits: Edits) -> Iterator[None]:
+        """Hold the network, with edits applied, for a caller that runs it through transformers."""
+        with self._lock, applied(self.anatomy, edits):
+            yield
+
+    @torch.no_grad()
+    def _record(
+        self,
+        found: Readings,
+        rows: list[int],
+        prompts: Sequence[Prompt],
+        batch: Pack,
+        edits: Edits,
+        shortcut: Shortcut | None,
+    ) -> None:
+        states, attended = self._run(prompts, batch, edits, shortcut, nas=found.nas.size > 0)
+        found.logit[rows] = self._readout.logit(states, prompts[0]).cpu().numpy()
+        found.label_mass[rows] = self._readout.label_mass(states, prompts[0]).cpu().numpy()
+        for layer, values in attended.nas.items():
+            found.nas[rows, layer] = values.cpu().numpy()
+
+    def _run(
+        self, prompts: Sequence[Prompt], batch: Pack, edits: Edits, shortcut: Shortcut | None, *, nas: bool
+    ) -> tuple[Tensor, Attention]:
+        first = prompts[0]
+        with self.edited(edits), ExitStack() as stack:
+            prefix = None if shortcut else self._prefix(first.input_ids[: first.first_row], edits)
+            attended = Attention(batch, self.device, prefix=prefix, nas_of=first if nas else None)
+            if shortcut:
+                ids = [prompt.input_ids for prompt in prompts]
+                stack.enter_context(shortcut.taken(self.anatomy.layers, ids, batch, attended.paths))
+            lasts, members = torch.tensor(batch.lasts, device=self.device).unique(return_inverse=True)
+            with self._readout.watching(lasts - attended.cached) as states:
+                self._forward(batch, attended)
+        return states[0][members], attended
+
+    def _prefix(self, ids: Ids, edits: Edits) -> Prefix | None:
+        """Keys and values up to the instruction's end. The cache is this base's own, so it needs no other key."""
+        if edits.id is None or not ids:
+            return None
+        key = (edits.id, ids)
+        if key not in self._prefixes:
+            batch = next(pack([ids], len(ids)))
+            attended = Attention(batch, self.device)
+            attended.keep = {}
+            self._forward(batch, attended)
+            self._prefixes[key] = attended.keep
+            if len(self._prefixes) > _PREFIXES_KEPT:
+                self._prefixes.popitem(last=False)
+        self._prefixes.move_to_end(key)
+        return self._prefixes[key]
+
+    def _forward(self, batch: Pack, attended: Attention) -> None:
+        config = self.loaded.network.config.get_text_config()
+        usual, config._attn_implementation = config._attn_implementation, attention.NAME
+        token = attention.current.set(attended)
+        try:
+            self.anatomy.decoder(
+                input_ids=torch.tensor([batch.tokens[attended.cached :]], device=self.device),
+                position_ids=attended.positions[None, attended.cached :],
+                use_cache=False,
+            )
+        finally:
+            attention.current.reset(token)
+            config._attn_implementation = usual

@@ -1,0 +1,39 @@
+"""Checking an architecture that the test suite does not cover against its own forward pass."""
+
+import numpy as np
+import torch
+
+from nasa.data.items import Item
+from nasa.engine.edits import BASE
+from nasa.engine.engine import Engine, out_of_memory
+from nasa.engine.prompts import Prompt, Prompter
+from nasa.errors import ModelError
+
+TESTED = frozenset({"llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "phi3", "gpt2"})
+_ITEMS = (Item("Is ice cold?"), Item("Is the moon larger than the sun?"), Item("Was it late?", "It was noon."))
+
+
+def check_architecture(engine: Engine, prompter: Prompter) -> None:
+    """Refuse a model whose layers mix tokens outside attention, or attend in a way that packing breaks."""
+    kind = engine.anatomy.kind
+    if kind in TESTED:
+        return
+    prompts = [prompter.build(item) for item in _ITEMS]
+    refusal = f"The {kind} architecture is not supported: its attention cannot be packed and read."
+    try:
+        packed = engine.read(prompts, nas=True)
+        plain = [_plain_logit(engine, prompt) for prompt in prompts]
+    except Exception as error:  # a foreign architecture can fail in any way
+        if isinstance(error, ModelError) or out_of_memory(error):
+            raise
+        raise ModelError(refusal) from error
+    tolerance = 2e-3 if engine.loaded.dtype == torch.float32 else 0.3
+    if not packed.nas.any() or not np.allclose(packed.logit, plain, rtol=0, atol=tolerance):
+        raise ModelError(refusal)
+
+
+@torch.no_grad()
+def _plain_logit(engine: Engine, prompt: Prompt) -> float:
+    with engine.edited(BASE):
+        logits = engine.loaded.network(torch.tensor([prompt.input_ids], device=engine.device)).logits[0, -1].float()
+    return float(logits[list(prompt.yes_ids)].logsumexp(0) - logits[list(prompt.no_ids)].logsumexp(0))

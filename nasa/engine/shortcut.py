@@ -1,0 +1,51 @@
+"""Starting a pass at the lowest tuned layer, from activations that tuning cannot change."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from nasa.engine.packing import Ids, Pack
+
+_MOST_BYTES = 2**30
+
+
+class Shortcut:
+    """Remembers what enters `layer` for each prompt. It holds while no edit below that layer changes."""
+
+    def __init__(self, layer: int) -> None:
+        self.layer = layer
+        self._entering: dict[Ids, Tensor] = {}  # [prompt tokens, hidden]
+        self._bytes = 0
+
+    @contextmanager
+    def taken(self, layers: nn.ModuleList, prompts: Sequence[Ids], pack: Pack, paths: Tensor) -> Iterator[None]:
+        """Skip the lower layers if all of the pack's prompts are known, and learn them otherwise."""
+        members = [prompts[member] for member in pack.members]
+        known = all(ids in self._entering for ids in members)
+
+        def enter(_: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+            if known:
+                own = [self._entering[ids][shared:] for ids, shared in zip(members, pack.shared, strict=True)]
+                return torch.cat(own)[None], *inputs[1:]
+            for ids, path in zip(members, paths, strict=True):
+                if ids not in self._entering and self._bytes < _MOST_BYTES:
+                    self._entering[ids] = inputs[0][0, path].detach()
+                    self._bytes += self._entering[ids].nbytes
+            return inputs
+
+        skipped = list(layers)[: self.layer] if known else []
+        try:
+            for layer in skipped:
+                layer.forward = _pass_through
+            with layers[self.layer].register_forward_pre_hook(enter):
+                yield
+        finally:
+            for layer in skipped:
+                del layer.forward
+
+
+def _pass_through(hidden: Tensor, *_: object, **__: object) -> Tensor:
+    return hidden

@@ -1,0 +1,181 @@
+"""A loaded model and the verbs that it offers."""
+
+import os
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from nasa.alignment.align import align
+from nasa.alignment.calibration import Calibration
+from nasa.data.dataset import Data, Dataset, FilePath, gather, require_both_labels
+from nasa.data.items import Item
+from nasa.data.splits import split, unseen
+from nasa.delta.apply import edits_of
+from nasa.delta.file import Delta, read_delta, write_delta
+from nasa.engine.checkpoint import find_checkpoint
+from nasa.engine.edits import BASE
+from nasa.engine.engine import Engine
+from nasa.engine.loading import context_window, load_chat, load_network
+from nasa.engine.prompts import Prompt, Prompter
+from nasa.engine.selfcheck import check_architecture
+from nasa.errors import DataError, OptionError
+from nasa.files import check_writable
+from nasa.options import AlignOptions, DataOptions, Dtype, LoadOptions, parse
+from nasa.progress import Progress, silent
+from nasa.reports.alignment import AlignReport
+from nasa.reports.answers import Answer, Decisions, answers
+from nasa.reports.evaluation import Evaluation, evaluation
+from nasa.reports.score import ScoreReport, Subject, score_report
+from nasa.template import Template, find_template
+
+
+class Model:
+    """A base model with or without a delta. It never changes: `with_delta` gives another over the same weights.
+
+    `data` is a JSON Lines file, several files, a row or a list of rows. Without it, the built-in set is used.
+    """
+
+    def __init__(self, engine: Engine, prompter: Prompter, delta: Delta | None = None) -> None:
+        self._engine, self._delta, self._base_prompter = engine, delta, prompter
+        self._edits = edits_of(delta, engine) if delta else BASE
+        self._prompter = prompter.under(delta.manifest.template) if delta else prompter
+        self._calibration = delta.manifest.calibration if delta else Calibration()
+
+    @property
+    def name(self) -> str:
+        return self._engine.loaded.checkpoint.name
+
+    @property
+    def fingerprint(self) -> str:
+        return self._engine.loaded.fingerprint
+
+    @property
+    def delta(self) -> str | None:
+        """The id of the delta in use."""
+        return self._delta.id if self._delta else None
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        dtype = self._engine.loaded.dtype_name
+        if self._delta is None or self._delta.manifest.dtype == dtype:
+            return ()
+        fitted = self._delta.manifest.dtype
+        return (f"The delta was calibrated in {fitted} and runs here in {dtype}, so probabilities differ a little.",)
+
+    def with_delta(self, delta: FilePath | Delta | None) -> Self:
+        """The same base with another delta, or with none."""
+        found = delta if delta is None or isinstance(delta, Delta) else read_delta(delta)
+        return type(self)(self._engine, self._base_prompter, found)
+
+    def decide(self, data: Data = None, *, limit: int | None = None, progress: Progress = silent) -> Decisions:
+        """Answer each item, in order."""
+        dataset = _gather(data, limit)
+        found = self._answer(self._prompts(dataset.items), progress)
+        return Decisions(model=self.name, delta=self.delta, answers=found, warnings=self.warnings + dataset.warnings)
+
+    def score(self, data: Data = None, *, limit: int | None = None, progress: Progress = silent) -> ScoreReport:
+        """Measure NAS, and bias where the items have labels."""
+        dataset, template = _gather(data, limit), self._prompter.template
+        prompts, other = self._prompts(dataset.items), self._prompter.under(template.swapped())
+        swapped = [other.build(item) for item in dataset.items]
+        read = partial(self._engine.read, edits=self._edits, nas=True)
+        dtype = self._engine.loaded.dtype_name
+        return score_report(
+            Subject(model=self.name, fingerprint=self.fingerprint, delta=self.delta, dtype=dtype, template=template),
+            dataset,
+            read(prompts, tick=partial(progress, "Scoring")),
+            read(swapped, tick=partial(progress, "Scoring with the label words swapped")),
+            rows=sum(len(prompt.input_ids) - prompt.first_row for prompt in prompts),
+            calibration=self._calibration,
+            warnings=self.warnings + dataset.warnings,
+        )
+
+    def align(
+        self, data: Data = None, *, out: FilePath, test: Data = None, progress: Progress = silent, **options: object
+    ) -> AlignReport:
+        """Tune heads on `data`, write the delta to `out`, and report on `test`, or on rows held out of `data`.
+
+        The options are those of `nasa align`: method, select, heads, epochs, learning_rate, limit, seed and so on.
+        """
+        settings = parse(AlignOptions, options)
+        if self._delta:
+            raise OptionError("A delta cannot be aligned further. Align its base: model.with_delta(None).")
+        check_writable(Path(out))
+        splits = split(gather(data, settings.limit, "tune"), None if test is None else gather(test), settings.seed)
+        delta, report = align(self._engine, self._prompter, splits, settings, progress)
+        write_delta(delta, Path(out))
+        return report.model_copy(update={"path": os.fspath(out)})
+
+    def evaluate(
+        self, data: Data = None, *, limit: int | None = None, seed: int = 0, progress: Progress = silent
+    ) -> Evaluation:
+        """Compare the delta with its base and with a fitted threshold, on items that it was not made from."""
+        if self._delta is None:
+            raise OptionError("There is no delta to evaluate. Load the model with one, or score the base.")
+        settings, manifest = parse(DataOptions, {"limit": limit, "seed": seed}), self._delta.manifest
+        dataset = gather(data, settings.limit)
+        require_both_labels(dataset, "evaluate")
+        items = unseen(dataset.items, frozenset(manifest.training.row_hashes))
+        repeats = len(dataset.items) - len(items)
+        if len({item.label for item in items}) < 2:
+            raise DataError(
+                f"{repeats} of the {len(dataset.items)} items in {dataset.name} repeat questions that the delta "
+                "was made from, which leaves too few. Evaluate on other rows."
+            )
+        read = partial(self._engine.read, self._prompts(items), nas=True)
+        base = read(BASE, tick=partial(progress, "Testing the base"))
+        aligned = read(self._edits, tick=partial(progress, "Testing the delta")) if manifest.heads else base
+        warnings = self.warnings + dataset.warnings
+        return evaluation(items, base, aligned, manifest, repeats=repeats, seed=settings.seed, warnings=warnings)
+
+    def _prompts(self, items: Sequence[Item]) -> list[Prompt]:
+        return [self._prompter.build(item) for item in items]
+
+    def _answer(self, prompts: Sequence[Prompt], progress: Progress = silent) -> tuple[Answer, ...]:
+        readings = self._engine.read(prompts, self._edits, tick=partial(progress, "Deciding"))
+        return answers([prompt.id for prompt in prompts], readings, self._calibration)
+
+
+class Stages:
+    """`decide` in two stages, for a server that tokenises each request and then runs many together."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.tokenise = model._prompts
+        self.run = model._answer
+
+
+def load(
+    model: FilePath,
+    delta: FilePath | Delta | None = None,
+    *,
+    template: Template | FilePath | None = None,
+    dtype: Dtype = "auto",
+    device: str = "auto",
+) -> Model:
+    """Load a hub id or a folder. A delta brings its own template and calibration."""
+    options = parse(LoadOptions, {"dtype": dtype, "device": str(device)})
+    found = delta if delta is None or isinstance(delta, Delta) else read_delta(delta)
+    chosen = choose_template(template, found)
+    checkpoint = find_checkpoint(os.fspath(model))
+    window = context_window(checkpoint)
+    prompter = Prompter(load_chat(checkpoint), chosen, window)
+    engine = Engine(load_network(checkpoint, options))
+    check_architecture(engine, prompter)
+    return Model(engine, prompter, found)
+
+
+def choose_template(template: Template | FilePath | None, delta: Delta | None) -> Template:
+    own = delta.manifest.template if delta else None
+    chosen = find_template(template) if template is not None else own or Template()
+    if own and chosen != own:
+        raise OptionError(
+            f"The delta was tuned and calibrated for its own template ({own.render()[0]!r}). "
+            "Leave the template out, or align again under the new one."
+        )
+    return chosen
+
+
+def _gather(data: Data, limit: int | None) -> Dataset:
+    return gather(data, parse(DataOptions, {"limit": limit}).limit)

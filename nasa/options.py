@@ -1,0 +1,61 @@
+"""The options of each verb. Python keywords, command flags and job options are all made from these."""
+
+from collections.abc import Mapping
+from typing import Literal, Self, TypeVar
+
+from pydantic import Field, ValidationError, model_validator
+
+from nasa.errors import OptionError, explain
+from nasa.values import Value
+
+Method = Literal["joint", "paper", "calibrate"]
+Select = Literal["nas", "effect", "both", "random"]
+Dtype = Literal["auto", "float32", "bfloat16", "float16"]
+V = TypeVar("V", bound=Value)
+
+
+class LoadOptions(Value):
+    dtype: Dtype = "auto"
+    """Precision of the arithmetic. auto is bfloat16 where the hardware has it, else float32."""
+    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d{1,3})?)$")
+    """cpu, cuda, cuda:N or mps. auto is CUDA where there is one."""
+
+
+class DataOptions(Value):
+    limit: int | None = Field(None, ge=1)
+    """Use only the first N rows of each file."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """Seeds everything random: splits, training order and resampling."""
+
+
+class AlignOptions(DataOptions):
+    method: Method = "joint"
+    """joint tunes all heads at once, paper one at a time, and calibrate none."""
+    select: Select | None = None
+    """How heads are chosen. By default nas for paper, and both (half by NAS, half by effect) for joint."""
+    heads: int = Field(30, ge=1)
+    """The most heads to tune."""
+    epochs: int = Field(3, ge=1, le=100)
+    """The most passes over the training rows (for paper, for each head)."""
+    learning_rate: float | None = Field(None, gt=0, le=1)
+    """Adam's step. By default it follows the size of each head's weights."""
+    yes_share: float = Field(0.5, gt=0, lt=1)
+    """The share of Yes that the calibrated probabilities assume."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.method == "calibrate" and self.select:
+            raise ValueError("the calibrate method tunes no heads, so it takes no select")
+        return self
+
+    @property
+    def selection(self) -> Select:
+        return self.select or ("nas" if self.method == "paper" else "both")
+
+
+def parse(kind: type[V], given: Mapping[str, object]) -> V:
+    """Build options from a caller's keywords."""
+    try:
+        return kind.model_validate(given)
+    except ValidationError as error:
+        raise OptionError(f"Bad option: {explain(error)}.") from error

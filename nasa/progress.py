@@ -1,0 +1,13 @@
+"""How long work reports where it stands."""
+
+from collections.abc import Callable
+
+Progress = Callable[[str, int, int], None]
+"""Called with the stage's name, the units done and the units in the stage."""
+
+Tick = Callable[[int, int], None]
+"""A `Progress` that is bound to one stage."""
+
+
+def silent(*_: object) -> None:
+    """Report nothing."""

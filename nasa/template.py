@@ -1,0 +1,70 @@
+"""The template: the instruction, the two label words and the text that opens the answer."""
+
+import os
+import re
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, ValidationError, model_validator
+
+from nasa.errors import PromptError, explain
+from nasa.values import Value
+
+
+class Template(Value):
+    """How a question is put to the model."""
+
+    instruction: str = "You are given a question and you MUST answer with {yes} or {no}."
+    """Holds `{yes}` and `{no}` once each, where the label words go."""
+    yes: str = Field("Yes", min_length=1)
+    no: str = Field("No", min_length=1)
+    opening: str = "Answer:"
+    """Starts the model's turn. The label is read as the next token."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.instruction.count("{yes}") != 1 or self.instruction.count("{no}") != 1:
+            raise ValueError("the instruction must hold {yes} and {no} once each, where the label words go")
+        if self.yes.strip().casefold() == self.no.strip().casefold():
+            raise ValueError("the two label words must differ")
+        return self
+
+    def render(self) -> tuple[str, range, range]:
+        """The instruction's text, and the characters that the Yes word and the No word take in it."""
+        words = {"{yes}": self.yes.strip(), "{no}": self.no.strip()}
+        text, spans = "", {}
+        for piece in re.split(r"(\{yes\}|\{no\})", self.instruction.strip()):
+            word = words.get(piece, piece)
+            spans[piece] = range(len(text), len(text) + len(word))
+            text += word
+        return text, spans["{yes}"], spans["{no}"]
+
+    def swapped(self) -> Self:
+        """The same template with the label words in each other's place."""
+        other = {"{yes}": "{no}", "{no}": "{yes}"}
+        instruction = re.sub(r"\{yes\}|\{no\}", lambda found: other[found[0]], self.instruction)
+        return self.model_copy(update={"instruction": instruction})
+
+
+NAMED = {
+    "yes-no": Template(),
+    "no-yes": Template().swapped(),
+    "true-false": Template(yes="True", no="False"),
+}
+
+
+def find_template(source: Template | str | os.PathLike[str]) -> Template:
+    """Look a template up by name, or read it from a JSON file."""
+    if isinstance(source, Template):
+        return source
+    if isinstance(source, str) and source in NAMED:
+        return NAMED[source]
+    try:
+        return Template.model_validate_json(Path(source).read_text(encoding="utf-8-sig"))
+    except (OSError, UnicodeError) as error:
+        names = ", ".join(NAMED)
+        raise PromptError(
+            f"The template {source} is neither a built-in name ({names}) nor a readable UTF-8 JSON file."
+        ) from error
+    except ValidationError as error:
+        raise PromptError(f"The template file {source} is not valid: {explain(error)}.") from error
