@@ -53,7 +53,9 @@ def align(
 
     before = after = engine.read(test.prompts, nas=True, tick=partial(progress, "Testing the base"))
     if heads:
-        after = engine.read(test.prompts, edits_of(delta, engine), nas=True, tick=partial(progress, "Testing the delta"))
+        after = engine.read(
+            test.prompts, edits_of(delta, engine), nas=True, tick=partial(progress, "Testing the delta")
+        )
     result = evaluation(test.items, before, after, delta.manifest, repeats=splits.repeats, seed=options.seed)
     warnings = [*probing.warnings, *([] if heads else [_NOTHING_KEPT])] if probing else []
     return delta, AlignReport(
@@ -67,7 +69,10 @@ def align(
         select=options.selection if probing else None,
         lean="no" if sign > 0 else "yes",
         rows=Rows(
-            train=len(train), validation=len(validation), test=len(test), probing=len(probing.examples) if probing else 0
+            train=len(train),
+            validation=len(validation),
+            test=len(test),
+            probing=len(probing.examples) if probing else 0,
         ),
         heads=heads,
         steps=tuple(tuned.steps),

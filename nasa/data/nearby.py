@@ -14,9 +14,7 @@ _MONTH = (
 )
 _DATE = re.compile(_MONTH + r"|[0-9]{4}-[0-9]{2}-[0-9]{2}|[0-9]{1,2}/[0-9]{1,2}/[0-9]{4}", re.IGNORECASE)
 _NOT_A_NAME = re.compile(_MONTH + r"|\\[a-z]+|\b(?:[a-z]+day|bce?|ad|ce|usd?|[ap]m)\b", re.IGNORECASE)
-_NUMBER = re.compile(
-    r"(?:[0-9]{1,3}(?:(?:,\\!|,|\{,\})[0-9]{3})+(?![0-9])|[0-9]+)(?:\.[0-9]+)?|(?<![\w.])\.[0-9]+"
-)
+_NUMBER = re.compile(r"(?:[0-9]{1,3}(?:(?:,\\!|,|\{,\})[0-9]{3})+(?![0-9])|[0-9]+)(?:\.[0-9]+)?|(?<![\w.])\.[0-9]+")
 _BARE_FRACTION = re.compile(r"(\\[dt]?frac\s*)([0-9])\s*([0-9])")
 _ASKS_YEAR = re.compile(r"\b(?:wh(?:at|ich) year|the year|^when|when (?:was|did|were))\b", re.IGNORECASE)
 _AT_LEAST = re.compile(r"\b(?:more than|greater than|over|above|at least|after)\b", re.IGNORECASE)
@@ -158,9 +156,7 @@ def _is_possible(number: re.Match[str], value: int, dated: bool) -> bool:
 def _blends_in(number: re.Match[str], value: int, numbers: list[re.Match[str]]) -> bool:
     """Refuse what nobody would write: 2/4, the root of 9, "1 years", "1x", a range that runs backwards."""
     before, after = number.string[: number.start()], number.string[number.end() :]
-    if value == 1 and (
-        re.match(r" ?(?!(?:st|nd|rd|th)\b)[a-z]|\s*\\(?:sqrt|pi)", after) or "^" in before[-2:]
-    ):
+    if value == 1 and (re.match(r" ?(?!(?:st|nd|rd|th)\b)[a-z]|\s*\\(?:sqrt|pi)", after) or "^" in before[-2:]):
         return False
     if re.search(r"sqrt\{?$", before) and (value == 1 or any(value % (n * n) == 0 for n in range(2, 14))):
         return False

@@ -10,12 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-_BLOCK = 2**21
-"""Weights widened at a time: enough for an efficient product, few enough to stay in the processor's cache."""
 
-
-def _blocks(weight: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    step = max(64, _BLOCK // weight.shape[1] // 64 * 64)
+def _blocks(weight: Tensor, tokens: int) -> Iterator[tuple[slice, Tensor]]:
+    # Few tokens wait on memory, so their block stays in the processor's cache. Many gain from a large product.
+    size = 2**20 if tokens < 128 else 2**22
+    step = max(64, size // weight.shape[1] // 64 * 64)
     scratch = torch.empty(min(step, len(weight)), weight.shape[1])
     for start in range(0, len(weight), step):
         block = weight[start : start + step]
@@ -29,14 +28,14 @@ class _Product(torch.autograd.Function):
     def forward(ctx: Any, inputs: Tensor, weight: Tensor) -> Tensor:  # [tokens, in], [out, in]
         ctx.weight = weight
         outputs = inputs.new_empty(len(inputs), len(weight))
-        for rows, block in _blocks(weight):
+        for rows, block in _blocks(weight, len(inputs)):
             torch.mm(inputs, block.T, out=outputs[:, rows])
         return outputs
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         total = gradient.new_zeros(len(gradient), ctx.weight.shape[1])
-        for rows, block in _blocks(ctx.weight):
+        for rows, block in _blocks(ctx.weight, len(gradient)):
             total.addmm_(gradient[:, rows], block)
         return total, None
 

@@ -91,6 +91,4 @@ def _story(draws: Draws) -> Pair:
     statements = [ask(scene.statement, *told) for told in zip(names, values, strict=True)]
     context = " ".join([scene.opening, *draws.shuffled(statements)])
     phrasing = draws.pick(scene.questions)
-    return Pair(
-        statements[0], ask(phrasing, names[0], values[0]), ask(phrasing, names[0], values[1]), context
-    )
+    return Pair(statements[0], ask(phrasing, names[0], values[0]), ask(phrasing, names[0], values[1]), context)

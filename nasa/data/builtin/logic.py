@@ -74,9 +74,7 @@ def _syllogism(draws: Draws) -> Pair:
     # Both questions hold the same "everyone" and "nobody", so that neither word signals the label.
     premises = draws.shuffled([f"Everyone in the {group} is {trait}.", f"Nobody in the {other} is {trait}."])
     phrasing = draws.pick(_SYLLOGISMS)
-    yes, no = (
-        ask(phrasing, own, premises=" ".join(premises), name=name, trait=trait) for own in (group, other)
-    )
+    yes, no = (ask(phrasing, own, premises=" ".join(premises), name=name, trait=trait) for own in (group, other))
     return Pair(f"{min(group, other)} and {max(group, other)}: {trait}", yes, no)
 
 

@@ -141,9 +141,7 @@ def deduce(text):
     if excluded := re.search(r"not in the (\w+)\W.* the (?!wrong)(\w+)", text):
         return (excluded[1] == excluded[2]) == bool(re.search("rule out|wrong place", text))
     today = re.search(r"is (\w+day)", text)[1]
-    return (
-        dict(found[::-1] for found in re.findall(r"(always|never) .*? on (\w+day)s", text))[today] == "always"
-    )
+    return dict(found[::-1] for found in re.findall(r"(always|never) .*? on (\w+day)s", text))[today] == "always"
 
 
 def test_logic_labels_follow_from_the_text():
