@@ -1,0 +1,92 @@
+"""Tiny random checkpoints and rows, built in code. torch is imported only when a checkpoint is built."""
+
+import json
+from pathlib import Path
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+CHAT_TEMPLATE = (
+    "{{ bos_token }}{% for message in messages %}"
+    "<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n"
+    "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+_SPECIAL = ["<pad>", "<s>", "</s>", "<|im_start|>", "<|im_end|>"]
+_WORDS = (
+    "Yes No yes no True False user assistant You are given a question and you MUST answer with or in few words "
+    "Context Question Answer Is the larger than"
+)
+_SHAPE = {
+    "hidden_size": 32,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 512,
+    # The usual 0.02 leaves attention nearly uniform, which would hide most mistakes.
+    "initializer_range": 0.2,
+}
+_GROUPED = {"num_key_value_heads": 2, "intermediate_size": 64}
+_KINDS = {
+    "gpt2": {},
+    "gpt_neox": {"intermediate_size": 64},
+    "gemma": _GROUPED | {"head_dim": 16},
+    "gemma2": _GROUPED | {"head_dim": 16, "query_pre_attn_scalar": 12},
+    "gemma3_text": _GROUPED | {"head_dim": 16, "query_pre_attn_scalar": 12},
+    "qwen3": _GROUPED | {"head_dim": 16},
+}
+
+
+def tiny_tokenizer(chat_template=CHAT_TEMPLATE):
+    """Byte-level, adding BOS. Each of `_WORDS` is one token, with and without a leading space."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+    from transformers import PreTrainedTokenizerFast
+
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        special_tokens=_SPECIAL, initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False
+    )
+    backend.train_from_iterator([space + word for word in _WORDS.split() for space in ("", " ")], trainer)
+    backend.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", _SPECIAL.index("<s>"))])
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend,
+        bos_token="<s>",
+        eos_token="<|im_end|>",
+        pad_token="<pad>",
+        chat_template=chat_template,
+    )
+
+
+def save_tiny(folder, kind="llama", seed=0, **config) -> Path:
+    """Save a random model of the transformers type `kind`, by default with 3 layers of 4 heads in 2 groups."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    tokenizer = tiny_tokenizer()
+    tokens = {f"{name}_token_id": getattr(tokenizer, f"{name}_token_id") for name in ("bos", "eos", "pad")}
+    settings = _SHAPE | _KINDS.get(kind, _GROUPED) | tokens | {"vocab_size": len(tokenizer)} | config
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        torch.manual_seed(seed)
+        network = AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **settings))
+        for parameter in network.parameters():
+            if parameter.ndim == 1:  # biases and norms start at values that do nothing
+                parameter += 0.2 * torch.randn_like(parameter)
+    network.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return Path(folder)
+
+
+def write_rows(path, rows) -> Path:
+    Path(path).write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    return Path(path)
+
+
+def labelled_rows(count) -> list[dict]:
+    """Distinct questions whose true labels alternate, from Yes. A longer list begins with a shorter one."""
+    return [
+        {
+            "id": f"q{index}",
+            "question": f"Is {index + 10} larger than {index + 10 + (1 + index % 7) * (1 if index % 2 else -1)}?",
+            "label": "no" if index % 2 else "yes",
+        }
+        for index in range(count)
+    ]
