@@ -8,6 +8,8 @@ NasaError
 └── DeltaError      a delta is damaged or belongs to another base
 """
 
+import re
+
 from pydantic import ValidationError
 
 
@@ -33,6 +35,11 @@ class PromptError(NasaError):
 
 class DeltaError(NasaError):
     """A delta is damaged or belongs to another base."""
+
+
+def error_type(error: NasaError) -> str:
+    """The name that JSON gives the error's class: `data_error` for a DataError."""
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", type(error).__name__).lower()
 
 
 def explain(error: ValidationError) -> str:

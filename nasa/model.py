@@ -13,7 +13,7 @@ from nasa.data.items import Item
 from nasa.data.splits import split, unseen
 from nasa.delta.apply import edits_of
 from nasa.delta.file import Delta, read_delta, write_delta
-from nasa.engine.checkpoint import find_checkpoint
+from nasa.engine.checkpoint import Checkpoint, find_checkpoint
 from nasa.engine.edits import BASE
 from nasa.engine.engine import Engine
 from nasa.engine.loading import context_window, load_chat, load_network
@@ -159,11 +159,15 @@ def load(
     found = delta if delta is None or isinstance(delta, Delta) else read_delta(delta)
     chosen = choose_template(template, found)
     checkpoint = find_checkpoint(os.fspath(model))
-    window = context_window(checkpoint)
-    prompter = Prompter(load_chat(checkpoint), chosen, window)
+    prompter = load_prompter(checkpoint, chosen)
     engine = Engine(load_network(checkpoint, options))
     check_architecture(engine, prompter)
     return Model(engine, prompter, found)
+
+
+def load_prompter(checkpoint: Checkpoint, template: Template) -> Prompter:
+    window = context_window(checkpoint)
+    return Prompter(load_chat(checkpoint), template, window)
 
 
 def choose_template(template: Template | FilePath | None, delta: Delta | None) -> Template:

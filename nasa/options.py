@@ -59,3 +59,8 @@ def parse(kind: type[V], given: Mapping[str, object]) -> V:
         return kind.model_validate(given)
     except ValidationError as error:
         raise OptionError(f"Bad option: {explain(error)}.") from error
+
+
+def only(kind: type[V], options: Value) -> V:
+    """The part of some wider options that `kind` defines."""
+    return kind.model_validate(options.model_dump(include=set(kind.model_fields)))

@@ -1,0 +1,1 @@
+"""The ways in: the HTTP API and the `nasa` command."""

@@ -1,0 +1,1 @@
+"""Storing and running jobs. Only the job's own process imports torch."""

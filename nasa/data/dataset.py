@@ -45,7 +45,7 @@ def gather(data: Data, limit: int | None = None, half: Literal["tune", "score"] 
     paths = [Path(entry) for entry in entries if isinstance(entry, str | os.PathLike)]
     if paths and len(paths) == len(entries):
         names_differ = len({path.name for path in paths}) == len(paths)
-        return _join([read_file(path, limit, path.name if names_differ else str(path)) for path in paths])
+        return join([read_file(path, limit, path.name if names_differ else str(path)) for path in paths])
     records = (_as_record(entry) for entry in entries)
     return _collect(enumerate(records, start=1), "the data", "row", limit)
 
@@ -88,7 +88,7 @@ def _pool(records: Iterator[tuple[int, object]], count: int) -> list[QARow]:
     return pool
 
 
-def _join(parts: Sequence[Dataset]) -> Dataset:
+def join(parts: Sequence[Dataset]) -> Dataset:
     if len(parts) == 1:
         return parts[0]
     return Dataset(

@@ -1,0 +1,1 @@
+"""The HTTP API. Routes only parse, call and return."""

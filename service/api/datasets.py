@@ -1,0 +1,28 @@
+"""The routes for datasets."""
+
+from fastapi import APIRouter, UploadFile
+
+from service.api.context import After, Id, Limit, Service
+from service.api.errors import documented
+from service.api.uploads import received
+from worker.store.datasets import StoredDataset
+from worker.store.pages import Page
+
+router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
+
+
+@router.post("", responses=documented(413))
+def upload_dataset(file: UploadFile, service: Service) -> StoredDataset:
+    """Store a data file. Every row is checked, and a bad one is named by its line."""
+    with received(service.store, file) as (path, name):
+        return service.store.datasets.add(path, name)
+
+
+@router.get("", responses=documented(404))
+def list_datasets(service: Service, limit: Limit = 100, after: After = None) -> Page[StoredDataset]:
+    return service.store.datasets.page(limit, after)
+
+
+@router.get("/{id}", responses=documented(404))
+def get_dataset(id: Id, service: Service) -> StoredDataset:
+    return service.store.datasets.get(id)

@@ -1,0 +1,101 @@
+"""Every failure as `{"error": {"type", "message", "param"}}`."""
+
+import json
+import logging
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from sqlalchemy.exc import OperationalError
+from starlette.exceptions import HTTPException
+
+from nasa.errors import NasaError, error_type
+from nasa.values import Value
+from service.errors import OverloadedError, TooLargeError, UnavailableError
+from worker.errors import ConflictError, NotFoundError
+
+_log = logging.getLogger(__name__)
+_STATUSES: dict[type[NasaError], int] = {
+    NotFoundError: 404,
+    ConflictError: 409,
+    TooLargeError: 413,
+    OverloadedError: 429,
+    UnavailableError: 503,
+}
+_FAULTS_SHOWN = 5
+
+
+class ErrorDetail(Value):
+    type: str
+    message: str
+    param: str | None
+    """The field at fault, where there is one."""
+
+
+class ErrorBody(Value):
+    error: ErrorDetail
+
+
+def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    return {status: {"model": ErrorBody} for status in statuses}
+
+
+def refusal(error: NasaError) -> Response:
+    status = _STATUSES.get(type(error), 422)
+    return _respond(status, error_type(error), str(error), getattr(error, "param", None))
+
+
+def handle_errors(app: FastAPI) -> None:
+    @app.exception_handler(NasaError)
+    async def refused(_: Request, error: NasaError) -> Response:
+        return refusal(error)
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> Response:
+        faults = [_explain(fault) for fault in error.errors()[:_FAULTS_SHOWN]]
+        message = "; ".join(f"{param}: {cause}" if param else cause for param, cause in faults)
+        return _respond(422, "invalid_request_error", f"{message}.", faults[0][0])
+
+    @app.exception_handler(HTTPException)
+    async def unrouted(request: Request, error: HTTPException) -> Response:
+        if isinstance(error.__cause__, NasaError):  # raised while FastAPI read the body
+            return refusal(error.__cause__)
+        if error.status_code == 400:
+            return _respond(422, "invalid_request_error", f"The request's body cannot be read: {error.detail}")
+        kind = f"{HTTPStatus(error.status_code).name.lower()}_error"
+        message = f"{error.detail}: {request.method} {request.url.path}. /openapi.json lists the routes."
+        return _respond(error.status_code, kind, message, headers=error.headers)
+
+    @app.exception_handler(OperationalError)
+    @app.exception_handler(OSError)
+    async def unavailable(_: Request, error: Exception) -> Response:
+        _log.error("The store failed: %s", error)
+        cause = error.strerror if isinstance(error, OSError) else "the database does not answer"
+        return refusal(UnavailableError(f"The service cannot reach its state: {cause}."))
+
+    @app.exception_handler(Exception)
+    async def unexpected(_: Request, __: Exception) -> Response:
+        return _respond(500, "server_error", "The service failed on this request. Its log has the details.")
+
+
+def _explain(fault: Mapping[str, Any]) -> tuple[str | None, str]:
+    if fault["type"] == "json_invalid":
+        return None, f"The body is not valid JSON ({fault['ctx']['error']}, at character {fault['loc'][1]})"
+    if isinstance(fault.get("input"), bytes):
+        return None, "Send the body as JSON, with the header Content-Type: application/json"
+    # Pydantic adds the union member that it tried to the path. Callers know only the fields.
+    path = [part for part in fault["loc"][1:] if isinstance(part, int) or part.replace("-", "_").isidentifier()]
+    if path[:1] in (["score"], ["decide"], ["evaluate"], ["align"]):
+        del path[0]
+    param = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
+    return param or None, fault["msg"].removeprefix("Value error, ")
+
+
+def _respond(
+    status: int, kind: str, message: str, param: str | None = None, headers: Mapping[str, str] | None = None
+) -> Response:
+    body = json.dumps({"error": {"type": kind, "message": message, "param": param}})
+    retry = {"Retry-After": "1"} if status in (429, 503) else {}
+    return Response(body, status, {**retry, **(headers or {})}, "application/json")

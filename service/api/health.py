@@ -1,0 +1,32 @@
+"""The routes that an orchestrator probes."""
+
+from typing import Literal
+
+from fastapi import APIRouter
+
+from nasa.values import Value
+from service.api.context import Service
+from service.api.errors import documented
+from service.errors import UnavailableError
+
+router = APIRouter(tags=["health"])
+
+
+class Health(Value):
+    status: Literal["ok"] = "ok"
+
+
+@router.get("/health")
+async def health() -> Health:
+    """The process is alive."""
+    return Health()
+
+
+@router.get("/ready", responses=documented(503))
+def ready(service: Service) -> Health:
+    """The database answers, and the models are loaded."""
+    if not service.store.database.answers():
+        raise UnavailableError("The database does not answer.")
+    if not service.catalogue.ready:
+        raise UnavailableError("The models are still loading.")
+    return Health()

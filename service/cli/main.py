@@ -1,0 +1,41 @@
+"""The entry point. Exit 0 is success, and 2 is bad input or a run that could not finish."""
+
+import sys
+import traceback
+from typing import Annotated
+
+import typer
+
+import nasa
+from service.cli import demo, serve, verbs
+from service.cli.flags import with_options
+from service.cli.terminal import note, say
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (verbs.score, verbs.align, verbs.decide, verbs.evaluate, verbs.prompt, serve.serve, demo.demo):
+    app.command()(with_options(command))
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        say(f"nasa-align {nasa.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Show the version and exit.")] = False,
+) -> None:
+    """Find and remove yes/no bias in language models, and serve their decisions."""
+
+
+def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="nasa")
+    except nasa.NasaError as error:
+        note(f"Error: {error}", "red")
+        sys.exit(2)
+    except Exception:  # Python's own status for a crash is 1, which is kept for a failed gate
+        traceback.print_exc()
+        sys.exit(2)

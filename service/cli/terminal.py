@@ -1,0 +1,73 @@
+"""Writing to the terminal. Results go to standard output, and all else to standard error."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from nasa.progress import Progress
+
+
+def plain(text: object) -> Text:
+    """Users' text as text: no markup, and no character that would steer the terminal."""
+    return Text("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(text)))
+
+
+def say(text: str = "", style: str = "") -> None:
+    Console().print(plain(text), style=style, soft_wrap=True)
+
+
+def note(text: str, style: str = "") -> None:
+    Console(stderr=True).print(plain(text), style=style, soft_wrap=True)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        note(f"Warning: {warning}", "yellow")
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]], left: Sequence[int] = (0,)) -> None:
+    """Columns are set to the right, as numbers are, except those in `left`."""
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, name in enumerate(columns):
+        grid.add_column(plain(name), justify="left" if index in left else "right", overflow="fold")
+    for row in rows:
+        grid.add_row(*map(plain, row))
+    console = Console(width=None if sys.stdout.isatty() else 160)
+    console.line()
+    console.print(grid)
+
+
+def print_json(document: str) -> None:
+    sys.stdout.buffer.write(document.encode() + b"\n")
+    sys.stdout.flush()
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """A bar for the current stage on a terminal, and a line for each stage in a log."""
+    console = Console(stderr=True)
+    columns = (
+        progress.SpinnerColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+    )
+    live = console.is_terminal
+    with progress.Progress(*columns, console=console, transient=True, disable=not live, redirect_stdout=False) as bar:
+
+        def report(stage: str, done: int, total: int) -> None:
+            if not bar.tasks or bar.tasks[0].description != stage:
+                for task in bar.task_ids:
+                    bar.remove_task(task)
+                bar.add_task(stage, total=total or None)
+                if not live:
+                    note(f"{stage}...")
+            bar.update(bar.task_ids[0], completed=done)
+
+        yield report

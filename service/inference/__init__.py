@@ -1,0 +1,1 @@
+"""Answering decisions: the loaded models and the batcher."""

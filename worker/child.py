@@ -1,0 +1,69 @@
+"""Starting a job's process, listening to it and ending it."""
+
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from typing import Self
+
+from pydantic import ValidationError
+
+from worker.orders import Order, Report
+from worker.store.jobs import JobProgress
+
+
+class Child:
+    """A fresh interpreter, since CUDA does not survive a fork and memory is surest freed by an exit."""
+
+    def __init__(self, order: Order) -> None:
+        self.progress = JobProgress(stage="Starting", done=0, total=0)
+        self.last: Report | None = None
+        """The result or the error, once there is one."""
+        self.ended = threading.Event()
+        self._order = order
+
+    def __enter__(self) -> Self:
+        # Its own session keeps Ctrl-C from it: the supervisor hands the job back, and that costs no attempt.
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "worker.process"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+        )
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.kill()
+        self._listener.join()
+        with suppress(BrokenPipeError):
+            self._process.__exit__(None, None, None)
+
+    @property
+    def cause_of_death(self) -> str:
+        code = self._process.wait()
+        if code == -signal.SIGKILL:
+            return "The job's process was killed, most likely because the machine ran out of memory."
+        how = f"ended by signal {-code}" if code < 0 else f"crashed with exit status {code}"
+        return f"The job's process {how}. The worker's log has the details."
+
+    def _listen(self) -> None:
+        assert self._process.stdin
+        assert self._process.stdout
+        try:
+            with suppress(BrokenPipeError):
+                self._process.stdin.write(self._order.model_dump_json().encode() + b"\n")
+                self._process.stdin.flush()
+            for line in self._process.stdout:
+                with suppress(ValidationError):  # a line cut short by a kill
+                    report = Report.model_validate_json(line)
+                    if report.progress is None:
+                        self.last = report
+                        return
+                    stage, done, total = report.progress
+                    self.progress = JobProgress(stage=stage, done=done, total=total)
+            self._process.wait()
+        finally:
+            self.ended.set()

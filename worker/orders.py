@@ -1,0 +1,34 @@
+"""What the supervisor and a job's process say to each other: one order in, and reports out, as lines of JSON."""
+
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from nasa.values import Value
+from worker.specs import Spec
+
+
+class DataFile(Value):
+    name: str
+    path: Path
+
+
+class Order(Value):
+    """A job with its ids turned into local files, so that its process needs no database."""
+
+    spec: Spec
+    base: str
+    delta: Path | None
+    data: tuple[DataFile, ...]
+    test: tuple[DataFile, ...]
+    out: Path
+    """Where to write a new delta."""
+
+
+class Report(Value):
+    """Holds one of its fields. A result or an error is the last report."""
+
+    progress: tuple[str, int, int] | None = None
+    result: dict[str, JsonValue] | None = None
+    error: tuple[str, str] | None = None
+    """The type and the message of a fault that another attempt would meet again."""

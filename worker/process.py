@@ -1,0 +1,59 @@
+"""A job's own process, `python -m worker.process`. It ends when its standard input closes."""
+
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from functools import partial
+from typing import TextIO
+
+from nasa import runs
+from nasa.data.dataset import Dataset, join, read_file
+from nasa.errors import NasaError, error_type
+from nasa.options import AlignOptions, DataOptions, LoadOptions, only
+from nasa.progress import Progress
+from nasa.values import Value
+from worker.orders import DataFile, Order, Report
+from worker.specs import AlignJob
+
+
+def main() -> None:
+    channel = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(2, 1)  # whatever a library prints goes to the log, not among the reports
+    order = Order.model_validate_json(sys.stdin.buffer.readline())
+    threading.Thread(target=_end_with_supervisor, daemon=True).start()
+    send = partial(_send, channel)
+    try:
+        result = run(order, lambda *progress: send(Report(progress=progress)))
+        send(Report(result=result.model_dump(mode="json")))
+    except NasaError as error:
+        send(Report(error=(error_type(error), str(error))))
+
+
+def run(order: Order, progress: Progress) -> Value:
+    spec = order.spec
+    source = runs.Source(order.base, order.delta, spec.options.template, only(LoadOptions, spec.options))
+    data = _read(order.data, spec.options.limit)
+    if isinstance(spec, AlignJob):
+        options, test = only(AlignOptions, spec.options), _read(order.test, None)
+        return runs.align(source, data, options, progress, test=test, out=order.out).model_copy(update={"path": None})
+    verb = {"score": runs.score, "decide": runs.decide, "evaluate": runs.evaluate}[spec.type]
+    return verb(source, data, only(DataOptions, spec.options), progress)
+
+
+def _read(files: Sequence[DataFile], limit: int | None) -> Dataset | None:
+    return join([read_file(file.path, limit, file.name) for file in files]) if files else None
+
+
+def _send(channel: TextIO, report: Report) -> None:
+    print(report.model_dump_json(), file=channel, flush=True)
+
+
+def _end_with_supervisor() -> None:
+    while os.read(0, 1024):
+        pass
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main()

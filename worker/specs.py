@@ -1,0 +1,49 @@
+"""What a job can ask for. The options are the library's, with stored ids in place of paths."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter
+
+from nasa.options import AlignOptions, DataOptions, LoadOptions
+from nasa.template import Template
+from nasa.values import Value
+
+Name = Annotated[str, Field(min_length=1, max_length=1000, pattern=r"^[^\x00-\x1f]+$")]
+TemplateName = Literal["yes-no", "no-yes", "true-false"]
+DatasetIds = Name | Annotated[tuple[Name, ...], Field(min_length=1, max_length=100)]
+
+
+class _Prompting(LoadOptions):
+    template: TemplateName | Template | None = None
+    """A built-in template's name, or a template. A delta brings its own."""
+
+
+class ReadJobOptions(DataOptions, _Prompting):
+    delta: Name | None = None
+    """The id of a stored delta to apply to `model`."""
+
+
+class AlignJobOptions(AlignOptions, _Prompting):
+    test: DatasetIds | None = None
+    """The datasets to report on. By default rows are held out of `dataset`."""
+
+
+class _Job(Value):
+    model: Name
+    """A hub id, a folder on the worker, or a delta's id, which stands for its base with the delta applied."""
+    dataset: DatasetIds | None = None
+    """The id of an uploaded dataset, or several. Without it the built-in set is used."""
+
+
+class ReadJob(_Job):
+    type: Literal["score", "decide", "evaluate"]
+    options: ReadJobOptions = ReadJobOptions()
+
+
+class AlignJob(_Job):
+    type: Literal["align"]
+    options: AlignJobOptions = AlignJobOptions()
+
+
+Spec = Annotated[ReadJob | AlignJob, Field(discriminator="type")]
+SPEC: TypeAdapter[ReadJob | AlignJob] = TypeAdapter(Spec)

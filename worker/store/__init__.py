@@ -1,0 +1,25 @@
+"""What outlasts a restart: SQL rows, and the files that they point to."""
+
+from worker.settings import Settings
+from worker.store.claims import Claims
+from worker.store.database import Database
+from worker.store.datasets import Datasets
+from worker.store.deltas import Deltas
+from worker.store.files import Files
+from worker.store.jobs import Jobs
+
+
+class Store:
+    """Opening it creates or migrates the database."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.files = Files(settings.home)
+        self.database = Database(settings)
+        self.datasets = Datasets(self.database, self.files)
+        self.deltas = Deltas(self.database, self.files)
+        self.jobs = Jobs(self.database)
+        self.claims = Claims(self.database, settings)
+
+    def close(self) -> None:
+        self.database.close()

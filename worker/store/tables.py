@@ -1,0 +1,51 @@
+"""The tables as they are today. Every change here needs a migration. Times are seconds since 1970."""
+
+from sqlalchemy import JSON, BigInteger, Column, Double, Index, Integer, MetaData, Table, Text
+
+metadata = MetaData(
+    naming_convention={"pk": "pk_%(table_name)s", "uq": "uq_%(table_name)s_%(column_0_name)s"},
+)
+
+datasets = Table(
+    "datasets",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("rows", Integer, nullable=False),
+    Column("items", Integer, nullable=False),
+    Column("bytes", BigInteger, nullable=False),
+    Column("warnings", JSON, nullable=False),
+    Column("created_at", Double, nullable=False),
+)
+
+deltas = Table(
+    "deltas",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("base", Text, nullable=False),
+    Column("fingerprint", Text, nullable=False),
+    Column("method", Text, nullable=False),
+    Column("heads", Integer, nullable=False),
+    Column("bytes", BigInteger, nullable=False),
+    Column("created_at", Double, nullable=False),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("type", Text, nullable=False),
+    Column("spec", JSON, nullable=False),
+    Column("idempotency_key", Text, unique=True),
+    Column("status", Text, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("token", Integer, nullable=False),  # rises with each claim; a write under an older one is ignored
+    Column("lease_until", Double),
+    Column("progress", JSON(none_as_null=True)),
+    Column("error", JSON(none_as_null=True)),
+    Column("result", JSON(none_as_null=True)),
+    Column("created_at", Double, nullable=False),
+    Column("started_at", Double),
+    Column("finished_at", Double),
+    Index("ix_jobs_status_created_at", "status", "created_at"),
+)
