@@ -30,7 +30,8 @@ def sigmoid(logit: Floats) -> Floats:
 def balancing_weights(labels: Bools) -> Floats:
     """Weights with a mean of one that give each label half of the total."""
     share = labels.mean()
-    return np.where(labels, share, 1 - share) ** -1 / 2
+    weights: Floats = 0.5 / np.where(labels, share, 1 - share)
+    return weights
 
 
 def balanced_loss(logit: Floats, labels: Bools) -> float:

@@ -1,6 +1,6 @@
 """Paired bootstrap intervals: every treatment is measured on the same resamples."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -49,7 +49,7 @@ def figures(logit: Floats, labels: Bools, weights: Floats) -> dict[str, Floats]:
     }
 
 
-def intervals(drawn: dict[str, Floats]) -> Intervals:
+def intervals(drawn: Mapping[str, Floats]) -> Intervals:
     def interval(values: Floats) -> Interval:
         low, high = np.quantile(values, [0.025, 0.975])
         return Interval(value=values[0], low=low, high=high)

@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+from sklearn import metrics as reference
+
+from nasa import Item
+from nasa.alignment.calibration import sigmoid
+from nasa.reports import bootstrap
+from nasa.reports.metrics import auroc, measure
+
+
+def measured(logit, labels):
+    items = [Item(f"{row}?", label=None if label is None else bool(label)) for row, label in enumerate(labels)]
+    return measure(items, np.asarray(logit, float), np.arange(len(labels), dtype=float))
+
+
+def sample(seed, count=300, share=0.3):
+    random = np.random.default_rng(seed)
+    labels = random.random(count) < share
+    return np.round(random.normal(labels - 0.4), 1), labels  # rounding makes ties
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_figures_equal_scikit_learns(seed):
+    logit, labels = sample(seed)
+    found, yes = measured(logit, labels), logit > 0
+    assert found.model_dump(
+        include={"accuracy", "precision", "recall", "f1", "bias", "auroc", "brier"}
+    ) == pytest.approx(
+        {
+            "accuracy": reference.accuracy_score(labels, yes),
+            "precision": reference.precision_score(labels, yes),
+            "recall": reference.recall_score(labels, yes),
+            "f1": reference.f1_score(labels, yes),
+            "bias": reference.recall_score(~labels, ~yes) - reference.recall_score(labels, yes),
+            "auroc": reference.roc_auc_score(labels, logit),
+            "brier": reference.brier_score_loss(labels, sigmoid(logit)),
+        }
+    )
+
+
+def test_weighted_auroc_equals_scikit_learns():
+    logit, labels = sample(0)
+    weights = np.random.default_rng(1).integers(0, 4, (3, len(labels))).astype(float)
+    expected = [reference.roc_auc_score(labels, logit, sample_weight=row) for row in weights]
+    assert auroc(logit, labels, weights) == pytest.approx(expected)
+
+
+def test_ece_compares_confidence_with_accuracy_in_bins():
+    probability = np.array([0.95, 0.05, 0.65, 0.35])
+    found = measured(np.log(probability / (1 - probability)), [True, True, True, False])
+    assert found.ece == pytest.approx((abs(0.95 - 0.5) + abs(0.65 - 1)) / 2)
+
+
+def test_a_model_that_always_says_no_has_a_bias_of_one():
+    found = measured([-1, -2, -3], [True, False, True])
+    assert (found.bias, found.precision, found.recall, found.yes_rate) == (1, 0, 0, 0)
+
+
+def test_unlabelled_items_count_only_where_no_label_is_needed():
+    found = measured([1, 1, -1, -1], [True, None, None, None])
+    assert (found.accuracy, found.yes_rate, found.nas, found.bias, found.auroc) == (1, 0.5, 1.5, None, None)
+
+
+def test_an_interval_is_as_wide_as_sampling_error_and_copies_do_not_narrow_it():
+    logit, labels = sample(0)
+
+    def width(copies):
+        groups = np.repeat(np.arange(len(labels)).astype(str), copies)
+        many = np.repeat(logit, copies), np.repeat(labels, copies)
+        found = bootstrap.intervals(bootstrap.figures(*many, bootstrap.resample(groups, many[1], 0))).accuracy
+        return found.high - found.low
+
+    accuracy = np.mean((logit > 0) == labels)
+    expected = 2 * 1.96 * np.sqrt(accuracy * (1 - accuracy) / len(labels))
+    assert [width(1), width(4)] == pytest.approx([expected] * 2, rel=0.12)

@@ -1,0 +1,108 @@
+"""Running the `nasa` command, and a service on loopback, as a user would."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx
+
+NASA = str(Path(sys.executable).with_name("nasa"))
+
+
+def environment(**settings):
+    """This one's, without its own NASA_* variables."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("NASA_")}
+    return inherited | {f"NASA_{name.upper()}": str(value) for name, value in settings.items()}
+
+
+def nasa(*arguments, cwd=None, **settings):
+    command = [NASA, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=environment(**settings), cwd=cwd, timeout=600)
+
+
+def eventually(check, seconds=180):
+    """Wait for `check` to give something true, and return that."""
+    deadline = time.monotonic() + seconds
+    while not (found := check()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return found
+
+
+class Running:
+    """A command that stays up. Its output goes to `log`."""
+
+    def __init__(self, log, *arguments, **settings):
+        self.log = Path(log)
+        with self.log.open("w") as stream:
+            command = [NASA, *map(str, arguments)]
+            self.process = subprocess.Popen(command, stdout=stream, stderr=stream, env=environment(**settings))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def says(self, pattern, seconds=180):
+        def found():
+            alive = self.process.poll() is None
+            match = re.search(pattern, self.log.read_text())
+            assert match or alive, self.log.read_text()
+            return match
+
+        return eventually(found, seconds)
+
+    def stop(self):
+        self.process.terminate()
+        try:
+            return self.process.wait(60)
+        finally:
+            self.process.kill()
+
+
+class Service(Running):
+    def __init__(self, home, *arguments, command="serve", **settings):
+        Path(home).mkdir(parents=True, exist_ok=True)
+        super().__init__(Path(home) / "log", command, "--port", "0", *arguments, home=home, **settings)
+
+    def __enter__(self):
+        try:
+            self.url = self.says(r"Listening on (http://[\d.:]+)")[1]
+        except BaseException:
+            self.stop()
+            raise
+        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
+        return self
+
+    def __exit__(self, *_):
+        self.http.close()
+        self.stop()
+
+    def ready(self):
+        self.says("Ready")
+        return self
+
+    def upload(self, path):
+        response = self.http.post("/v1/datasets", files={"file": (Path(path).name, Path(path).read_bytes())})
+        assert response.status_code == 200, response.text
+        return response.json()["id"]
+
+    def submit(self, type, model, dataset=None, **options):
+        job = {"type": type, "model": str(model), "dataset": dataset, "options": options}
+        response = self.http.post("/v1/jobs", json=job)
+        assert response.status_code == 202, response.text
+        return response.json()["id"]
+
+    def job(self, id):
+        return self.http.get(f"/v1/jobs/{id}").json()
+
+    def finished(self, id, seconds=180):
+        return eventually(lambda: (job := self.job(id))["status"] not in ("queued", "running") and job, seconds)
+
+    def decide(self, model, *questions, input=""):
+        asked = [{"type": "predicate", "instructions": question} for question in questions]
+        return self.http.post("/v1/decisions", json={"model": str(model), "input": input, "questions": asked})

@@ -1,0 +1,33 @@
+def upload(service, route, name, content):
+    return service.http.post(f"/v1/{route}", files={"file": (name, content)})
+
+
+def test_a_dataset_is_counted_and_its_name_is_no_path(service, rows_file):
+    stored = upload(service, "datasets", "../../rows.jsonl", rows_file.read_bytes()).json()
+    assert (stored["rows"], stored["name"]) == (60, "rows.jsonl")
+    assert service.http.get(f"/v1/datasets/{stored['id']}").json() == stored
+
+
+def test_a_malformed_row_is_named_by_its_line_and_nothing_is_kept(service):
+    files = service.log.with_name("files")
+    before = service.http.get("/v1/datasets").json(), set(files.rglob("*"))
+    response = upload(service, "datasets", "bad.jsonl", b'{"question": "Is it?"}\n\n{"question": \n')
+    assert response.status_code == 422
+    assert "bad.jsonl, line 3" in response.json()["error"]["message"]
+    assert (service.http.get("/v1/datasets").json(), set(files.rglob("*"))) == before
+
+
+def test_an_upload_has_its_own_size_limit(service):
+    row = b'{"question": "Is it?"}\n'
+    assert [upload(service, "datasets", "big.jsonl", row * count).status_code for count in (9000, 30000)] == [200, 413]
+
+
+def test_a_delta_that_is_imported_again_is_listed_once(service, aligned, delta_file):
+    assert upload(service, "deltas", "again", delta_file.read_bytes()).json()["id"] == aligned["delta"]
+    assert [delta["id"] for delta in service.http.get("/v1/deltas").json()["data"]].count(aligned["delta"]) == 1
+
+
+def test_a_cut_delta_is_refused(service, delta_file):
+    response = upload(service, "deltas", "cut.safetensors", delta_file.read_bytes()[:-10])
+    assert (response.status_code, response.json()["error"]["type"]) == (422, "delta_error")
+    assert "cut.safetensors" in response.json()["error"]["message"]

@@ -1,0 +1,54 @@
+"""The distribution: what it exports, what it imports, and that it works away from the checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import nasa
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_public_surface_is_the_promised_one():
+    errors = {"NasaError", "DataError", "DeltaError", "ModelError", "OptionError", "PromptError"}
+    assert set(nasa.__all__) == {"load", "Model", "Item", "Template"} | errors
+    assert all(getattr(nasa, name).__doc__ for name in nasa.__all__)
+
+
+def test_the_command_and_the_service_import_no_torch():
+    code = "import sys, nasa, service.cli.main, service.server; print('torch' in sys.modules)"
+    assert run(sys.executable, "-c", code).strip() == "False"
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_scores_a_model_and_opens_its_store(source, tmp_path, tiny):
+    copy, site = tmp_path / "copy", tmp_path / "site"
+    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__", "dist"))
+    if source == "wheel":
+        run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, copy)
+        target = next(tmp_path.glob("*.whl"))
+    else:
+        git = ["git", "-C", copy, "-c", "user.name=test", "-c", "user.email=test@localhost"]
+        for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Copy"]):
+            run(*git, *step)
+        target = f"git+{copy.as_uri()}"
+    run(sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--no-build-isolation", "-t", site, target)
+    shutil.rmtree(copy)
+    away = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site), "NASA_HOME": str(tmp_path / "home")}}
+    code = (
+        "import nasa, service, worker.store as store, worker.settings as settings; "
+        "store.Store(settings.read_settings()); print(nasa.__file__, service.__file__, store.__file__)"
+    )
+    assert run(sys.executable, "-c", code, **away).count(str(site)) == 3
+    assert json.loads(run(site / "bin/nasa", "score", tiny, "--limit", "6", "--json", **away))["items"] == 6

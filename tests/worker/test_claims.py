@@ -1,0 +1,91 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from sqlalchemy import update
+
+from worker.errors import ConflictError
+from worker.specs import ReadJob
+from worker.store.jobs import JobError, JobProgress
+from worker.store.tables import jobs
+
+SPEC = ReadJob(type="score", model="some/model")
+
+
+def expire_leases(store):
+    with store.database.write() as connection:
+        connection.execute(update(jobs).values(lease_until=store.database.now - 1))
+    store.claims.sweep()
+
+
+def test_racing_workers_claim_each_job_once(store):
+    ids = [store.jobs.submit(SPEC).id for _ in range(40)]
+    with ThreadPoolExecutor(6) as pool:
+        taken = pool.map(lambda _: [claim.id for claim in iter(store.claims.claim, None)], range(6))
+    assert sorted(id_ for own in taken for id_ in own) == sorted(ids)
+
+
+def test_a_live_lease_outlasts_a_sweep(store):
+    job = store.jobs.submit(SPEC)
+    progress = JobProgress(stage="Scoring", done=1, total=2)
+    assert store.claims.renew(store.claims.claim(), progress)
+    store.claims.sweep()
+    assert (store.jobs.get(job.id).status, store.jobs.get(job.id).progress) == ("running", progress)
+
+
+def test_a_worker_that_lost_its_lease_cannot_write(store):
+    job = store.jobs.submit(SPEC)
+    old = store.claims.claim()
+    expire_leases(store)
+    new = store.claims.claim()
+    assert not store.claims.renew(old, None)
+    assert not store.claims.succeed(old, {"by": "old"}, None)
+    assert not store.claims.fail(old, JobError(type="late", message=""))
+    assert store.claims.succeed(new, {"by": "new"}, None)
+    done = store.jobs.get(job.id)
+    assert (done.status, done.result, done.attempts, done.error) == ("succeeded", {"by": "new"}, 2, None)
+
+
+def test_a_job_fails_after_three_lost_attempts(store):
+    job = store.jobs.submit(SPEC)
+    for _ in range(3):
+        assert store.claims.claim().id == job.id
+        expire_leases(store)
+    assert store.claims.claim() is None
+    assert (store.jobs.get(job.id).status, store.jobs.get(job.id).error.type) == ("failed", "worker_lost")
+
+
+def test_handing_a_job_back_costs_no_attempt(store):
+    job = store.jobs.submit(SPEC)
+    store.claims.hand_back(store.claims.claim())
+    assert (store.jobs.get(job.id).status, store.jobs.get(job.id).attempts) == ("queued", 0)
+
+
+def test_a_cancelled_job_is_not_claimed_and_takes_no_result(store):
+    running = store.jobs.submit(SPEC)
+    claim = store.claims.claim()
+    queued = store.jobs.submit(SPEC)
+    assert [store.jobs.cancel(job.id).status for job in (running, queued, queued)] == ["cancelled"] * 3
+    assert store.claims.claim() is None
+    assert not store.claims.succeed(claim, {}, None)
+
+
+def test_a_finished_job_cannot_be_cancelled(store):
+    job = store.jobs.submit(SPEC)
+    store.claims.succeed(store.claims.claim(), {}, None)
+    with pytest.raises(ConflictError, match="already succeeded"):
+        store.jobs.cancel(job.id)
+
+
+def test_racing_requests_under_one_key_make_one_job(store):
+    with ThreadPoolExecutor(6) as pool:
+        assert len(set(pool.map(lambda _: store.jobs.submit(SPEC, "key").id, range(12)))) == 1
+    with pytest.raises(ConflictError, match="different request"):
+        store.jobs.submit(ReadJob(type="score", model="other/model"), "key")
+
+
+def test_pages_list_every_job_once(store):
+    ids, seen, page = {store.jobs.submit(SPEC).id for _ in range(7)}, [], None
+    while page is None or page.has_more:
+        page = store.jobs.page(3, seen[-1] if seen else None)
+        seen += [job.id for job in page.data]
+    assert sorted(seen) == sorted(ids)
