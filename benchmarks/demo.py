@@ -1,0 +1,35 @@
+"""The time and memory that `nasa demo` takes until it prints its curl line, with the model already downloaded."""
+
+import tempfile
+import time
+from contextlib import suppress
+
+import psutil
+
+from benchmarks.bars import Bars
+from benchmarks.inputs import LARGE, machine
+from nasa.engine.checkpoint import find_checkpoint
+from tests.processes import Service
+
+
+def main() -> None:
+    print(machine())
+    find_checkpoint(LARGE)
+    start, peak = time.monotonic(), 0
+    with tempfile.TemporaryDirectory() as home, Service(home, command="demo") as demo:
+        parent = psutil.Process(demo.process.pid)
+        while "curl " not in demo.log.read_text() and demo.process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                peak = max(peak, sum(process.memory_info().rss for process in [parent, *parent.children()]))
+            time.sleep(0.2)
+        demo.says("curl ")
+        minutes = (time.monotonic() - start) / 60
+        print(demo.log.read_text())
+    bars = Bars()
+    bars.check("minutes", minutes, most=10)
+    bars.check("peak resident GiB, over all its processes", peak / 2**30, most=10)
+    bars.exit()
+
+
+if __name__ == "__main__":
+    main()

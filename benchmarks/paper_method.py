@@ -1,0 +1,29 @@
+"""The paper's tuner on the 1.7B with 300 CREAK rows, measured on the test file before any calibration."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import nasa
+from benchmarks.bars import Bars
+from benchmarks.inputs import LARGE, machine, yesno
+from service.cli.tables import show_alignment
+from service.cli.terminal import progress_bar
+
+
+def main() -> None:
+    print(machine())
+    model, start = nasa.load(LARGE), time.monotonic()
+    with tempfile.TemporaryDirectory() as folder, progress_bar() as progress:
+        train, test, out = yesno("creak", "train"), yesno("creak", "test"), Path(folder) / "delta"
+        report = model.align(train, test=test, out=out, limit=300, method="paper", progress=progress)
+    show_alignment(report)
+    print(*report.steps, f"{time.monotonic() - start:.0f} s", sep="\n")
+    base, aligned, bars = report.evaluation.base, report.evaluation.aligned, Bars()
+    bars.check("share of the bias that is left", abs(aligned.bias / base.bias), most=0.5)
+    bars.check("change in NAS", aligned.nas - base.nas, most=-0.001)
+    bars.exit()
+
+
+if __name__ == "__main__":
+    main()
