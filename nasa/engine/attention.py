@@ -47,8 +47,13 @@ class Attention:
             self.keep[layer] = (k, v)
         if self._prefix:
             k, v = (torch.cat(pair, dim=2) for pair in zip(self._prefix[layer], (k, v), strict=True))
+        dtype = v.dtype
+        if q.is_cpu and dtype.itemsize == 2 and not any(part.requires_grad for part in (q, k, v)):
+            # The order of attention's sums depends on the pack. Even from float32, a few then round to other 16-bit
+            # values, and later layers grow that to 0.03 in probability. From float64 they round alike.
+            q, k, v = q.double(), k.double(), v.double()
         if self._marks is None:
-            return self._mix(q, k, v, scale, window, cap)
+            return self._mix(q, k, v, scale, window, cap).to(dtype)
         # A value channel that is 1 at the two label words comes out as A[i,y] + A[i,n].
         labels, width = [self._marks.yes_position, self._marks.no_position], v.shape[-1]
         wide_q, wide_k, wide_v = (functional.pad(part, (0, _CHANNELS)) for part in (q, k, v))
@@ -60,9 +65,9 @@ class Attention:
         counted = positions >= self._marks.first_row
         if window:
             counted &= positions - min(labels) < window
-        terms = mixed[0, :, :, width].float() * (no - yes) * counted
+        terms = (mixed[0, :, :, width] * (no - yes) * counted).float()
         self.nas[layer] = self.paths[:, self.cached :].float() @ terms.T
-        return mixed[..., :width]
+        return mixed[..., :width].to(dtype)
 
     def _sees(self, rows: Tensor, columns: Tensor) -> Tensor:
         return (columns <= rows[:, None]) & (rows[:, None] < self._ends[columns])
@@ -91,7 +96,8 @@ def _for_each_head(grouped: Tensor, q: Tensor) -> Tensor:
 
 
 def _scores(q: Tensor, k: Tensor, scale: float, cap: float | None) -> Tensor:
-    scores = q.float() @ _for_each_head(k, q).float().mT * scale
+    wide = torch.promote_types(q.dtype, torch.float32)
+    scores = q.to(wide) @ _for_each_head(k, q).to(wide).mT * scale
     return torch.tanh(scores / cap) * cap if cap else scores
 
 
@@ -99,10 +105,20 @@ current: ContextVar[Attention] = ContextVar("attention")
 
 
 def _attend(module: nn.Module, q: Tensor, k: Tensor, v: Tensor, _mask: None, **given: Any) -> tuple[Tensor, None]:
+    if given.get("s_aux") is not None:
+        raise NotImplementedError("attention sinks")
     scale = given.get("scaling") or q.shape[-1] ** -0.5
     layer: Any = module.layer_idx
-    mixed = current.get()(layer, q, k, v, scale, given.get("sliding_window"), given.get("softcap"))
+    window = given["sliding_window"] if "sliding_window" in given else _window(getattr(module, "config", None), layer)
+    mixed = current.get()(layer, q, k, v, scale, window, given.get("softcap"))
     return mixed.transpose(1, 2).contiguous(), None
+
+
+def _window(config: Any, layer: int) -> int | None:
+    """Some architectures put their window only in the mask. Those that have no such setting ignore a stray one."""
+    kinds = getattr(config, "layer_types", None)
+    slides = hasattr(type(config), "sliding_window") and (not kinds or kinds[layer] == "sliding_attention")
+    return config.sliding_window if slides else None
 
 
 AttentionInterface.register(NAME, _attend)

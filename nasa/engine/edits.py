@@ -26,11 +26,12 @@ BASE = Edits(id="base")
 @contextmanager
 def applied(anatomy: Anatomy, edits: Edits) -> Iterator[None]:
     changes: dict[nn.Module, list[tuple[slice, Tensor]]] = defaultdict(list)
-    for part, tensor in sorted(edits.tensors.items()):
+    for part, tensor in edits.tensors.items():
         module, columns = anatomy.locate(part)
         changes[module].append((columns, tensor))
     with ExitStack() as hooks:
         for module, own in changes.items():
+            own.sort(key=lambda change: change[0].start)
             hooks.enter_context(module.register_forward_hook(partial(_add_terms, own)))
         yield
 

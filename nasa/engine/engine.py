@@ -1,13 +1,16 @@
 """Running prompts through a loaded model."""
 
+import math
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
+from transformers import PreTrainedConfig
 
 from nasa.engine import attention
 from nasa.engine.anatomy import Anatomy
@@ -29,6 +32,12 @@ def out_of_memory(error: BaseException) -> bool:
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
 
 
+def _longest_short(config: PreTrainedConfig) -> float:
+    """LongRoPE turns every position of a pass differently once its longest prompt has more tokens than this."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    return int(rope["original_max_position_embeddings"]) if rope.get("rope_type") == "longrope" else math.inf
+
+
 class Engine:
     """One base model. The prompts of one call share a template. Passes from several threads take turns."""
 
@@ -38,6 +47,8 @@ class Engine:
         self.anatomy = Anatomy(loaded.network)
         self.budget = 1024 if self.device.type == "cpu" else 8192
         """Tokens in a pack."""
+        self._full_budget = self.budget
+        self._longest_short = _longest_short(loaded.network.config.get_text_config())
         self._readout = Readout(loaded.network, self.anatomy, loaded.dtype)
         self._prefixes: OrderedDict[tuple[str, Ids], Prefix] = OrderedDict()
         self._lock = threading.RLock()
@@ -60,7 +71,7 @@ class Engine:
             order = sorted(waiting)
             rest = [prompts[index] for index in order]
             try:
-                for batch in pack([prompt.input_ids for prompt in rest], self.budget):
+                for batch in self.packs(rest, self.budget):
                     rows = [order[member] for member in batch.members]
                     self._record(found, rows, rest, batch, edits, shortcut)
                     waiting.difference_update(rows)
@@ -74,6 +85,13 @@ class Engine:
             )
         return found
 
+    def packs(self, prompts: Sequence[Prompt], budget: int) -> Iterator[Pack]:
+        """Pack prompts so that none changes another's answer."""
+        for long in (False, True):
+            own = [row for row, prompt in enumerate(prompts) if (len(prompt.input_ids) > self._longest_short) == long]
+            for batch in pack([prompts[row].input_ids for row in own], budget):
+                yield replace(batch, members=[own[member] for member in batch.members])
+
     def logits(self, prompts: Sequence[Prompt], batch: Pack, edits: Edits, shortcut: Shortcut | None) -> Tensor:
         """The logits of a pack's members, with gradients to the edits."""
         states, _ = self._run(prompts, batch, edits, shortcut, nas=False)
@@ -84,6 +102,7 @@ class Engine:
         if not out_of_memory(error):
             raise error
         if self.budget == 1:
+            self.budget = self._full_budget  # the prompt was at fault, and later ones should not pay for it
             raise ModelError(f"Out of memory on {self.device}, even with one prompt at a time.") from error
         self.budget //= 2
 
@@ -114,7 +133,8 @@ class Engine:
     ) -> tuple[Tensor, Attention]:
         first = prompts[0]
         with self.edited(edits), ExitStack() as stack:
-            prefix = None if shortcut else self._prefix(first.input_ids[: first.first_row], edits)
+            long = max(batch.positions) >= self._longest_short
+            prefix = None if shortcut or long else self._prefix(first.input_ids[: first.first_row], edits)
             attended = Attention(batch, self.device, prefix=prefix, nas_of=first if nas else None)
             if shortcut:
                 ids = [prompt.input_ids for prompt in prompts]

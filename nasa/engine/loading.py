@@ -96,14 +96,16 @@ def load_network(checkpoint: Checkpoint, options: LoadOptions) -> Loaded:
 
 def _read(checkpoint: Checkpoint, dtype: torch.dtype) -> PreTrainedModel:
     network: PreTrainedModel
-    network, info = AutoModelForCausalLM.from_pretrained(
+    found: Any = AutoModelForCausalLM.from_pretrained(
         checkpoint.folder, dtype=dtype, use_safetensors=True, trust_remote_code=False, output_loading_info=True
     )
+    network, info = found
     if missing := sorted(info["missing_keys"]):
         raise ModelError(
             f"{checkpoint.name} lacks {len(missing)} weights of a causal language model, such as {missing[0]}."
         )
-    return network.eval().requires_grad_(False)
+    network.eval().requires_grad_(False)
+    return network
 
 
 def _narrow_type(checkpoint: Checkpoint) -> torch.dtype | None:

@@ -15,11 +15,15 @@ _ITEMS = (Item("Is ice cold?"), Item("Is the moon larger than the sun?"), Item("
 
 def check_architecture(engine: Engine, prompter: Prompter) -> None:
     """Refuse a model whose layers mix tokens outside attention, or attend in a way that packing breaks."""
-    kind = engine.anatomy.kind
+    kind, config = engine.anatomy.kind, engine.loaded.network.config.get_text_config()
+    refusal = f"The {kind} architecture is not supported: its attention cannot be packed and read."
+    # Attention in chunks, for one, would show only on prompts far longer than those tried below.
+    layers = set(getattr(config, "layer_types", None) or ())
+    if layers - {"full_attention", "sliding_attention"} or getattr(config, "use_bidirectional_attention", False):
+        raise ModelError(refusal)
     if kind in TESTED:
         return
     prompts = [prompter.build(item) for item in _ITEMS]
-    refusal = f"The {kind} architecture is not supported: its attention cannot be packed and read."
     try:
         packed = engine.read(prompts, nas=True)
         plain = [_plain_logit(engine, prompt) for prompt in prompts]

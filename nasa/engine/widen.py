@@ -42,7 +42,7 @@ class _Product(torch.autograd.Function):
 
 class _WideLinear(nn.Linear):
     def forward(self, inputs: Tensor) -> Tensor:
-        flat: Tensor = _Product.apply(inputs.reshape(-1, self.in_features), self.weight)
+        flat: Tensor = _Product.apply(inputs.reshape(-1, self.in_features), self.weight)  # type: ignore[no-untyped-call]
         outputs = flat.view(*inputs.shape[:-1], self.out_features)
         return outputs if self.bias is None else outputs + self.bias
 

@@ -1,0 +1,46 @@
+from functools import cache
+
+import pytest
+
+from nasa.engine.selfcheck import TESTED
+from tests.tiny import save_tiny
+
+_MIXED = ["sliding_attention", "full_attention", "sliding_attention"]
+VARIANTS = {kind: (kind, {}) for kind in sorted(TESTED)} | {
+    "llama-biases-ungrouped": ("llama", {"attention_bias": True, "num_key_value_heads": 4}),
+    "llama-one-key-head-tied": ("llama", {"num_key_value_heads": 1, "tie_word_embeddings": True}),
+    "llama-stray-window": ("llama", {"sliding_window": 12}),
+    "mistral-window": ("mistral", {"sliding_window": 12}),
+    "qwen2-window": ("qwen2", {"use_sliding_window": True, "sliding_window": 12, "layer_types": _MIXED}),
+    "gemma2-caps-window": (
+        "gemma2",
+        {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 1.5, "sliding_window": 12},
+    ),
+    "gemma3-window": ("gemma3_text", {"sliding_window": 12, "layer_types": _MIXED}),
+    "phi3-window-partial-rope": ("phi3", {"sliding_window": 12, "partial_rotary_factor": 0.5}),
+    "phi3-long-rope": (
+        "phi3",
+        {
+            "original_max_position_embeddings": 100,
+            "rope_parameters": {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [4.0] * 4},
+        },
+    ),
+    "gpt2-scaled-by-layer": ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
+}
+
+
+@pytest.fixture(scope="session")
+def variant(tmp_path_factory):
+    """Gives the folder of one of `VARIANTS`."""
+
+    @cache
+    def folder(name):
+        kind, config = VARIANTS[name]
+        return save_tiny(tmp_path_factory.mktemp(name), kind, **config)
+
+    return folder
+
+
+@pytest.fixture(params=VARIANTS)
+def each_architecture(request, variant):
+    return variant(request.param)

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+from nasa.data.items import Item
+from tests.nasa.engine.plain import assert_agree, eager, engine_of, prompts_of, read_plainly
+from tests.tiny import save_tiny
+
+
+@pytest.mark.parametrize("kind", ["llama", "gemma2"])
+def test_memory_is_linear_in_the_length_of_a_prompt(tmp_path, kind):
+    engine = engine_of(save_tiny(tmp_path, kind, max_position_embeddings=4096, num_hidden_layers=1))
+
+    def largest_allocation(words):
+        prompts = prompts_of(tmp_path, [Item("Why?", "the " * words)])
+        with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as run:
+            engine.read(prompts, nas=True)
+        return max(event.self_cpu_memory_usage for event in run.events())
+
+    assert 0 < largest_allocation(4000) < 5 * largest_allocation(1000)
+
+
+@pytest.mark.parametrize("window", [2, 3, 4, 5])
+def test_a_row_counts_only_while_its_window_holds_both_label_words(tmp_path, window):
+    save_tiny(tmp_path, "mistral", sliding_window=window)
+    prompts = prompts_of(tmp_path)
+    found = engine_of(tmp_path).read(prompts, nas=True)
+    assert found.nas.any() == (window > prompts[0].first_row - prompts[0].yes_position)
+    assert_agree(found, read_plainly(eager(tmp_path), prompts), 1e-3)
+
+
+def test_a_weight_that_underflows_still_gives_the_true_nas(tmp_path, tiny):
+    network = eager(tiny)
+    network.model.layers[-1].self_attn.q_proj.weight.data *= 60
+    save_tiny(tmp_path)
+    network.save_pretrained(tmp_path)
+    prompts = prompts_of(tmp_path)
+    prompt = prompts[1]
+    rows = network(torch.tensor([prompt.input_ids]), output_attentions=True).attentions[-1][0, :, prompt.first_row :]
+    yes, no = rows[..., prompt.yes_position], rows[..., prompt.no_position]
+    assert ((torch.minimum(yes, no) == 0) & (yes + no > 0.01)).any()
+
+    wide = eager(tmp_path, torch.float64)
+    with pytest.MonkeyPatch.context() as patch:  # eager attention takes its softmax in float32
+        patch.setattr(torch.nn.functional, "softmax", lambda scores, dim, dtype: scores.softmax(dim))
+        expected = read_plainly(wide, prompts)
+    np.testing.assert_allclose(engine_of(tmp_path).read(prompts, nas=True).nas, expected.nas, rtol=1e-3, atol=1e-2)

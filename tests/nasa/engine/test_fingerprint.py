@@ -1,0 +1,83 @@
+import json
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from nasa.engine.fingerprint import fingerprint
+from tests.nasa.engine.plain import eager, engine_of
+from tests.tiny import save_tiny
+
+
+def mark(folder, dtype="float32"):
+    return engine_of(folder, dtype).loaded.fingerprint
+
+
+@pytest.fixture
+def copy(tiny, tmp_path):
+    return shutil.copytree(tiny, tmp_path / "copy")
+
+
+def configure(folder, **settings):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | settings))
+
+
+def test_the_name_and_the_dtype_of_a_run_do_not_count(tiny, copy):
+    configure(copy, _name_or_path="someone/else", transformers_version="4.40.0", use_cache=False)
+    assert mark(tiny) == mark(copy) == mark(copy, "bfloat16")
+
+
+def test_sharding_does_not_count(tiny, tmp_path):
+    eager(tiny).save_pretrained(tmp_path, max_shard_size="30KB")
+    assert len(list(tmp_path.glob("*.safetensors"))) > 2
+    assert mark(tmp_path) == mark(tiny)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_storing_the_same_values_wider_does_not_count_but_rounding_them_does(tiny, tmp_path, dtype):
+    network = eager(tiny).to(dtype)
+    network.save_pretrained(tmp_path / "narrow")
+    network.float().save_pretrained(tmp_path / "wide")
+    assert mark(tmp_path / "narrow") == mark(tmp_path / "wide") != mark(tiny)
+
+
+def test_a_stored_copy_of_tied_embeddings_does_not_count(tmp_path):
+    before = mark(save_tiny(tmp_path, tie_word_embeddings=True))
+    tensors = load_file(tmp_path / "model.safetensors")
+    assert "lm_head.weight" not in tensors
+    save_file(
+        tensors | {"lm_head.weight": tensors["model.embed_tokens.weight"].clone()}, tmp_path / "model.safetensors"
+    )
+    assert mark(tmp_path) == before
+
+
+@pytest.mark.parametrize("name", ["lm_head.weight", "model.layers.1.mlp.up_proj.weight", "model.norm.weight"])
+def test_the_least_change_to_one_weight_counts(tiny, copy, name):
+    tensors = load_file(tiny / "model.safetensors")
+    tensors[name] = tensors[name].clone()
+    tensors[name].view(torch.int32).view(-1)[-1] += 1
+    save_file(tensors, copy / "model.safetensors")
+    assert mark(copy) != mark(tiny)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"rms_norm_eps": 0.1}, {"hidden_act": "gelu"}, {"rope_parameters": {"rope_type": "default", "rope_theta": 50}}],
+    ids=lambda settings: next(iter(settings)),
+)
+def test_a_setting_that_changes_what_the_weights_compute_counts(tiny, copy, settings):
+    configure(copy, **settings)
+    assert mark(copy) != mark(tiny)
+
+
+def test_the_recipe_is_the_one_that_stored_deltas_rely_on(tmp_path):
+    class Config:
+        model_type, num_hidden_layers = "llama", 1
+
+    save_file({"model.a": torch.arange(6.0).view(2, 3), "model.b": torch.tensor([0.1])}, tmp_path / "weights")
+    assert (
+        fingerprint([tmp_path / "weights"], Config())
+        == "76fae7b26af9ccf9a61f9c236c7f5effb76d38f13905ecdb87935773f8fed4e4"
+    )

@@ -1,0 +1,37 @@
+import pytest
+import torch
+
+from nasa.delta.parts import Part
+from nasa.engine.edits import BASE
+from nasa.engine.generation import generate
+from tests.nasa.engine.plain import ITEMS, eager, engine_of, prompter_of, random_edits
+
+
+@torch.no_grad()
+def greedy(network, ids, count):
+    reply = []
+    while len(reply) < count:
+        token = int(network(torch.tensor([ids + reply])).logits[0, -1].argmax())
+        if token == network.config.eos_token_id:
+            break
+        reply.append(token)
+    return reply
+
+
+def questions(folder):
+    prompter = prompter_of(folder)
+    return [prompter.short_answer(item) for item in ITEMS]
+
+
+@pytest.mark.parametrize("name", ["llama", "gpt2", "mistral-window"])
+def test_batched_replies_equal_greedy_ones_made_alone(variant, name):
+    prompts, network = questions(variant(name)), eager(variant(name))
+    assert generate(engine_of(variant(name)), prompts, BASE, 5) == [greedy(network, ids, 5) for ids in prompts]
+
+
+def test_replies_follow_the_edits(tiny):
+    engine, prompts, network, part = engine_of(tiny), questions(tiny), eager(tiny), Part(0, "q", 0)
+    edits = random_edits(engine, [part])
+    network.model.layers[0].self_attn.q_proj.weight.data[:8] += edits.tensors[part]
+    found = generate(engine, prompts, edits, 5)
+    assert found == [greedy(network, ids, 5) for ids in prompts] != generate(engine, prompts, BASE, 5)
