@@ -2,18 +2,30 @@
 
 import json
 import re
+import uuid
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from tokenizers import Tokenizer
+from tokenizers import AddedToken, Tokenizer
 
 from nasa.errors import PromptError
 
 _SLOT = "nasa0user0turn"
+_ANCHOR = uuid.uuid4().hex
 _DATE = datetime(2025, 1, 1)
 """Some chat templates print the date. One input must score the same tomorrow."""
+_DATE_FIELDS = {f"%{code}": _DATE.strftime(f"%{code}") for code in "aAbBcdeFHIjmMpSTxXyYzZ"} | {
+    "%-d": str(_DATE.day),
+    "%-m": str(_DATE.month),
+}
+# transformers hands a template only plain data, so its clock is replaced by a macro and not by a function.
+_PINNED_CLOCK = (
+    "{% macro strftime_now(format) %}{% set date = namespace(text=format) %}"
+    "{% for code, value in pinned_date.items() %}{% set date.text = date.text.replace(code, value) %}{% endfor %}"
+    "{{ date.text }}{% endmacro %}\n"
+)
 _MARKUP = re.compile(r"<.+>|\[.+\]", re.DOTALL)
 
 
@@ -47,8 +59,12 @@ class Chat:
         ids, spans = encoding.ids, encoding.offsets
         start, stop = len(self.head), len(self.head) + len(turn)
         marks = [index for index, id_ in enumerate(ids) if self._is_control(id_, text, spans[index])]
-        before = [index for index in marks if spans[index][0] < start]
-        after = [index for index in marks if spans[index][1] > stop]
+        # A control token can swallow the spaces beside it, so only its other characters say whose it is.
+        theirs = [
+            index for index in marks if not text[max(spans[index][0], start) : min(spans[index][1], stop)].strip()
+        ]
+        before = [index for index in theirs if spans[index][0] < start]
+        after = [index for index in theirs if spans[index][1] > stop]
         if len(before) + len(after) == len(marks):
             return Encoded(text, ids, spans)
         left, right = before[-1] + 1 if before else 0, after[0] if after else len(ids)
@@ -63,17 +79,23 @@ class Chat:
         return id_ in self._control and (id_ != self.unknown_id or self._control[id_] in text[slice(*span)])
 
     def _as_text(self, text: str, start: int, stop: int) -> Encoded:
-        encoding = self._plain.encode(text[start:stop], add_special_tokens=False)
         ids: list[int] = []
         spans: list[tuple[int, int]] = []
-        for id_, (low, high) in zip(encoding.ids, encoding.offsets, strict=True):
-            span, pieces = (start + low, start + high), [id_]
+        for id_, span in self._spell(text, start, stop):
+            pieces = [(id_, span)]
             if self._is_control(id_, text, span):  # some vocabularies hold it as an ordinary word too
-                letters = self._plain.encode_batch(list(text[slice(*span)]), add_special_tokens=False)
-                pieces = [piece for letter in letters for piece in letter.ids]
-            ids += pieces
-            spans += [span] * len(pieces)
+                pieces = [piece for at in range(*span) for piece in self._spell(text, at, at + 1)]
+            ids += [piece for piece, _ in pieces]
+            spans += [place for _, place in pieces]
         return Encoded(text, ids, spans)
+
+    def _spell(self, text: str, start: int, stop: int) -> list[tuple[int, tuple[int, int]]]:
+        """Tokens and spans for a stretch of `text`. An anchor stands for what precedes it: many tokenizers would
+        otherwise add a space, as at the start of a text."""
+        anchor = _ANCHOR if start else ""
+        encoding, shift = self._plain.encode(anchor + text[start:stop], add_special_tokens=False), start - len(anchor)
+        spans = [(low + shift, high + shift) for low, high in encoding.offsets]
+        return list(zip(encoding.ids, spans, strict=True))[bool(anchor) :]
 
     @cached_property
     def _plain(self) -> Any:
@@ -82,6 +104,7 @@ class Chat:
         for token in state["added_tokens"]:
             token["special"] = token["id"] in self._control
         plain = Tokenizer.from_str(json.dumps(state))
+        plain.add_tokens([AddedToken(_ANCHOR, normalized=False)])
         plain.encode_special_tokens = True
         return plain
 
@@ -97,7 +120,8 @@ def _frame(tokenizer: Any) -> tuple[str, str]:
             tokenize=False,
             add_generation_prompt=True,
             enable_thinking=False,
-            strftime_now=_DATE.strftime,
+            chat_template=_PINNED_CLOCK + tokenizer.get_chat_template(),
+            pinned_date=_DATE_FIELDS,
         )
     except Exception as error:  # a template is a program, and can raise anything
         raise PromptError(f"The model's chat template fails on one user turn: {error}") from error
