@@ -36,7 +36,7 @@ def find_checkpoint(model: str, *, with_weights: bool = True) -> Checkpoint:
     else:
         folder = _download(name, _SMALL_FILES, None)
         revision = folder.name
-        if with_weights:
+        if with_weights and not all((folder / file).is_file() for file in _weight_names(folder)):
             _download(name, _weight_names(folder), revision)
     if not (folder / "config.json").is_file():
         raise ModelError(f"{name} has no config.json, so it is not a transformers checkpoint.")
@@ -50,17 +50,30 @@ def _weight_names(folder: Path) -> list[str]:
     if (folder / "model.safetensors").is_file() or not (folder / _INDEX).is_file():
         return ["model.safetensors"]
     try:
-        return sorted(set(json.loads((folder / _INDEX).read_bytes())["weight_map"].values()))
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ModelError(f"{folder / _INDEX} is damaged: it does not list the weight files.") from error
+        names = sorted(set(json.loads((folder / _INDEX).read_bytes())["weight_map"].values()))
+    except (ValueError, KeyError, TypeError, AttributeError):
+        names = []
+    if not names or not all(isinstance(name, str) for name in names):
+        raise ModelError(f"{folder / _INDEX} is damaged: it does not list the weight files.")
+    return names
 
 
 def _download(name: str, patterns: list[str], revision: str | None) -> Path:
-    from huggingface_hub import errors, snapshot_download
+    """Without a revision, ask the hub for the newest. That shows no progress if the model is here already."""
+    from huggingface_hub import errors, snapshot_download, try_to_load_from_cache
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class Hidden(tqdm):
+        def __init__(self, *args: object, **options: object) -> None:
+            super().__init__(*args, **options | {"disable": True})  # type: ignore[no-untyped-call]
 
     unknown = f"The model {name} was not found: it is not a folder here, and"
     try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"]))
+        cached = revision is None and isinstance(try_to_load_from_cache(name, "config.json"), str)
+        bar = Hidden if cached else None
+        return Path(
+            snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"], tqdm_class=bar)
+        )
     except errors.HFValidationError as error:
         raise ModelError(f"{unknown} not a hub id of the form owner/name.") from error
     except errors.GatedRepoError as error:
@@ -69,3 +82,5 @@ def _download(name: str, patterns: list[str], revision: str | None) -> Path:
         raise ModelError(f"{unknown} the hub has no such model. For a private one, set HF_TOKEN.") from error
     except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
         raise ModelError(f"{unknown} the hub refused it or cannot be reached. Check the name.") from error
+    except OSError as error:
+        raise ModelError(f"Cannot download {name}: {error.strerror or error}.") from error
