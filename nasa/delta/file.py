@@ -42,9 +42,11 @@ def write_delta(delta: Delta, path: Path) -> None:
         "manifest": _canonical(delta.manifest),
         "created_at": datetime.now(UTC).isoformat(timespec="seconds"),
     }
+    # safetensors copies memory as it lies, whatever the strides.
+    tensors = {part.name: np.ascontiguousarray(tensor) for part, tensor in delta.tensors.items()}
     try:
         with atomic(path) as stream:
-            stream.write(save({part.name: tensor for part, tensor in delta.tensors.items()}, metadata))
+            stream.write(save(tensors, metadata))
     except OSError as error:
         raise DeltaError(f"Cannot write the delta to {path}: {error.strerror}.") from error
 
@@ -53,7 +55,7 @@ def read_delta(source: str | os.PathLike[str], name: str | None = None) -> Delta
     """Read a delta and check it against its id. Errors call the file `name`."""
     path = Path(source)
     name = name or str(path)
-    if not path.is_file():
+    if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on an overlong name)
         raise DeltaError(f"The delta file {name} does not exist.")
     try:
         with safe_open(path, "np") as file:
@@ -87,9 +89,9 @@ def _check(tensors: Tensors, manifest: Manifest) -> None:
     for part, tensor in tensors.items():
         if tensor.dtype != np.float32 or not np.isfinite(tensor).all():
             raise ValueError(f"the tensor {part.name} is not finite float32")
-    if {(part.layer, part.number) for part in tensors if part.kind == "q"} != {
-        (head.layer, head.head) for head in manifest.heads
-    }:
+    queries = {Part(head.layer, "q", head.head) for head in manifest.heads}
+    layers = {part.layer for part in queries}
+    if {part for part in tensors if part.kind == "q" or part.layer not in layers} != queries:
         raise ValueError("its tensors are not those of the heads that it lists")
 
 

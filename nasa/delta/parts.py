@@ -22,7 +22,7 @@ class Part(NamedTuple):
 
     @classmethod
     def parse(cls, name: str) -> Self:
-        found = re.fullmatch(r"layers\.(\d+)\.([qk])\.(\d+)", name)
+        found = re.fullmatch(r"layers\.(0|[1-9][0-9]*)\.([qk])\.(0|[1-9][0-9]*)", name)
         if not found:
             raise ValueError(f"the tensor {name} names no head")
         return cls(int(found[1]), "q" if found[2] == "q" else "k", int(found[3]))

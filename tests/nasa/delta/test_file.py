@@ -1,0 +1,135 @@
+import json
+import re
+
+import numpy as np
+import pytest
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+
+from nasa.alignment.calibration import Calibration
+from nasa.delta.file import read_delta, write_delta
+from nasa.delta.parts import Part
+from nasa.errors import DeltaError
+from nasa.template import NAMED, Template
+from tests.nasa.delta.made import delta_of, tensors_of
+
+QUERY, KEY = tensors_of()
+
+
+@pytest.fixture
+def path(tmp_path):
+    write_delta(delta_of(), tmp_path / "a.delta")
+    return tmp_path / "a.delta"
+
+
+def rewrite(path, tensors=None, manifest=None, **metadata):
+    with safe_open(path, "np") as file:
+        metadata = file.metadata() | metadata
+    if manifest:
+        metadata["manifest"] = json.dumps(json.loads(metadata["manifest"]) | manifest)
+    save_file(load_file(path) | (tensors or {}), path, metadata)
+
+
+@pytest.mark.parametrize(
+    "tensors",
+    [tensors_of(), {}, {part: np.asfortranarray(tensor) for part, tensor in tensors_of().items()}],
+    ids=["heads", "calibration only", "transposed in memory"],
+)
+def test_a_delta_round_trips(tmp_path, tensors):
+    delta = delta_of(tensors=tensors, template=Template(yes="Sí"), calibration=Calibration(slope=0.1, offset=-1 / 3))
+    write_delta(delta, tmp_path / "new" / "a.delta")
+    found = read_delta(tmp_path / "new" / "a.delta")
+    assert (found.id, found.manifest) == (delta.id, delta.manifest)
+    np.testing.assert_equal(found.tensors, tensors)
+
+
+def test_the_id_ignores_the_time_of_saving_and_the_order_of_tensors(path):
+    rewrite(path, created_at="1999-01-01T00:00:00+00:00")
+    assert read_delta(path).id == delta_of(tensors=dict(reversed(tensors_of().items()))).id == delta_of().id
+
+
+def test_the_id_follows_the_recipe_that_stored_deltas_rely_on(tmp_path):
+    """The manifest's text is written out, as an older release would have left it."""
+    manifest = (
+        '{"base":{"fingerprint":"f","model":"m","revision":null},"base_calibration":{},"calibration":{},'
+        '"dtype":"float32","format_version":1,"heads":[{"chosen_by":"nas","head":3,"layer":1,"nas":1.5,"touches":[3]}],'
+        '"template":{},"training":{"data":"d","data_hash":"0","method":"joint","options":{},"row_hashes":[],'
+        '"train_rows":2,"validation_rows":1}}'
+    )
+    tensors = {part.name: np.arange(6, dtype="f4").reshape(2, 3) for part in (QUERY, KEY)}
+    id_ = "delta-b981ebf6b99fe44fed6f678e"
+    save_file(tensors, tmp_path / "old", {"format": "nasa-delta", "id": id_, "manifest": manifest})
+    assert read_delta(tmp_path / "old").id == id_
+
+
+def test_the_id_follows_every_value_and_the_manifest():
+    nudged = tensors_of()
+    nudged[KEY][0, 0] = np.nextafter(nudged[KEY][0, 0], np.float32(9))
+    deltas = [delta_of(), delta_of(tensors=nudged), delta_of("e" * 64), delta_of(template=NAMED["no-yes"])]
+    assert len({delta.id for delta in deltas}) == 4
+    assert re.fullmatch("delta-[0-9a-f]{24}", deltas[0].id)
+
+
+def test_a_flipped_bit_anywhere_is_refused_or_harmless(path):
+    whole, delta = path.read_bytes(), delta_of()
+    harmless = []
+    for at in range(0, len(whole), 3):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        try:
+            found = read_delta(path)
+        except DeltaError:
+            continue
+        assert (found.id, found.manifest) == (delta.id, delta.manifest)
+        np.testing.assert_equal(found.tensors, delta.tensors)
+        harmless.append(at)
+    assert all(0 <= at - whole.index(b"created_at") < 40 for at in harmless)
+
+
+@pytest.mark.parametrize("length", [0, 5, 100, -1])
+def test_a_file_cut_short_is_refused_under_the_given_name(path, length):
+    path.write_bytes(path.read_bytes()[:length])
+    with pytest.raises(DeltaError, match=r"^the upload is damaged"):
+        read_delta(path, "the upload")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"tensors": {"lm_head.weight": np.zeros(1, "f4")}}, "lm_head.weight names no head"),
+        ({"tensors": {"layers.01.q.3": np.zeros((8, 32), "f4")}}, "layers.01.q.3 names no head"),
+        ({"tensors": {QUERY.name: np.full((8, 32), np.nan, "f4")}}, "not finite float32"),
+        ({"tensors": {QUERY.name: np.zeros((8, 32), "f2")}}, "not finite float32"),
+        ({"tensors": {"layers.0.q.0": np.zeros((8, 32), "f4")}}, "not those of the heads"),
+        ({"tensors": {"layers.0.k.0": np.zeros((8, 32), "f4")}}, "not those of the heads"),
+        ({"manifest": {"dtype": "bfloat16"}}, "does not match its id"),
+        ({"manifest": {"heads": 3}}, "damaged: heads"),
+        ({"manifest": {"format_version": 99, "new": 1}}, "format 99.*Upgrade"),
+    ],
+)
+def test_a_changed_delta_is_refused_with_the_cause(path, change, message):
+    rewrite(path, **change)
+    with pytest.raises(DeltaError, match=message):
+        read_delta(path)
+
+
+def test_a_checkpoint_is_not_taken_for_a_delta(tiny):
+    with pytest.raises(DeltaError, match="safetensors file, but not a delta"):
+        read_delta(tiny / "model.safetensors")
+
+
+@pytest.mark.parametrize("copies", [1, 50], ids=["absent", "overlong"])
+def test_a_missing_file_is_named(tmp_path, copies):
+    with pytest.raises(DeltaError, match="absent does not exist"):
+        read_delta(tmp_path / ("absent" * copies))
+
+
+def test_a_failed_write_leaves_nothing(tmp_path):
+    (tmp_path / "folder").mkdir()
+    with pytest.raises(DeltaError, match="Cannot write the delta"):
+        write_delta(delta_of(), tmp_path / "folder")
+    assert list(tmp_path.rglob("*")) == [tmp_path / "folder"]
+
+
+def test_a_part_is_found_again_by_its_name():
+    assert Part(10, "k", 0).name == "layers.10.k.0"
+    assert Part.parse("layers.10.k.0") == Part(10, "k", 0)
