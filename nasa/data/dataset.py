@@ -41,33 +41,37 @@ def gather(data: Data, limit: int | None = None, half: Literal["tune", "score"] 
     if data is None:
         items = builtin.builtin_items(half)[:limit]
         return Dataset(items, f"built-in v{builtin.VERSION} ({half} half)", len(items), builtin=True)
-    entries: list[object] = [data] if isinstance(data, str | os.PathLike | Item | Mapping) else list(data)
+    entries: list[object] = [data] if isinstance(data, str | Mapping) or not isinstance(data, Iterable) else list(data)
     paths = [Path(entry) for entry in entries if isinstance(entry, str | os.PathLike)]
     if paths and len(paths) == len(entries):
         names_differ = len({path.name for path in paths}) == len(paths)
         return join([read_file(path, limit, path.name if names_differ else str(path)) for path in paths])
-    records = (_as_record(entry) for entry in entries)
-    return _collect(enumerate(records, start=1), "the data", "row", limit)
+    return _collect(enumerate(entries, start=1), "the data", "row", limit)
 
 
 def read_file(path: Path, limit: int | None = None, name: str | None = None) -> Dataset:
-    if not path.exists():
-        raise DataError(f"The data file {path} does not exist.")
+    try:
+        if not path.exists():
+            raise DataError(f"The data file {path} does not exist.")
+    except OSError as error:
+        raise DataError(f"Cannot read the data file {name or path}: {error.strerror}.") from error
     name = name or path.name
     return _collect(read_records(path, name), name, "line", limit)
 
 
-def _as_record(entry: object) -> object:
-    if isinstance(entry, Item):
-        return {key: value for key, value in asdict(entry).items() if key in FIELDS}
-    return entry
+def _parse(raw: object, where: str, default_id: str | int) -> Item | QARow:
+    """An item is checked like any row, and keeps the references that no row can hold."""
+    if not isinstance(raw, Item):
+        return parse_row(raw, where, default_id)
+    item = parse_row(asdict(raw), where, default_id)
+    return replace(item, references=raw.references) if isinstance(item, Item) else item
 
 
 def _collect(records: Iterator[tuple[int, object]], name: str, unit: str, limit: int | None) -> Dataset:
     rows: list[Item | QARow] = []
     unused: dict[str, None] = {}
     for number, raw in islice(records, limit and min(limit, 2**62)):
-        rows.append(parse_row(raw, f"{name}, {unit} {number}", f"{name}:{number}" if unit == "line" else number))
+        rows.append(_parse(raw, f"{name}, {unit} {number}", f"{name}:{number}" if unit == "line" else number))
         if isinstance(raw, Mapping):
             unused |= {str(key): None for key in raw if field_name(key) not in FIELDS}
     if not rows:
@@ -83,7 +87,7 @@ def _pool(records: Iterator[tuple[int, object]], count: int) -> list[QARow]:
     pool = []
     with suppress(DataError):  # a fault past the limit is no fault of this run
         for number, raw in islice(records, max(count, 0)):
-            if isinstance(row := parse_row(raw, "", number), QARow):
+            if isinstance(row := _parse(raw, "", number), QARow):
                 pool.append(row)
     return pool
 

@@ -34,7 +34,7 @@ def read_records(path: Path, name: str) -> Iterator[tuple[int, object]]:
 def _records(stream: TextIO, name: str) -> Iterator[tuple[int, object]]:
     for number, line in enumerate(stream, start=1):
         # Files that were joined with `cat` keep a byte order mark on an inner line.
-        text = line.lstrip("\ufeff").strip()
+        text = line.lstrip("\ufeff").rstrip()
         if not text:
             continue
         try:

@@ -21,13 +21,18 @@ def parse_row(raw: object, where: str, default_id: str | int) -> Item | QARow:
     """Read an item, or a QA row if it has a short `answer` and nothing to verify. Errors begin with `where`."""
     if not isinstance(raw, Mapping):
         raise DataError(f'{where}: expected an object such as {{"question": "..."}}, found {_show(raw)}.')
-    row = {field_name(key): value for key, value in raw.items()}
+    row = {field_name(key): _native(value) for key, value in raw.items()}
     try:
         if len(row) < len(raw):
             raise ValueError("two fields differ only in case or spacing")
         return _parse(row, default_id)
     except ValueError as error:
         raise DataError(f"{where}: {error}.") from error
+
+
+def _native(value: object) -> object:
+    """Rows from a data frame hold NumPy's scalars and arrays, which are no `int`, `bool` or `list`."""
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _parse(row: Mapping[str, object], default_id: str | int) -> Item | QARow:

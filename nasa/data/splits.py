@@ -30,8 +30,11 @@ class Splits:
 
 
 def _keys(item: Item) -> tuple[str, str, str]:
-    """From coarse to fine: the question, with its context, and with its candidate too."""
-    return item_hash(Item(item.question)), item_hash(Item(item.question, item.context)), item_hash(item)
+    """From coarse to fine: the question, with its context, and with its candidate too. Deltas store these.
+
+    The suffixes keep the fine key of a row without a context from matching every row that has its question.
+    """
+    return item_hash(Item(item.question)), item_hash(Item(item.question, item.context)) + "c", item_hash(item) + "cc"
 
 
 def group_keys(items: Sequence[Item]) -> list[str]:
@@ -71,6 +74,11 @@ def split(data: Dataset, test: Dataset | None, seed: int) -> Splits:
     if test is not None:
         require_both_labels(test, "test")
         parts["test"] = unseen(test.items, seen)
+        if len({item.label for item in parts["test"]}) < 2:
+            raise DataError(
+                f"{len(test.items) - len(parts['test'])} of the {len(test.items)} test items repeat questions of "
+                f"{data.name}, which leaves too few. Test on other rows."
+            )
     for name, items in parts.items():
         if len({item.label for item in items}) < 2:
             raise DataError(

@@ -1,0 +1,26 @@
+import hashlib
+from dataclasses import replace
+
+from nasa.data.items import Item, data_hash, item_hash
+
+ITEM = Item("Is it fine?", "At noon.", "Mara", True, "a")
+
+
+def test_an_items_hash_ignores_case_spacing_closing_punctuation_label_and_id():
+    assert item_hash(Item(" is  IT\n\ufb01ne ?!", "at noon", "MARA")) == item_hash(ITEM)
+
+
+def test_an_items_hash_tells_its_fields_apart():
+    items = [Item("a"), Item("b"), Item("a", "b"), Item("a", None, "b"), Item("a b")]
+    assert len({item_hash(item) for item in items}) == len(items)
+
+
+def test_an_items_hash_follows_the_recipe_that_stored_deltas_rely_on():
+    assert item_hash(ITEM) == hashlib.sha256(b'["is it fine", "at noon", "mara"]').hexdigest()[:16]
+
+
+def test_the_hash_of_data_follows_texts_labels_and_order_but_not_ids():
+    other = Item("Why?")
+    assert data_hash([replace(ITEM, id="b"), other]) == data_hash([ITEM, other])
+    changed = [replace(ITEM, **change) for change in ({"label": False}, {"context": None}, {"candidate": "mara"})]
+    assert len({data_hash(items) for items in [[ITEM, other], [other, ITEM], *([one, other] for one in changed)]}) == 5
