@@ -27,9 +27,12 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
 
 def check_writable(path: Path) -> None:
     """Fail before long work, not after it, if its result could not be saved."""
-    if path.is_dir():
-        raise OptionError(f"Cannot write {path}: it is a folder. Name a file.")
-    parent = next(folder for folder in path.absolute().parents if folder.exists())
+    try:
+        if path.is_dir():
+            raise OptionError(f"Cannot write {path}: it is a folder. Name a file.")
+        parent = next(folder for folder in path.absolute().parents if folder.exists())
+    except OSError as error:
+        raise OptionError(f"Cannot write {path}: {error.strerror}.") from error
     if not parent.is_dir():
         raise OptionError(f"Cannot write {path}: {parent} is a file, not a folder.")
     if not os.access(parent, os.W_OK | os.X_OK):

@@ -25,6 +25,8 @@ class Template(Value):
     def _check(self) -> Self:
         if self.instruction.count("{yes}") != 1 or self.instruction.count("{no}") != 1:
             raise ValueError("the instruction must hold {yes} and {no} once each, where the label words go")
+        if not self.yes.strip() or not self.no.strip():
+            raise ValueError("a label word must not be blank")
         if self.yes.strip().casefold() == self.no.strip().casefold():
             raise ValueError("the two label words must differ")
         return self
@@ -61,10 +63,10 @@ def find_template(source: Template | str | os.PathLike[str]) -> Template:
         return NAMED[source]
     try:
         return Template.model_validate_json(Path(source).read_text(encoding="utf-8-sig"))
-    except (OSError, UnicodeError) as error:
+    except ValidationError as error:
+        raise PromptError(f"The template file {source} is not valid: {explain(error)}.") from error
+    except (OSError, ValueError) as error:
         names = ", ".join(NAMED)
         raise PromptError(
             f"The template {source} is neither a built-in name ({names}) nor a readable UTF-8 JSON file."
         ) from error
-    except ValidationError as error:
-        raise PromptError(f"The template file {source} is not valid: {explain(error)}.") from error
