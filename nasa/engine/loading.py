@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 import transformers
@@ -95,7 +95,6 @@ def load_network(checkpoint: Checkpoint, options: LoadOptions) -> Loaded:
 
 
 def _read(checkpoint: Checkpoint, dtype: torch.dtype) -> PreTrainedModel:
-    network: PreTrainedModel
     found: Any = AutoModelForCausalLM.from_pretrained(
         checkpoint.folder, dtype=dtype, use_safetensors=True, trust_remote_code=False, output_loading_info=True
     )
@@ -104,8 +103,7 @@ def _read(checkpoint: Checkpoint, dtype: torch.dtype) -> PreTrainedModel:
         raise ModelError(
             f"{checkpoint.name} lacks {len(missing)} weights of a causal language model, such as {missing[0]}."
         )
-    network.eval().requires_grad_(False)
-    return network
+    return cast(PreTrainedModel, network.eval().requires_grad_(False))
 
 
 def _narrow_type(checkpoint: Checkpoint) -> torch.dtype | None:
