@@ -11,7 +11,6 @@ from nasa.alignment.examples import Examples
 from nasa.delta.parts import Head, Part
 from nasa.engine.edits import Edits
 from nasa.engine.engine import Engine
-from nasa.engine.packing import pack
 from nasa.engine.readings import Floats
 from nasa.engine.shortcut import Shortcut
 from nasa.errors import OptionError
@@ -34,7 +33,7 @@ def backpropagate(
         try:
             done = 0
             # The backward pass keeps every layer's activations, so its packs are smaller.
-            for batch in pack([prompt.input_ids for prompt in examples.prompts], engine.budget // 2):
+            for batch in engine.packs(examples.prompts, engine.budget // 2):
                 with torch.enable_grad():
                     logits, rows = engine.logits(examples.prompts, batch, edits, shortcut), batch.members
                     functional.binary_cross_entropy_with_logits(

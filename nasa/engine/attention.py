@@ -48,10 +48,12 @@ class Attention:
         if self._prefix:
             k, v = (torch.cat(pair, dim=2) for pair in zip(self._prefix[layer], (k, v), strict=True))
         dtype = v.dtype
-        if q.is_cpu and dtype.itemsize == 2 and not any(part.requires_grad for part in (q, k, v)):
+        if q.is_cpu and dtype.itemsize == 2:
             # The order of attention's sums depends on the pack. Even from float32, a few then round to other 16-bit
             # values, and later layers grow that to 0.03 in probability. From float64 they round alike.
-            q, k, v = q.double(), k.double(), v.double()
+            # Tuning needs no such promise, and takes float32, whose backward pass is the fastest.
+            wide = torch.float32 if torch.is_grad_enabled() else torch.float64
+            q, k, v = q.to(wide), k.to(wide), v.to(wide)
         if self._marks is None:
             return self._mix(q, k, v, scale, window, cap).to(dtype)
         # A value channel that is 1 at the two label words comes out as A[i,y] + A[i,n].
