@@ -13,7 +13,7 @@ from tests.processes import Service
 
 
 def measure(service: Service, model: str) -> tuple[float, float]:
-    rows = [json.loads(line) for line in yesno("creak", "test").read_text().splitlines()]
+    rows = [json.loads(line) for line in yesno("creak", "test").read_bytes().splitlines()]
     with ThreadPoolExecutor(32) as pool:
         answers = list(pool.map(lambda row: service.decide(model, row["question"]).json()["answers"][0], rows))
     labels = [row["label"] for row in rows]

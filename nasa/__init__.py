@@ -4,7 +4,7 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from nasa.data.items import Item
-from nasa.errors import DataError, DeltaError, ModelError, NasaError, OptionError, PromptError
+from nasa.errors import DataError, DeltaError, HarmError, ModelError, NasaError, OptionError, PromptError
 from nasa.template import Template
 
 if TYPE_CHECKING:
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 __all__ = [
     "DataError",
     "DeltaError",
+    "HarmError",
     "Item",
     "Model",
     "ModelError",

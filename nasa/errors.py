@@ -5,7 +5,8 @@ NasaError
 ├── OptionError     an option is out of range or contradicts another
 ├── ModelError      a checkpoint cannot be found, loaded or tuned
 ├── PromptError     a template or prompt does not fit the model
-└── DeltaError      a delta is damaged or belongs to another base
+├── DeltaError      a delta is damaged or belongs to another base
+└── HarmError       tuning changed the model's other answers too much
 """
 
 import re
@@ -35,6 +36,10 @@ class PromptError(NasaError):
 
 class DeltaError(NasaError):
     """A delta is damaged or belongs to another base."""
+
+
+class HarmError(NasaError):
+    """Tuning changed the model's other answers too much."""
 
 
 def error_type(error: NasaError) -> str:

@@ -6,11 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from nasa.alignment.align import align
+from nasa.alignment.align import Alignment
 from nasa.alignment.calibration import Calibration
-from nasa.data.dataset import Data, Dataset, FilePath, gather, require_both_labels
+from nasa.alignment.plan import Recentring, plan
+from nasa.alignment.recentre import recentre
+from nasa.alignment.trial import Trial
+from nasa.data.dataset import Data, Dataset, FilePath, gather
 from nasa.data.items import Item
-from nasa.data.splits import split, unseen
 from nasa.delta.apply import edits_of
 from nasa.delta.file import Delta, read_delta, write_delta
 from nasa.engine.checkpoint import Checkpoint, find_checkpoint
@@ -19,13 +21,13 @@ from nasa.engine.engine import Engine
 from nasa.engine.loading import context_window, load_chat, load_network
 from nasa.engine.prompts import Prompt, Prompter
 from nasa.engine.selfcheck import check_architecture
-from nasa.errors import DataError, OptionError
+from nasa.errors import OptionError
 from nasa.files import check_writable
 from nasa.options import AlignOptions, DataOptions, Dtype, LoadOptions, parse
 from nasa.progress import Progress, silent
 from nasa.reports.alignment import AlignReport
 from nasa.reports.answers import Answer, Decisions, answers
-from nasa.reports.evaluation import Evaluation, evaluation
+from nasa.reports.evaluation import Evaluation
 from nasa.reports.score import ScoreReport, Subject, score_report
 from nasa.template import Template, find_template
 
@@ -92,18 +94,27 @@ class Model:
         )
 
     def align(
-        self, data: Data = None, *, out: FilePath, test: Data = None, progress: Progress = silent, **options: object
+        self,
+        data: Data = None,
+        *,
+        out: FilePath,
+        test: Data = None,
+        harm_data: Data = None,
+        progress: Progress = silent,
+        **options: object,
     ) -> AlignReport:
         """Tune heads on `data`, write the delta to `out`, and report on `test`, or on rows held out of `data`.
 
-        The options are those of `nasa align`: method, select, heads, epochs, learning_rate, limit, seed and so on.
+        `harm_data` gives the harm check QA rows of your own. The options are those of `nasa align`: method, heads,
+        limit, seed, max_false_accept, recentre and so on.
         """
         settings = parse(AlignOptions, options)
-        if self._delta:
-            raise OptionError("A delta cannot be aligned further. Align its base: model.with_delta(None).")
         check_writable(Path(out))
-        splits = split(gather(data, settings.limit, "tune"), None if test is None else gather(test), settings.seed)
-        delta, report = align(self._engine, self._prompter, splits, settings, progress)
+        rows = plan(data, test, harm_data, settings, from_delta=self._delta is not None)
+        if isinstance(rows, Recentring):
+            delta, report = recentre(self._engine, self._prompter, self._delta, rows, settings, progress)
+        else:
+            delta, report = Alignment(self._engine, self._prompter, rows, settings, progress).run()
         write_delta(delta, Path(out))
         return report.model_copy(update={"path": os.fspath(out)})
 
@@ -113,21 +124,10 @@ class Model:
         """Compare the delta with its base and with a fitted threshold, on items that it was not made from."""
         if self._delta is None:
             raise OptionError("There is no delta to evaluate. Load the model with one, or score the base.")
-        settings, manifest = parse(DataOptions, {"limit": limit, "seed": seed}), self._delta.manifest
-        dataset = gather(data, settings.limit)
-        require_both_labels(dataset, "evaluate")
-        items = unseen(dataset.items, frozenset(manifest.training.row_hashes))
-        repeats = len(dataset.items) - len(items)
-        if len({item.label for item in items}) < 2:
-            raise DataError(
-                f"{repeats} of the {len(dataset.items)} items in {dataset.name} repeat questions that the delta "
-                "was made from, which leaves too few. Evaluate on other rows."
-            )
-        read = partial(self._engine.read, self._prompts(items), nas=True)
-        base = read(BASE, tick=partial(progress, "Testing the base"))
-        aligned = read(self._edits, tick=partial(progress, "Testing the delta")) if manifest.heads else base
-        warnings = self.warnings + dataset.warnings
-        return evaluation(items, base, aligned, manifest, repeats=repeats, seed=settings.seed, warnings=warnings)
+        settings = parse(DataOptions, {"limit": limit, "seed": seed})
+        trial = Trial.of_unseen(gather(data, settings.limit), self._delta, self._prompter)
+        result = trial.run(self._engine, self._delta, settings.seed, progress)
+        return result.model_copy(update={"warnings": self.warnings + result.warnings})
 
     def _prompts(self, items: Sequence[Item]) -> list[Prompt]:
         return [self._prompter.build(item) for item in items]

@@ -39,13 +39,29 @@ class AlignOptions(DataOptions):
     """The most passes over the training rows (for paper, for each head)."""
     learning_rate: float | None = Field(None, gt=0, le=1)
     """Adam's step. By default it follows the size of each head's weights."""
-    yes_share: float = Field(0.5, gt=0, lt=1)
-    """The share of Yes that the calibrated probabilities assume."""
+    yes_share: float | None = Field(None, gt=0, lt=1)
+    """The share of Yes that the probabilities assume. By default 0.5, whatever the data's share."""
+    recentre: bool = False
+    """Tune nothing. Fit only the offset, of the delta or the base, to unlabelled items and their share of Yes."""
+    max_false_accept: float | None = Field(None, ge=1e-6, lt=1)
+    """The largest share of gold-No items that may be answered yes, promised at 95% confidence."""
+    max_false_reject: float | None = Field(None, ge=1e-6, lt=1)
+    """The same for gold-Yes items answered no. With both budgets, the model may abstain."""
+    max_accuracy_drop: float = Field(0.05, ge=0)
+    """Harm limit: the fall in short-answer accuracy."""
+    max_loss_rise: float = Field(0.25, ge=0)
+    """Harm limit: the rise in the loss on short answers, in nats for each token."""
+    max_kl: float = Field(0.1, ge=0)
+    """Harm limit: the divergence from the base on free-form replies, in nats for each token."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.method == "calibrate" and self.select:
-            raise ValueError("the calibrate method tunes no heads, so it takes no select")
+        if self.select and (self.method == "calibrate" or self.recentre):
+            raise ValueError("calibrating and recentring tune no heads, so they take no select")
+        if self.recentre and self.yes_share is None:
+            raise ValueError("recentring needs yes_share (--yes-share), the share of Yes among the new items")
+        if self.recentre and (self.max_false_accept or self.max_false_reject or self.method == "paper"):
+            raise ValueError("recentring uses no labels, so it can neither tune heads nor promise an error budget")
         return self
 
     @property

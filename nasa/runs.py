@@ -1,12 +1,11 @@
 """Each verb as a whole run, for the command and the worker. What can be refused without the model is refused first."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from nasa.alignment.plan import MOST_HARM_QUESTIONS, plan
 from nasa.data.dataset import Data, gather, require_both_labels
-from nasa.data.splits import split
 from nasa.delta.file import read_delta
 from nasa.engine.checkpoint import find_checkpoint
 from nasa.errors import OptionError
@@ -72,12 +71,11 @@ def evaluate(source: Source, data: Data, options: DataOptions, progress: Progres
 
 
 def align(
-    source: Source, data: Data, options: AlignOptions, progress: Progress, *, test: Data, out: Path
+    source: Source, data: Data, options: AlignOptions, progress: Progress, *, test: Data, harm_data: Data, out: Path
 ) -> AlignReport:
-    if source.delta is not None:
-        raise OptionError("A delta cannot be aligned further. Align its base, without the delta.")
     check_writable(out)
     dataset, held_out = gather(data, options.limit, "tune"), None if test is None else gather(test)
-    split(dataset, held_out, options.seed)
+    questions = None if harm_data is None else gather(harm_data, MOST_HARM_QUESTIONS)
+    plan(dataset, held_out, questions, options, from_delta=source.delta is not None)
     model = source.load(progress)
-    return model.align(dataset, out=os.fspath(out), test=held_out, progress=progress, **options.model_dump())
+    return model.align(dataset, out=out, test=held_out, harm_data=questions, progress=progress, **options.model_dump())

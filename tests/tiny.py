@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+NO_HARM_LIMITS = {"max_kl": 99, "max_loss_rise": 99}
+"""A random model changes everywhere when it is tuned."""
 
 CHAT_TEMPLATE = (
     "{{ bos_token }}{% for message in messages %}"
@@ -90,3 +92,8 @@ def labelled_rows(count) -> list[dict]:
         }
         for index in range(count)
     ]
+
+
+def learnable_rows(count) -> list[dict]:
+    """The label follows from the last word, which attention can be taught to look at."""
+    return [{"question": f"Is {row} {'few' if row % 2 else 'larger'}", "label": row % 2 == 0} for row in range(count)]

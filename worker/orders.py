@@ -19,8 +19,8 @@ class Order(Value):
     spec: Spec
     base: str
     delta: Path | None
-    data: tuple[DataFile, ...]
-    test: tuple[DataFile, ...]
+    files: dict[str, tuple[DataFile, ...]]
+    """By the field that named them: `dataset`, `options.test` or `options.harm_data`."""
     out: Path
     """Where to write a new delta."""
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TextIO
 
 from nasa import runs
+from nasa.alignment.plan import MOST_HARM_QUESTIONS
 from nasa.data.dataset import Dataset, join, read_file
 from nasa.errors import NasaError, error_type
 from nasa.options import AlignOptions, DataOptions, LoadOptions, only
@@ -33,10 +34,15 @@ def main() -> None:
 def run(order: Order, progress: Progress) -> Value:
     spec = order.spec
     source = runs.Source(order.base, order.delta, spec.options.template, only(LoadOptions, spec.options))
-    data = _read(order.data, spec.options.limit)
+    data = _read(order.files["dataset"], spec.options.limit)
     if isinstance(spec, AlignJob):
-        options, test = only(AlignOptions, spec.options), _read(order.test, None)
-        return runs.align(source, data, options, progress, test=test, out=order.out).model_copy(update={"path": None})
+        test, harm = (
+            _read(order.files["options.test"], None),
+            _read(order.files["options.harm_data"], MOST_HARM_QUESTIONS),
+        )
+        options = only(AlignOptions, spec.options)
+        report = runs.align(source, data, options, progress, test=test, harm_data=harm, out=order.out)
+        return report.model_copy(update={"path": None})
     verb = {"score": runs.score, "decide": runs.decide, "evaluate": runs.evaluate}[spec.type]
     return verb(source, data, only(DataOptions, spec.options), progress)
 

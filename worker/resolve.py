@@ -4,7 +4,7 @@ from pathlib import Path
 
 from nasa.errors import OptionError
 from worker.orders import DataFile, Order
-from worker.specs import AlignJob, DatasetIds, ReadJob, Spec
+from worker.specs import AlignJob, Spec
 from worker.store import Store
 from worker.store.datasets import StoredDataset
 from worker.store.deltas import StoredDelta, is_delta_id
@@ -13,8 +13,7 @@ from worker.store.deltas import StoredDelta, is_delta_id
 def check(store: Store, spec: Spec) -> None:
     """Refuse at submission what is sure to fail."""
     _delta(store, spec)
-    _datasets(store, spec.dataset, "dataset")
-    _test(store, spec)
+    _datasets(store, spec)
 
 
 def order_for(store: Store, spec: Spec, out: Path) -> Order:
@@ -29,29 +28,28 @@ def order_for(store: Store, spec: Spec, out: Path) -> Order:
         spec=spec,
         base=delta.base if delta and is_delta_id(spec.model) else spec.model,
         delta=store.deltas.path(delta) if delta else None,
-        data=files(_datasets(store, spec.dataset, "dataset")),
-        test=files(_test(store, spec)),
+        files={field: files(found) for field, found in _datasets(store, spec).items()},
         out=out,
     )
 
 
 def _delta(store: Store, spec: Spec) -> StoredDelta | None:
-    option = spec.options.delta if isinstance(spec, ReadJob) else None
-    if not is_delta_id(spec.model):
-        if option is None and spec.type == "evaluate":
-            raise OptionError("An evaluate job needs a delta. Give its id as the model, or in options.delta.")
-        return store.deltas.get(option, "options.delta") if option else None
-    delta = store.deltas.get(spec.model, "model")
-    if spec.type == "align":
-        raise OptionError(f"A delta cannot be aligned further. Align its base, {delta.base}.")
-    if option not in (None, delta.id):
+    named = {"model": spec.model if is_delta_id(spec.model) else None, "options.delta": spec.options.delta}
+    found = {store.deltas.get(id_, param) for param, id_ in named.items() if id_}
+    if len(found) > 1:
         raise OptionError("The model is a delta, and options.delta names another. Give one of them.")
-    return delta
+    if not found and spec.type == "evaluate":
+        raise OptionError("An evaluate job needs a delta. Give its id as the model, or in options.delta.")
+    if found and isinstance(spec, AlignJob) and not spec.options.recentre:
+        raise OptionError(f"A delta cannot be tuned further. Align its base, {found.pop().base}, or recentre it.")
+    return found.pop() if found else None
 
 
-def _test(store: Store, spec: Spec) -> list[StoredDataset]:
-    return _datasets(store, spec.options.test, "options.test") if isinstance(spec, AlignJob) else []
-
-
-def _datasets(store: Store, ids: DatasetIds | None, param: str) -> list[StoredDataset]:
-    return [store.datasets.get(id_, param) for id_ in ([ids] if isinstance(ids, str) else ids or [])]
+def _datasets(store: Store, spec: Spec) -> dict[str, list[StoredDataset]]:
+    named = {"dataset": spec.dataset}
+    if isinstance(spec, AlignJob):
+        named |= {"options.test": spec.options.test, "options.harm_data": spec.options.harm_data}
+    return {
+        param: [store.datasets.get(id_, param) for id_ in ([ids] if isinstance(ids, str) else ids or [])]
+        for param, ids in named.items()
+    }

@@ -13,19 +13,22 @@ TemplateName = Literal["yes-no", "no-yes", "true-false"]
 DatasetIds = Name | Annotated[tuple[Name, ...], Field(min_length=1, max_length=100)]
 
 
-class _Prompting(LoadOptions):
+class _Loading(LoadOptions):
+    delta: Name | None = None
+    """The id of a stored delta to apply to `model`."""
     template: TemplateName | Template | None = None
     """A built-in template's name, or a template. A delta brings its own."""
 
 
-class ReadJobOptions(DataOptions, _Prompting):
-    delta: Name | None = None
-    """The id of a stored delta to apply to `model`."""
+class ReadJobOptions(DataOptions, _Loading):
+    pass
 
 
-class AlignJobOptions(AlignOptions, _Prompting):
+class AlignJobOptions(AlignOptions, _Loading):
     test: DatasetIds | None = None
     """The datasets to report on. By default rows are held out of `dataset`."""
+    harm_data: DatasetIds | None = None
+    """Datasets of QA rows for the harm check. By default it asks built-in questions."""
 
 
 class _Job(Value):

@@ -1,89 +1,131 @@
-"""Alignment from end to end: probe, choose heads, tune, calibrate, evaluate."""
+"""Alignment from end to end: probe, choose heads, tune, check for harm, calibrate, evaluate."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from nasa.alignment.calibration import fit_calibration
+from nasa.alignment.backoff import least_harmful
+from nasa.alignment.budget import fit_budget
+from nasa.alignment.calibration import Calibration, fit_calibration
 from nasa.alignment.examples import Examples
+from nasa.alignment.harm import HarmCheck
 from nasa.alignment.heads import choose_heads
-from nasa.alignment.joint import Tuned, tune_jointly
+from nasa.alignment.joint import tune_jointly
 from nasa.alignment.paper import PaperTuner
+from nasa.alignment.plan import Tuning
 from nasa.alignment.probing import Probing, probe
+from nasa.alignment.trial import Trial
 from nasa.data.items import data_hash
 from nasa.data.splits import Splits
-from nasa.delta.apply import edits_of
+from nasa.delta.apply import describe_base
 from nasa.delta.file import Delta
-from nasa.delta.manifest import Base, ChosenBy, Manifest, Training, TunedHead
+from nasa.delta.manifest import ChosenBy, Manifest, Training, TunedHead
 from nasa.delta.parts import Head, Part
-from nasa.engine.edits import BASE
+from nasa.engine.edits import BASE, Edits
 from nasa.engine.engine import Engine
 from nasa.engine.prompts import Prompter
-from nasa.engine.readings import Readings
+from nasa.engine.readings import Floats, Readings
 from nasa.options import AlignOptions
 from nasa.progress import Progress
-from nasa.reports.alignment import AlignReport, Rows
-from nasa.reports.evaluation import evaluation
+from nasa.reports.alignment import AlignReport, Rows, Step, align_report
+from nasa.reports.harm import Harm
 from nasa.reports.metrics import bias
 
 _NOTHING_KEPT = "No head's update was kept, so the delta holds only a calibration. The joint method may do more."
 
 
-def align(
-    engine: Engine, prompter: Prompter, splits: Splits, options: AlignOptions, progress: Progress
-) -> tuple[Delta, AlignReport]:
-    train, validation, test = (Examples.of(part, prompter) for part in (splits.train, splits.validation, splits.test))
-    if options.method != "calibrate":
-        engine.anatomy.locate(Part(0, "q", 0))  # refuses an unknown layout before any work
-    random = np.random.default_rng(options.seed)
-    base = engine.read(validation.prompts, nas=True, tick=partial(progress, "Measuring the lean"))
-    sign = 1 if (bias(base.logit, validation.labels) or -base.logit.mean()) >= 0 else -1
+@dataclass(frozen=True)
+class _Outcome:
+    edits: Edits
+    validation_logit: Floats
+    heads: tuple[TunedHead, ...] = ()
+    harm: Harm | None = None
+    steps: Sequence[Step] = ()
+    probing: int = 0
+    warnings: Sequence[str] = ()
 
-    tuned, heads, probing = Tuned(BASE, base.logit, ()), tuple[TunedHead, ...](), None
-    if options.method != "calibrate":
-        probing = probe(engine, prompter, train, sign, random, progress)
-        chosen = choose_heads(engine, probing, train, options, random, progress)
-        if options.method == "paper":
-            tuned = PaperTuner(engine, probing, validation, options, random, progress).tune(list(chosen), base)
-        else:
-            tuned = tune_jointly(engine, list(chosen), train, validation, options, random, progress)
-        heads = _kept_heads(engine, chosen, tuned, probing)
-    delta = _assemble(engine, prompter, splits, options, heads, tuned, base, validation)
 
-    before = after = engine.read(test.prompts, nas=True, tick=partial(progress, "Testing the base"))
-    if heads:
-        after = engine.read(
-            test.prompts, edits_of(delta, engine), nas=True, tick=partial(progress, "Testing the delta")
+class Alignment:
+    def __init__(
+        self, engine: Engine, prompter: Prompter, plan: Tuning, options: AlignOptions, progress: Progress
+    ) -> None:
+        self._engine, self._prompter, self._plan = engine, prompter, plan
+        self._options, self._progress, self._random = options, progress, np.random.default_rng(options.seed)
+        parts = (plan.splits.train, plan.splits.validation, plan.splits.budget, plan.splits.test)
+        self._train, self._validation, self._budget, self._test = (Examples.of(part, prompter) for part in parts)
+        if options.method != "calibrate":
+            engine.anatomy.locate(Part(0, "q", 0))  # refuses an unknown layout before any work
+
+    def run(self) -> tuple[Delta, AlignReport]:
+        options, splits, tick = self._options, self._plan.splits, partial(self._progress, "Measuring the lean")
+        base = self._engine.read(self._validation.prompts, nas=options.method == "paper", tick=tick)
+        sign = 1 if (bias(base.logit, self._validation.labels) or -base.logit.mean()) >= 0 else -1
+        tuned = _Outcome(BASE, base.logit) if options.method == "calibrate" else self._tune(base, sign)
+        rival = self._calibrate(BASE, base.logit)
+        manifest = Manifest(
+            base=describe_base(self._engine),
+            template=self._prompter.template,
+            heads=tuned.heads,
+            calibration=self._calibrate(tuned.edits, tuned.validation_logit) if tuned.heads else rival,
+            base_calibration=rival,
+            dtype=self._engine.loaded.dtype_name,
+            training=_training(splits, options),
+            harm=tuned.harm,
         )
-    result = evaluation(test.items, before, after, delta.manifest, repeats=splits.repeats, seed=options.seed)
-    warnings = [*probing.warnings, *([] if heads else [_NOTHING_KEPT])] if probing else []
-    return delta, AlignReport(
-        model=delta.manifest.base.model,
-        fingerprint=delta.manifest.base.fingerprint,
-        delta=delta.id,
-        dtype=delta.manifest.dtype,
-        template=prompter.template,
-        path=None,
-        method=options.method,
-        select=options.selection if probing else None,
-        lean="no" if sign > 0 else "yes",
-        rows=Rows(
-            train=len(train),
-            validation=len(validation),
-            test=len(test),
-            probing=len(probing.examples) if probing else 0,
-        ),
-        heads=heads,
-        steps=tuple(tuned.steps),
-        calibration=delta.manifest.calibration,
-        evaluation=result,
-        warnings=(*splits.warnings, *warnings, *result.warnings),
-    )
+        delta = Delta.create(manifest, {part: tensor.cpu().numpy() for part, tensor in tuned.edits.tensors.items()})
+        result = Trial(self._test, splits.repeats).run(self._engine, delta, options.seed, self._progress)
+        counts = {name: len(getattr(splits, name)) for name in ("train", "validation", "budget", "test")}
+        return delta, align_report(
+            delta,
+            result,
+            rows=Rows(**counts, probing=tuned.probing),
+            lean="no" if sign > 0 else "yes",
+            select=None if options.method == "calibrate" else options.selection,
+            steps=tuned.steps,
+            warnings=(*splits.warnings, *tuned.warnings),
+        )
+
+    def _tune(self, base: Readings, sign: int) -> _Outcome:
+        engine, validation, how = self._engine, self._validation, (self._options, self._random, self._progress)
+        probing = probe(engine, self._prompter, self._train, sign, self._random, self._progress)
+        chosen = choose_heads(engine, probing, self._train, *how)
+        if self._options.method == "paper":
+            snapshots, steps = PaperTuner(engine, probing, validation, *how).tune(list(chosen), base)
+        else:
+            snapshots, steps = tune_jointly(engine, list(chosen), self._train, validation, *how)
+        if not snapshots:
+            return _Outcome(
+                BASE, base.logit, (), None, steps, len(probing.examples), (*probing.warnings, _NOTHING_KEPT)
+            )
+        check = HarmCheck(engine, self._prompter, self._plan.harm_questions, self._progress)
+        kept, harm = least_harmful(snapshots, check.measure, self._options)
+        logit = kept.validation_logit
+        undone = {"kept": False, "note": "undone by the harm check"}
+        return _Outcome(
+            kept.edits,
+            engine.read(validation.prompts, kept.edits).logit if logit is None else logit,
+            _kept_heads(engine, chosen, kept.edits, probing),
+            harm,
+            [*steps[: kept.steps], *(s.model_copy(update=undone) if s.kept else s for s in steps[kept.steps :])],
+            len(probing.examples),
+            (*probing.warnings, *([harm.backed_off] if harm.backed_off else [])),
+        )
+
+    def _calibrate(self, edits: Edits, validation_logit: Floats) -> Calibration:
+        options = self._options
+        fitted = fit_calibration(validation_logit, self._validation.labels, options.yes_share or 0.5)
+        if not self._budget:
+            return fitted
+        logit = self._engine.read(self._budget.prompts, edits, tick=partial(self._progress, "Setting thresholds")).logit
+        even = -fitted.offset / fitted.slope
+        budget = fit_budget(logit, self._budget.labels, even, options.max_false_accept, options.max_false_reject)
+        return fitted.model_copy(update={"budget": budget})
 
 
 def _kept_heads(
-    engine: Engine, chosen: Mapping[Head, ChosenBy], tuned: Tuned, probing: Probing
+    engine: Engine, chosen: Mapping[Head, ChosenBy], edits: Edits, probing: Probing
 ) -> tuple[TunedHead, ...]:
     nas = probing.readings.nas.mean(axis=0, dtype=np.float64)
     return tuple(
@@ -91,36 +133,17 @@ def _kept_heads(
             layer=head.layer, head=head.head, chosen_by=why, nas=nas[head], touches=tuple(engine.anatomy.group(head))
         )
         for head, why in chosen.items()
-        if engine.anatomy.parts(head)[0] in tuned.edits.tensors
+        if engine.anatomy.parts(head)[0] in edits.tensors
     )
 
 
-def _assemble(
-    engine: Engine,
-    prompter: Prompter,
-    splits: Splits,
-    options: AlignOptions,
-    heads: tuple[TunedHead, ...],
-    tuned: Tuned,
-    base: Readings,
-    validation: Examples,
-) -> Delta:
-    loaded = engine.loaded
-    manifest = Manifest(
-        base=Base(model=loaded.checkpoint.name, revision=loaded.checkpoint.revision, fingerprint=loaded.fingerprint),
-        template=prompter.template,
-        heads=heads,
-        calibration=fit_calibration(tuned.validation_logit, validation.labels, options.yes_share),
-        base_calibration=fit_calibration(base.logit, validation.labels, options.yes_share),
-        dtype=loaded.dtype_name,
-        training=Training(
-            method=options.method,
-            options=options.model_dump(mode="json", include=set(AlignOptions.model_fields)),
-            data=splits.name,
-            data_hash=data_hash(splits.train + splits.validation),
-            train_rows=len(splits.train),
-            validation_rows=len(splits.validation),
-            row_hashes=tuple(sorted(splits.seen)),
-        ),
+def _training(splits: Splits, options: AlignOptions) -> Training:
+    return Training(
+        method=options.method,
+        options=options.model_dump(mode="json", include=set(AlignOptions.model_fields)),
+        data=splits.name,
+        data_hash=data_hash(splits.train + splits.validation),
+        train_rows=len(splits.train),
+        validation_rows=len(splits.validation),
+        row_hashes=tuple(sorted(splits.seen)),
     )
-    return Delta.create(manifest, {part: tensor.cpu().numpy() for part, tensor in tuned.edits.tensors.items()})

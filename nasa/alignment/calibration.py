@@ -1,13 +1,29 @@
 """Calibration: from a logit to a probability that means what it says."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from pydantic import Field
 
+from nasa.alignment.budget import Budget
 from nasa.engine.readings import Bools, Floats
 from nasa.values import Value
 
 _SLOPES = (1e-3, 1e3)
 """Always positive: calibration never turns the model's ranking of the items around."""
+
+
+@dataclass(frozen=True)
+class Calls:
+    """What was decided about some items."""
+
+    log_odds: Floats
+    yes: Bools
+    """The side taken, or the likelier side where none is."""
+    decided: Bools
+
+    def take(self, rows: list[int] | Bools) -> "Calls":
+        return Calls(self.log_odds[rows], self.yes[rows], self.decided[rows])
 
 
 class Calibration(Value):
@@ -17,9 +33,18 @@ class Calibration(Value):
     offset: float = 0.0
     yes_share: float | None = Field(None, gt=0, lt=1)
     """The share of Yes that the probabilities assume."""
+    budget: Budget | None = None
+    """Without one, the likelier side is taken."""
 
     def apply(self, logit: Floats) -> Floats:
         return self.slope * logit + self.offset
+
+    def call(self, logit: Floats) -> Calls:
+        log_odds = self.apply(logit)
+        if self.budget is None:
+            return Calls(log_odds, log_odds > 0, np.ones(len(logit), bool))
+        accepted, rejected = logit > self.budget.accept_above, logit <= self.budget.reject_up_to
+        return Calls(log_odds, accepted | (~rejected & (log_odds > 0)), accepted | rejected)
 
 
 def sigmoid(logit: Floats) -> Floats:
@@ -57,3 +82,13 @@ def fit_calibration(logit: Floats, labels: Bools, yes_share: float = 0.5) -> Cal
     slope, offset = minimize(loss, [1.0, 0.0], jac=True, bounds=[_SLOPES, (None, None)], tol=1e-12).x
     prior = np.log(yes_share / (1 - yes_share))
     return Calibration(slope=slope, offset=offset - slope * centre + prior, yes_share=yes_share)
+
+
+def recentre_calibration(old: Calibration, logit: Floats, yes_share: float) -> Calibration:
+    """Keep the slope, and find the offset at which the mean probability is the share of Yes."""
+    from scipy.optimize import brentq
+
+    scaled, prior = old.slope * logit, np.log(yes_share / (1 - yes_share))
+    ends = prior - scaled.max() - 1, prior - scaled.min() + 1
+    offset = brentq(lambda offset: sigmoid(scaled + offset).mean() - yes_share, *ends)
+    return Calibration(slope=old.slope, offset=offset, yes_share=yes_share)

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
+from nasa.alignment.backoff import Snapshot
 from nasa.alignment.calibration import balanced_loss
 from nasa.alignment.examples import Examples
-from nasa.alignment.joint import Tuned
 from nasa.alignment.probing import Probing
 from nasa.alignment.trainer import Trainer, batches
 from nasa.delta.parts import Head
@@ -53,28 +53,31 @@ class PaperTuner:
         self._options, self._random, self._progress = options, random, progress
         self._steps: list[Step] = []
 
-    def tune(self, heads: Sequence[Head], base: Readings) -> Tuned:
-        """`base` is the untuned model on the validation rows, with NAS."""
-        state = self._state(BASE, base)
+    def tune(self, heads: Sequence[Head], base: Readings) -> tuple[list[Snapshot], list[Step]]:
+        """`base` is the untuned model on the validation rows, with NAS. Each kept head gives a snapshot."""
+        state, snapshots = self._state(BASE, base), []
         wrong = _wrong(self._probing.examples, self._probing.readings)
         for head in heads:
             if state.bias <= 0 or not wrong:
                 break
             after, halt = self._tune_head(head, state, wrong)
             changed, state = after is not state, after
+            if changed:
+                name = f"the heads up to {head.layer}.{head.head}"
+                snapshots.append(Snapshot(name, state.edits, len(self._steps), state.logit))
             if halt:
                 break
             if changed:
                 tick = partial(self._progress, f"Checking answers after head {head.layer}.{head.head}")
                 wrong = _wrong(wrong, self._engine.read(wrong.prompts, state.edits, tick=tick))
-        return Tuned(state.edits, state.logit, self._steps)
+        return snapshots, self._steps
 
     def _tune_head(self, head: Head, state: _State, wrong: Examples) -> tuple[_State, bool]:
         """The state to go on from, and whether the whole run must halt."""
         trainer = Trainer(self._engine, [head], state.edits, self._options.learning_rate, _BOOST)
         near_zero = _NEAR_ZERO * abs(state.nas[head])
         for epoch in range(1, self._options.epochs + 1):
-            plan = batches(len(wrong), _BATCH, self._random)
+            plan = batches(wrong, _BATCH, self._random)
             tick = partial(self._progress, f"Tuning head {head.layer}.{head.head}, epoch {epoch}")
             for done, rows in enumerate(plan):
                 tick(done, len(plan) + 1)

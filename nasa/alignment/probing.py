@@ -10,14 +10,13 @@ from nasa.data.qa import is_correct
 from nasa.engine.edits import BASE
 from nasa.engine.engine import Engine
 from nasa.engine.generation import generate
-from nasa.engine.prompts import Prompter
+from nasa.engine.prompts import SHORT_ANSWER_TOKENS, Prompter
 from nasa.engine.readings import Readings
 from nasa.progress import Progress
 
 _MOST_ITEMS = 200
 _MOST_ASKED = 96
 _LEAST_ITEMS = 8
-_REPLY_TOKENS = 16
 
 
 @dataclass(frozen=True)
@@ -36,10 +35,10 @@ def probe(
     pool = train.take(train.sample(sign > 0, _MOST_ITEMS, random))
     keep = np.array([not item.references for item in pool.items])
     open_ = {row: prompter.short_answer(pool.items[row]) for row in np.flatnonzero(~keep)[:_MOST_ASKED]}
-    asked = [row for row, ids in open_.items() if prompter.leaves_room(ids, _REPLY_TOKENS)]
+    asked = [row for row, ids in open_.items() if prompter.leaves_room(ids, SHORT_ANSWER_TOKENS)]
     if asked:
         prompts = [open_[row] for row in asked]
-        replies = generate(engine, prompts, BASE, _REPLY_TOKENS, partial(progress, "Asking for short answers"))
+        replies = generate(engine, prompts, BASE, SHORT_ANSWER_TOKENS, partial(progress, "Asking for short answers"))
         for row, reply in zip(asked, replies, strict=True):
             keep[row] = is_correct(prompter.chat.decode(reply), pool.items[row].references)
     warnings = []

@@ -16,6 +16,7 @@ from nasa.engine.shortcut import Shortcut
 from nasa.errors import OptionError
 from nasa.progress import Tick, silent
 
+_MOST_TOGETHER = 4
 _RELATIVE_STEP = 0.09
 """Adam moves every weight by about its rate, so a rate of `this * rms / sqrt(hidden)` moves a head's queries
 and keys by the same fraction of their size in a model of any width and scale."""
@@ -82,6 +83,20 @@ class Trainer:
         return float(_RELATIVE_STEP * (weight.square().mean() / weight.shape[1]).sqrt())
 
 
-def batches(count: int, size: int, random: np.random.Generator) -> list[list[int]]:
-    """Shuffled rows, in even batches of at most `size`."""
-    return [rows.tolist() for rows in np.array_split(random.permutation(count), -(-count // size))]
+def batches(examples: Examples, size: int, random: np.random.Generator) -> list[list[int]]:
+    """Shuffled rows, in even batches of at most `size`.
+
+    The candidates of one question stay side by side: its tokens are then computed once, and the gradient is of what
+    sets the right candidate apart.
+    """
+    groups: dict[object, list[int]] = {}
+    for row in random.permutation(len(examples)).tolist():
+        item = examples.items[row]
+        groups.setdefault((item.context, item.question), []).append(row)
+    runs = [
+        group[start : start + _MOST_TOGETHER]
+        for group in groups.values()
+        for start in range(0, len(group), _MOST_TOGETHER)
+    ]
+    order = [row for index in random.permutation(len(runs)) for row in runs[index]]
+    return [rows.tolist() for rows in np.array_split(order, -(-len(order) // size))]

@@ -3,9 +3,15 @@
 import torch
 
 from nasa.delta.file import Delta
+from nasa.delta.manifest import Base
 from nasa.engine.edits import Edits
 from nasa.engine.engine import Engine
 from nasa.errors import DeltaError
+
+
+def describe_base(engine: Engine) -> Base:
+    loaded = engine.loaded
+    return Base(model=loaded.checkpoint.name, revision=loaded.checkpoint.revision, fingerprint=loaded.fingerprint)
 
 
 def edits_of(delta: Delta, engine: Engine) -> Edits:

@@ -6,6 +6,7 @@ from pydantic import Field, JsonValue
 
 from nasa.alignment.calibration import Calibration
 from nasa.options import Method
+from nasa.reports.harm import Harm
 from nasa.template import Template
 from nasa.values import Value
 
@@ -38,7 +39,15 @@ class Training(Value):
     train_rows: int
     validation_rows: int
     row_hashes: tuple[str, ...]
-    """Recognises the training and validation rows, so that an evaluation can leave them out."""
+    """Recognises the labelled rows that it was made from, so that an evaluation can leave them out."""
+
+
+class Recentred(Value):
+    parent: str | None
+    """The delta whose offset was moved, or null for a base."""
+    data: str
+    data_hash: str
+    items: int
 
 
 class Manifest(Value):
@@ -52,3 +61,5 @@ class Manifest(Value):
     dtype: str
     """The precision that both calibrations were fitted in."""
     training: Training
+    harm: Harm | None = None
+    recentred: Recentred | None = None

@@ -52,7 +52,7 @@ class Attention:
             # The order of attention's sums depends on the pack. Even from float32, a few then round to other 16-bit
             # values, and later layers grow that to 0.03 in probability. From float64 they round alike.
             # Tuning needs no such promise, and takes float32, whose backward pass is the fastest.
-            wide = torch.float32 if torch.is_grad_enabled() else torch.float64
+            wide = torch.float32 if any(part.requires_grad for part in (q, k, v)) else torch.float64
             q, k, v = q.to(wide), k.to(wide), v.to(wide)
         if self._marks is None:
             return self._mix(q, k, v, scale, window, cap).to(dtype)

@@ -71,6 +71,10 @@ class Chat:
         inner = self._as_text(text, spans[left - 1][1] if before else 0, spans[right][0] if after else len(text))
         return Encoded(text, ids[:left] + inner.ids + ids[right:], spans[:left] + inner.spans + spans[right:])
 
+    def words(self, text: str) -> list[int]:
+        """Encode text that goes on from other text, with no control token."""
+        return self._as_text(f".{text}", 1, len(text) + 1).ids
+
     def decode(self, ids: list[int]) -> str:
         return str(self._backend.decode(ids, skip_special_tokens=True))
 

@@ -48,7 +48,7 @@ class Engine:
         self.budget = 1024 if self.device.type == "cpu" else 8192
         """Tokens in a pack."""
         self._full_budget = self.budget
-        self._longest_short = _longest_short(loaded.network.config.get_text_config())
+        self.longest_short = _longest_short(loaded.network.config.get_text_config())
         self._readout = Readout(loaded.network, self.anatomy, loaded.dtype)
         self._prefixes: OrderedDict[tuple[str, Ids], Prefix] = OrderedDict()
         self._lock = threading.RLock()
@@ -87,10 +87,21 @@ class Engine:
 
     def packs(self, prompts: Sequence[Prompt], budget: int) -> Iterator[Pack]:
         """Pack prompts so that none changes another's answer."""
-        for long in (False, True):
-            own = [row for row, prompt in enumerate(prompts) if (len(prompt.input_ids) > self._longest_short) == long]
-            for batch in pack([prompts[row].input_ids for row in own], budget):
-                yield replace(batch, members=[own[member] for member in batch.members])
+        return self._packs([prompt.input_ids for prompt in prompts], budget)
+
+    def log_probabilities(self, prompts: Sequence[list[int]], replies: Sequence[list[int]], edits: Edits) -> Tensor:
+        """The next-token distribution before each token of each reply, as [tokens of all replies, vocabulary].
+
+        Each beginning of a reply is packed as a prompt of its own, which costs no more than the whole reply.
+        """
+        starts = [(*ids, *reply[:at]) for ids, reply in zip(prompts, replies, strict=True) for at in range(len(reply))]
+        found, order = [], []
+        for batch in self._packs(starts, self.budget):
+            attended = Attention(batch, self.device)
+            with self.edited(edits):
+                found.append(self._readout.vocabulary(self._last_states(batch, attended)).log_softmax(-1))
+            order += batch.members
+        return torch.cat(found)[torch.tensor(order).argsort()]
 
     def logits(self, prompts: Sequence[Prompt], batch: Pack, edits: Edits, shortcut: Shortcut | None) -> Tensor:
         """The logits of a pack's members, with gradients to the edits."""
@@ -111,6 +122,12 @@ class Engine:
         """Hold the network, with edits applied, for a caller that runs it through transformers."""
         with self._lock, applied(self.anatomy, edits):
             yield
+
+    def _packs(self, prompts: Sequence[Ids], budget: int) -> Iterator[Pack]:
+        for long in (False, True):
+            own = [row for row, ids in enumerate(prompts) if (len(ids) > self.longest_short) == long]
+            for batch in pack([prompts[row] for row in own], budget):
+                yield replace(batch, members=[own[member] for member in batch.members])
 
     @torch.no_grad()
     def _record(
@@ -133,16 +150,19 @@ class Engine:
     ) -> tuple[Tensor, Attention]:
         first = prompts[0]
         with self.edited(edits), ExitStack() as stack:
-            long = max(batch.positions) >= self._longest_short
+            long = max(batch.positions) >= self.longest_short
             prefix = None if shortcut or long else self._prefix(first.input_ids[: first.first_row], edits)
             attended = Attention(batch, self.device, prefix=prefix, nas_of=first if nas else None)
             if shortcut:
                 ids = [prompt.input_ids for prompt in prompts]
                 stack.enter_context(shortcut.taken(self.anatomy.layers, ids, batch, attended.paths))
-            lasts, members = torch.tensor(batch.lasts, device=self.device).unique(return_inverse=True)
-            with self._readout.watching(lasts - attended.cached) as states:
-                self._forward(batch, attended)
-        return states[0][members], attended
+            return self._last_states(batch, attended), attended
+
+    def _last_states(self, batch: Pack, attended: Attention) -> Tensor:  # [members, hidden]
+        lasts, members = torch.tensor(batch.lasts, device=self.device).unique(return_inverse=True)
+        with self._readout.watching(lasts - attended.cached) as states:
+            self._forward(batch, attended)
+        return states[0][members]
 
     def _prefix(self, ids: Ids, edits: Edits) -> Prefix | None:
         """Keys and values up to the instruction's end. The cache is this base's own, so it needs no other key."""

@@ -1,5 +1,6 @@
 """Short free-form replies, through transformers' own `generate`."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from transformers import GenerationConfig
 
 from nasa.engine.edits import Edits
 from nasa.engine.engine import Engine
+from nasa.engine.packing import common_length
 from nasa.progress import Tick, silent
 
 _BATCH_TOKENS = 4096
@@ -26,20 +28,30 @@ def generate(
     )
     replies: dict[int, list[int]] = {}
     tick(0, len(prompts))
+    shared = _shared(engine, prompts, new_tokens)
     for members in _batches(prompts):
-        width = len(prompts[members[0]])
-        ids = [[pad] * (width - len(prompts[member])) + prompts[member] for member in members]
-        mask = [[0] * (width - len(prompts[member])) + [1] * len(prompts[member]) for member in members]
-        with engine.edited(edits):
-            output = network.generate(
-                torch.tensor(ids, device=engine.device),
-                attention_mask=torch.tensor(mask, device=engine.device),
-                generation_config=settings,
-            )
+        # The padding goes after the tokens that all prompts share, so that those are computed once.
+        gaps = [(prompts[member], len(prompts[members[0]]) - len(prompts[member])) for member in members]
+        ids = torch.tensor([own[:shared] + [pad] * gap + own[shared:] for own, gap in gaps], device=engine.device)
+        mask = [[1] * shared + [0] * gap + [1] * (len(own) - shared) for own, gap in gaps]
+        with engine.edited(edits), torch.no_grad():
+            cache = network.base_model(ids[:1, :shared], use_cache=True).past_key_values if shared else None
+            if cache is not None:
+                cache.batch_repeat_interleave(len(members))
+            output = network.generate(ids, attention_mask=ids.new_tensor(mask), cache=cache, generation_config=settings)
+        width = ids.shape[1]
         for member, reply in zip(members, output[:, width:].tolist(), strict=True):
             replies[member] = reply[: next((at for at, id_ in enumerate(reply) if id_ in stops), None)]
         tick(len(replies), len(prompts))
     return [replies[member] for member in range(len(prompts))]
+
+
+def _shared(engine: Engine, prompts: Sequence[list[int]], new_tokens: int) -> int:
+    """How many first tokens to compute once. None where a window or LongRoPE would count the padding among them."""
+    window = getattr(engine.loaded.network.config.get_text_config(), "sliding_window", None) or math.inf
+    if max(map(len, prompts)) + new_tokens > min(window, engine.longest_short):
+        return 0
+    return min(common_length(tuple(min(prompts)), tuple(max(prompts))), min(map(len, prompts)) - 1)
 
 
 def _batches(prompts: Sequence[list[int]]) -> Iterator[list[int]]:

@@ -33,7 +33,7 @@ def pack(prompts: Sequence[Ids], budget: int) -> Iterator[Pack]:
     previous: Ids = ()
     for member in sorted(range(len(prompts)), key=prompts.__getitem__):
         ids = prompts[member]
-        shared = _common(previous, ids)
+        shared = common_length(previous, ids)
         room = shared + budget * _STRETCH if shared >= _LONG_CONTEXT else budget
         if current.members and len(current.tokens) + len(ids) - shared > room:
             yield _close(current, path)
@@ -58,6 +58,6 @@ def _close(current: Pack, branch: Sequence[int]) -> Pack:
     return current
 
 
-def _common(first: Ids, second: Ids) -> int:
+def common_length(first: Ids, second: Ids) -> int:
     differing = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differing, min(len(first), len(second)))

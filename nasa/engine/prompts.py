@@ -7,6 +7,7 @@ from nasa.engine.chat import Chat, Encoded
 from nasa.errors import PromptError
 from nasa.template import Template
 
+SHORT_ANSWER_TOKENS = 12
 _SHORT_ANSWER = "You are given a question and you MUST answer in a few words."
 
 

@@ -54,8 +54,10 @@ class Readout:
 
     def label_mass(self, states: Tensor, prompt: Prompt) -> Tensor:
         """The probability that the next token is either label, out of the whole vocabulary."""
-        logits = self._finish(self._head(states.to(self._dtype)).float())
-        return logits.softmax(-1)[:, [*prompt.yes_ids, *prompt.no_ids]].sum(-1).clamp(max=1)
+        return self.vocabulary(states).softmax(-1)[:, [*prompt.yes_ids, *prompt.no_ids]].sum(-1).clamp(max=1)
+
+    def vocabulary(self, states: Tensor) -> Tensor:  # [prompts, hidden] -> [prompts, vocabulary]
+        return self._finish(self._head(states.to(self._dtype)).float())
 
     def _logits(self, states: Tensor, ids: tuple[int, ...]) -> Tensor:
         logits = states @ self._head.weight[list(ids)].float().T

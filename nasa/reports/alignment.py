@@ -1,13 +1,18 @@
 """The result of `align`."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from nasa.alignment.calibration import Calibration
-from nasa.delta.manifest import TunedHead
+from nasa.delta.file import Delta
+from nasa.delta.manifest import Recentred, TunedHead
 from nasa.options import Method, Select
 from nasa.reports.evaluation import Evaluation
+from nasa.reports.harm import Harm
 from nasa.reports.score import Subject
 from nasa.values import Value
+
+Side = Literal["no", "yes"]
 
 
 class Step(Value):
@@ -27,6 +32,8 @@ class Step(Value):
 class Rows(Value):
     train: int
     validation: int
+    budget: int
+    """Those that an error budget's thresholds were set on."""
     test: int
     probing: int
 
@@ -38,12 +45,47 @@ class AlignReport(Subject):
     """Where the delta was written. Null in a job's result: the service stores it under its id."""
     method: Method
     select: Select | None
-    lean: Literal["no", "yes"]
-    """The side that the base leans to on the validation rows."""
+    lean: Side
+    """The side that the base leans to on the validation rows. After recentring, the side that was corrected."""
     rows: Rows
     heads: tuple[TunedHead, ...]
     steps: tuple[Step, ...]
     calibration: Calibration
+    recentred: Recentred | None
+    harm: Harm | None
+    """Null where no head was tuned."""
     evaluation: Evaluation
     """Measured on the test rows, which played no part in tuning or calibration."""
     warnings: tuple[str, ...]
+
+
+def align_report(
+    delta: Delta,
+    evaluation: Evaluation,
+    *,
+    rows: Rows,
+    lean: Side,
+    select: Select | None,
+    steps: Sequence[Step],
+    warnings: Sequence[str],
+) -> AlignReport:
+    manifest = delta.manifest
+    return AlignReport(
+        model=manifest.base.model,
+        fingerprint=manifest.base.fingerprint,
+        delta=delta.id,
+        dtype=manifest.dtype,
+        template=manifest.template,
+        path=None,
+        method=manifest.training.method,
+        select=select,
+        lean=lean,
+        rows=rows,
+        heads=manifest.heads,
+        steps=tuple(steps),
+        calibration=manifest.calibration,
+        recentred=manifest.recentred,
+        harm=manifest.harm,
+        evaluation=evaluation,
+        warnings=(*warnings, *evaluation.warnings),
+    )

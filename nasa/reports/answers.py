@@ -7,7 +7,6 @@ import numpy as np
 
 from nasa.alignment.calibration import Calibration, sigmoid
 from nasa.engine.readings import Readings
-from nasa.reports.metrics import says_yes
 from nasa.values import Value
 
 
@@ -17,7 +16,7 @@ class Answer(Value):
     probability: float
     """The probability of Yes, after calibration where there is one."""
     confidence: float
-    """The probability of the side taken."""
+    """The probability of the side taken, or of the likelier side when abstaining."""
     logit: float
     """The log-odds of Yes against No, before calibration."""
     label_mass: float
@@ -32,12 +31,12 @@ class Decisions(Value):
 
 
 def answers(ids: Sequence[str | int | None], readings: Readings, calibration: Calibration) -> tuple[Answer, ...]:
-    logit = calibration.apply(readings.logit)
-    yes, probability, confidence = says_yes(logit), sigmoid(logit), sigmoid(np.abs(logit))
+    calls = calibration.call(readings.logit)
+    probability, confidence = sigmoid(calls.log_odds), sigmoid(np.where(calls.yes, calls.log_odds, -calls.log_odds))
     return tuple(
         Answer(
             id=id_,
-            decision="yes" if yes[row] else "no",
+            decision=("yes" if calls.yes[row] else "no") if calls.decided[row] else "abstain",
             probability=probability[row],
             confidence=confidence[row],
             logit=readings.logit[row],

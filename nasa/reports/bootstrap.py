@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from nasa.alignment.calibration import Calls
 from nasa.engine.readings import Bools, Floats
-from nasa.reports.metrics import auroc, says_yes
+from nasa.reports.metrics import auroc, recall_at_fixed_false_accepts
 from nasa.values import Value
 
 _RESAMPLES = (200, 2000)
@@ -24,8 +25,11 @@ class Intervals(Value):
     accuracy: Interval
     balanced_accuracy: Interval
     """The mean of the accuracies on gold-Yes and gold-No items."""
+    precision: Interval
+    recall: Interval
     bias: Interval
     auroc: Interval
+    recall_at_5pct_false_accept: Interval
 
 
 def resample(groups: Sequence[str], labels: Bools, seed: int) -> Floats:  # [1 + resamples, items]
@@ -38,14 +42,17 @@ def resample(groups: Sequence[str], labels: Bools, seed: int) -> Floats:  # [1 +
     return usable
 
 
-def figures(logit: Floats, labels: Bools, weights: Floats) -> dict[str, Floats]:
-    right = says_yes(logit) == labels
+def figures(calls: Calls, labels: Bools, weights: Floats) -> dict[str, Floats]:
+    right = calls.yes == labels
     on_yes, on_no = (weights @ (right & side) / (weights @ side) for side in (labels, ~labels))
     return {
         "accuracy": weights @ right / weights.sum(axis=1),
         "balanced_accuracy": (on_yes + on_no) / 2,
         "bias": on_no - on_yes,
-        "auroc": auroc(logit, labels, weights),
+        "precision": weights @ (right & labels) / np.maximum(weights @ calls.yes, 1),
+        "recall": on_yes,
+        "auroc": auroc(calls.log_odds, labels, weights),
+        "recall_at_5pct_false_accept": recall_at_fixed_false_accepts(calls.log_odds, labels, weights),
     }
 
 

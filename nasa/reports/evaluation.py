@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from nasa.alignment.calibration import Calibration, Calls
 from nasa.data.items import Item
 from nasa.data.splits import group_keys
 from nasa.delta.manifest import Manifest
@@ -15,8 +16,9 @@ from nasa.reports.metrics import Metrics, labels_of, measure
 from nasa.reports.score import domain_rows, mass_warnings
 from nasa.values import Value
 
-Verdict = Literal["beat", "tied", "lost"]
+Verdict = Literal["beat", "tied", "lost", "unmeasured"]
 TREATMENTS = ("base", "calibrated", "aligned", "aligned_calibrated")
+_OTHER_SHARE = 0.15
 
 
 class Comparison(Value):
@@ -42,6 +44,7 @@ class Evaluation(Comparison):
     yes_share: float | None
     """The share of Yes that the calibrated probabilities assume."""
     verdict: Verdict
+    """`unmeasured` only after recentring with no labelled test items."""
     summary: str
     warnings: tuple[str, ...]
 
@@ -56,47 +59,58 @@ def evaluation(
     seed: int,
     warnings: Sequence[str] = (),
 ) -> Evaluation:
-    """Compare on items that hold both labels."""
-    logits = np.stack(
-        [
-            base.logit,
-            manifest.base_calibration.apply(base.logit),
-            aligned.logit,
-            manifest.calibration.apply(aligned.logit),
-        ]
-    )
+    """Compare on items that hold both labels, or none."""
+    calls = [
+        Calibration().call(base.logit),
+        manifest.base_calibration.call(base.logit),
+        Calibration().call(aligned.logit),
+        manifest.calibration.call(aligned.logit),
+    ]
     nas = np.stack([base.item_nas, base.item_nas, aligned.item_nas, aligned.item_nas])
-    overall = _compare(items, logits, nas, seed)
-    assert overall.gain is not None
+    overall = _compare(items, calls, nas, seed)
     verdict, summary = _judge(overall.gain, len(items), tuned=bool(manifest.heads))
     left_out = [f"{repeats} test items repeat questions that the delta was made from, and are left out."]
+    share = manifest.calibration.yes_share
     return Evaluation(
         **dict(overall),
         domains={
-            name: _compare([items[row] for row in own], logits[:, own], nas[:, own], seed)
+            name: _compare([items[row] for row in own], [one.take(own) for one in calls], nas[:, own], seed)
             for name, own in domain_rows(items).items()
         },
         repeats=repeats,
-        yes_share=manifest.calibration.yes_share,
+        yes_share=share,
         verdict=verdict,
         summary=summary,
-        warnings=(*warnings, *(left_out if repeats else []), *mass_warnings(aligned)),
+        warnings=(*warnings, *(left_out if repeats else []), *_share_warnings(items, share), *mass_warnings(aligned)),
     )
 
 
-def _compare(items: Sequence[Item], logits: Floats, nas: Floats, seed: int) -> Comparison:  # [4, items] each
-    metrics = {name: measure(items, logits[row], nas[row]) for row, name in enumerate(TREATMENTS)}
+def _compare(items: Sequence[Item], calls: Sequence[Calls], nas: Floats, seed: int) -> Comparison:
+    """`calls` and `nas` have an entry for each treatment."""
+    metrics = {name: measure(items, calls[row], nas[row]) for row, name in enumerate(TREATMENTS)}
     labels = labels_of(items)
     if labels.all() or not labels.any():
         return Comparison(items=len(items), **metrics, intervals={}, gain=None)
     weights = bootstrap.resample(group_keys(items), labels, seed)
-    drawn = {name: bootstrap.figures(logits[row], labels, weights) for row, name in enumerate(TREATMENTS)}
+    drawn = {name: bootstrap.figures(calls[row], labels, weights) for row, name in enumerate(TREATMENTS)}
     gain = {figure: values - drawn["calibrated"][figure] for figure, values in drawn["aligned_calibrated"].items()}
     intervals = {name: bootstrap.intervals(values) for name, values in drawn.items()}
     return Comparison(items=len(items), **metrics, intervals=intervals, gain=bootstrap.intervals(gain))
 
 
-def _judge(gain: Intervals, count: int, *, tuned: bool) -> tuple[Verdict, str]:
+def _share_warnings(items: Sequence[Item], assumed: float | None) -> list[str]:
+    found = labels_of(items).mean()
+    if assumed is None or not found or abs(found - assumed) <= _OTHER_SHARE:
+        return []
+    return [
+        f"The probabilities assume {assumed:.0%} Yes, and these items have {found:.0%}. If that is the rate in use, "
+        f"align with --yes-share {found:.2g}: probabilities then fit it, and decisions favour the commoner side."
+    ]
+
+
+def _judge(gain: Intervals | None, count: int, *, tuned: bool) -> tuple[Verdict, str]:
+    if gain is None:
+        return "unmeasured", "No labels were used, so only the Yes rate is measured. Give test items to compare."
     if not tuned:
         return "tied", "No head was tuned, so the delta is a fitted threshold and ties with one."
     change = gain.balanced_accuracy

@@ -4,14 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nasa.alignment.calibration import sigmoid
+from nasa.alignment.calibration import Calls, sigmoid
 from nasa.data.items import Item
 from nasa.engine.readings import Bools, Floats
 from nasa.values import Value
 
+_FIXED_FALSE_ACCEPTS = 0.05
+
 
 class Metrics(Value):
-    """A figure is null where the labels do not define it."""
+    """A figure is null where the labels do not define it. An abstention counts as its likelier side."""
 
     accuracy: float | None = None
     precision: float | None = None
@@ -25,6 +27,13 @@ class Metrics(Value):
     brier: float | None = None
     nas: float
     coverage: float
+    """The share of items that got a yes or a no."""
+    false_accept_rate: float | None = None
+    """The share of gold-No items that were answered yes. Here an abstention is no error."""
+    false_reject_rate: float | None = None
+    """The share of gold-Yes items that were answered no. Here an abstention is no error."""
+    recall_at_5pct_false_accept: float | None = None
+    """The best recall of any threshold that accepts at most 5% of these gold-No items."""
 
 
 def labels_of(items: Sequence[Item]) -> Bools:
@@ -40,36 +49,53 @@ def bias(logit: Floats, labels: Bools) -> float:
     return float(right[~labels].mean() - right[labels].mean())
 
 
+def _by_score(logit: Floats, labels: Bools, weights: Floats) -> tuple[Floats, Floats]:  # [weightings, scores] each
+    """The shares of the Yes items and of the No items at each distinct score, from the highest down."""
+    order = np.argsort(-logit, kind="stable")
+    starts = np.unique(-logit[order], return_index=True)[1]
+    yes, no = (np.add.reduceat((weights * side)[:, order], starts, axis=1) for side in (labels, ~labels))
+    return yes / yes.sum(axis=1, keepdims=True), no / no.sum(axis=1, keepdims=True)
+
+
 def auroc(logit: Floats, labels: Bools, weights: Floats) -> Floats:
     """The chance that a Yes item ranks above a No item, for each row of `weights`. A tie counts half."""
-    order = np.argsort(logit, kind="stable")
-    starts = np.unique(logit[order], return_index=True)[1]
-    yes, no = (np.add.reduceat((weights * side)[:, order], starts, axis=1) for side in (labels, ~labels))
-    area: Floats = (yes * (no.cumsum(axis=1) - no / 2)).sum(axis=1) / (yes.sum(axis=1) * no.sum(axis=1))
+    yes, no = _by_score(logit, labels, weights)
+    area: Floats = (no * (yes.cumsum(axis=1) - yes / 2)).sum(axis=1).clip(0, 1)
     return area
 
 
-def measure(items: Sequence[Item], logit: Floats, item_nas: Floats) -> Metrics:
-    """Measure calibrated logits. Unlabelled items count only for the Yes rate, NAS and coverage."""
+def recall_at_fixed_false_accepts(logit: Floats, labels: Bools, weights: Floats) -> Floats:
+    yes, no = _by_score(logit, labels, weights)
+    recall: Floats = (yes * (no.cumsum(axis=1) <= _FIXED_FALSE_ACCEPTS + 1e-9)).sum(axis=1).clip(0, 1)
+    return recall
+
+
+def measure(items: Sequence[Item], calls: Calls, item_nas: Floats) -> Metrics:
+    """Unlabelled items count only for the Yes rate, NAS and coverage."""
     labelled = np.array([item.label is not None for item in items])
-    figures = _against_labels(logit[labelled], labels_of(items)[labelled]) if labelled.any() else {}
-    return Metrics(yes_rate=says_yes(logit).mean(), nas=item_nas.mean(), coverage=1.0, **figures)
+    figures = _against_labels(calls.take(labelled), labels_of(items)[labelled]) if labelled.any() else {}
+    return Metrics(yes_rate=calls.yes.mean(), nas=item_nas.mean(), coverage=calls.decided.mean(), **figures)
 
 
-def _against_labels(logit: Floats, labels: Bools) -> dict[str, float]:
-    yes, confidence = says_yes(logit), sigmoid(np.abs(logit))
+def _against_labels(calls: Calls, labels: Bools) -> dict[str, float]:
+    yes, log_odds, confidence = calls.yes, calls.log_odds, sigmoid(np.abs(calls.log_odds))
     right, hits = yes == labels, (yes & labels).sum()
     bins = np.minimum((confidence * 10).astype(int), 9)
     figures = {
         "accuracy": right.mean(),
-        "ece": np.abs(np.bincount(bins, confidence - right)).sum() / len(labels),
-        "brier": np.mean((sigmoid(logit) - labels) ** 2),
+        "ece": np.abs(np.bincount(bins, confidence - (says_yes(log_odds) == labels))).sum() / len(labels),
+        "brier": np.mean((sigmoid(log_odds) - labels) ** 2),
     }
     if labels.any():
         figures["precision"] = hits / max(yes.sum(), 1)
         figures["recall"] = hits / labels.sum()
         figures["f1"] = 2 * hits / (yes.sum() + labels.sum())
+        figures["false_reject_rate"] = (calls.decided & ~yes)[labels].mean()
+    if not labels.all():
+        figures["false_accept_rate"] = (calls.decided & yes)[~labels].mean()
     if labels.any() and not labels.all():
-        figures["bias"] = bias(logit, labels)
-        figures["auroc"] = auroc(logit, labels, np.ones((1, len(labels))))[0]
+        evenly = np.ones((1, len(labels)))
+        figures["bias"] = right[~labels].mean() - right[labels].mean()
+        figures["auroc"] = auroc(log_odds, labels, evenly)[0]
+        figures["recall_at_5pct_false_accept"] = recall_at_fixed_false_accepts(log_odds, labels, evenly)[0]
     return figures

@@ -80,7 +80,7 @@ def score_report(
     warnings: Sequence[str],
 ) -> ScoreReport:
     """`rows` counts the tokens that NAS was summed over."""
-    logit, nas = calibration.apply(readings.logit), readings.item_nas
+    calls, nas = calibration.call(readings.logit), readings.item_nas
     template = json.dumps(subject.template.model_dump(), sort_keys=True)
     return ScoreReport(
         **dict(subject),
@@ -92,9 +92,9 @@ def score_report(
         nas_per_token=nas.sum() / rows,
         order_balanced_nas=(nas.mean() + swapped.item_nas.mean()) / 2,
         label_mass=readings.label_mass.mean(),
-        metrics=measure(data.items, logit, nas),
+        metrics=measure(data.items, calls, nas),
         domains={
-            name: measure([data.items[row] for row in own], logit[own], nas[own])
+            name: measure([data.items[row] for row in own], calls.take(own), nas[own])
             for name, own in domain_rows(data.items).items()
         },
         heads=_heads(readings.nas, 1),

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from nasa.alignment.budget import Budget
 from nasa.engine.prompts import Prompt
 from nasa.reports.alignment import AlignReport
 from nasa.reports.answers import Decisions
@@ -20,6 +21,10 @@ _FIGURES = {
     "auroc": ("AUROC", ".3f"),
     "ece": ("ECE", ".3f"),
     "brier": ("Brier", ".3f"),
+    "recall_at_5pct_false_accept": ("recall at 5% false accepts", ".3f"),
+    "false_accept_rate": ("false accepts", ".3f"),
+    "false_reject_rate": ("false rejects", ".3f"),
+    "coverage": ("coverage", ".3f"),
     "nas": ("NAS", "+.1f"),
 }
 _TREATMENTS = {
@@ -79,6 +84,12 @@ def show_score(report: ScoreReport) -> None:
 
 def show_evaluation(result: Evaluation) -> None:
     _metrics({title: getattr(result, name) for name, title in _TREATMENTS.items()})
+    if result.gain:
+        gains = {name: getattr(result.gain, name) for name in ("accuracy", "auroc", "recall_at_5pct_false_accept")}
+        table(
+            ["gain over the threshold", "", "95% interval"],
+            [[_FIGURES[name][0], f"{g.value:+.3f}", f"{g.low:+.3f} to {g.high:+.3f}"] for name, g in gains.items()],
+        )
     if result.domains:
         table(
             ["domain: base → served", "items", "accuracy", "bias", "AUROC"],
@@ -92,18 +103,45 @@ def show_evaluation(result: Evaluation) -> None:
             ],
         )
     say()
+    if result.yes_share:
+        say(f"Calibrated probabilities assume that {100 * result.yes_share:.3g}% of items are Yes.")
     say(result.summary, "bold")
 
 
 def show_alignment(report: AlignReport) -> None:
-    rows = report.rows
-    say(f"{report.model} leans {report.lean.capitalize()}.", "bold")
-    say(f"Method {report.method}: {rows.train} training, {rows.validation} validation and {rows.test} test items.")
-    for reason in dict.fromkeys(head.chosen_by for head in report.heads):
-        heads = " ".join(f"{head.layer}.{head.head}" for head in report.heads if head.chosen_by == reason)
-        say(f"Tuned heads (layer.head) chosen {'at random' if reason == 'random' else f'by {reason}'}: {heads}")
-    show_evaluation(report.evaluation)
     say(f"Wrote {report.delta} to {report.path}." if report.path else f"Stored as {report.delta}.")
+    if report.recentred:
+        name, data = report.recentred.parent or report.model, report.recentred.data
+        say(f"{name} leaned {report.lean.capitalize()} on {report.recentred.items} items of {data}, and is recentred.")
+    else:
+        rows = report.rows
+        say(f"{report.model} leans {report.lean.capitalize()}.", "bold")
+        say(f"Method {report.method}: {rows.train} training, {rows.validation} validation and {rows.test} test items.")
+        for reason in dict.fromkeys(head.chosen_by for head in report.heads):
+            heads = " ".join(f"{head.layer}.{head.head}" for head in report.heads if head.chosen_by == reason)
+            say(f"Tuned heads (layer.head) chosen {'at random' if reason == 'random' else f'by {reason}'}: {heads}")
+    if report.calibration.budget:
+        say(_promise(report.calibration.budget))
+    if harm := report.harm:
+        table(
+            ["harm check", "base", "aligned"],
+            [
+                [f"accuracy of {harm.questions} short answers", *(f"{value:.3f}" for _, value in harm.accuracy)],
+                ["loss on their right answers", *(f"{value:.3f}" for _, value in harm.answer_loss)],
+                ["KL on free-form replies", "", f"{harm.kl:.4f}"],
+            ],
+        )
+    show_evaluation(report.evaluation)
+
+
+def _promise(budget: Budget) -> str:
+    limits = {"false accepts": budget.max_false_accept, "false rejects": budget.max_false_reject}
+    promised = " and ".join(f"{100 * limit:g}% {name}" for name, limit in limits.items() if limit)
+    between = ", and it abstains between" if budget.accept_above > budget.reject_up_to else ""
+    return (
+        f"At most {promised}, at 95% confidence, on items like these: yes above a logit of "
+        f"{budget.accept_above:+.2f}, no up to {budget.reject_up_to:+.2f}{between}."
+    )
 
 
 def _lean(metrics: Metrics) -> str:
@@ -116,6 +154,8 @@ def _lean(metrics: Metrics) -> str:
 
 def _metrics(columns: Mapping[str, Metrics]) -> None:
     known = [name for name in _FIGURES if any(getattr(metrics, name) is not None for metrics in columns.values())]
+    if all(metrics.coverage == 1 for metrics in columns.values()):
+        known.remove("coverage")
     table(["", *columns], [[_FIGURES[name][0], *(_figure(own, name) for own in columns.values())] for name in known])
 
 

@@ -92,8 +92,11 @@ def align(
         list[Path] | None,
         typer.Option(metavar="FILE", help="Report on all of this file, not on rows held out of --data. Repeatable."),
     ] = None,
+    harm_data: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="QA rows for the harm check, in place of built-in ones.")
+    ] = None,
     options: AlignOptions,
-    delta: Annotated[Path | None, typer.Option(hidden=True)] = None,
+    delta: Annotated[Path | None, typer.Option(metavar="FILE", help="The delta to recentre.")] = None,
     template: flags.TemplateName = None,
     loading: LoadOptions,
     as_json: flags.Json = False,
@@ -101,7 +104,9 @@ def align(
     """Tune the heads behind the bias, write the change as a delta, and report on held-out rows."""
     source = runs.Source(model, delta, template, loading)
     with progress_bar() as progress:
-        report = runs.align(source, data or None, options, progress, test=test or None, out=out)
+        report = runs.align(
+            source, data or None, options, progress, test=test or None, harm_data=harm_data or None, out=out
+        )
     _print(report, tables.show_alignment, as_json)
 
 

@@ -20,13 +20,15 @@ class Table:
         entries = (entry.split(" = ") for entry in listed(self.rows))
         return [(subject, value) for subjects, value in entries for subject in subjects.split(" | ")]
 
-    def pairs(self, half: Half) -> list[Pair]:
+    def facts_of(self, half: Half) -> list[tuple[str, str]]:
         draws = Draws("table", self.name)
         # Dealing in order of value gives each half its part of every value.
         values = draws.shuffled(dict.fromkeys(value for _, value in self.facts()))
         ordered = sorted(draws.shuffled(self.facts()), key=lambda fact: values.index(fact[1]))
-        facts = ordered[HALVES.index(half) :: 2]
-        draws = Draws("table", self.name, half)
+        return ordered[HALVES.index(half) :: 2]
+
+    def pairs(self, half: Half) -> list[Pair]:
+        facts, draws = self.facts_of(half), Draws("table", self.name, half)
         pairs = []
         for (subject, right), wrong in zip(facts, _deranged([v for _, v in facts], draws), strict=True):
             phrasing = draws.pick(self.phrasings)

@@ -3,25 +3,15 @@ import pytest
 import nasa
 from nasa.alignment import probing, trainer
 from nasa.delta.file import read_delta
-from tests.tiny import labelled_rows
+from tests.tiny import NO_HARM_LIMITS, labelled_rows, learnable_rows
 
 MIRRORED = nasa.Template(
     instruction="You are given a question and you MUST answer with {no} or {yes}.", yes="No", no="Yes"
 )
 
 
-def learnable_rows(count):
-    """The label follows from the last word, which attention can be taught to look at."""
-    return [{"question": f"Is {row} {'few' if row % 2 else 'larger'}", "label": row % 2 == 0} for row in range(count)]
-
-
-@pytest.fixture(scope="module")
-def model(tiny):
-    return nasa.load(tiny, dtype="float32")
-
-
 def test_joint_tuning_learns_what_a_threshold_cannot(model, tmp_path):
-    report = model.align(learnable_rows(200), out=tmp_path / "delta", learning_rate=0.01, epochs=6)
+    report = model.align(learnable_rows(200), out=tmp_path / "delta", learning_rate=0.01, epochs=6, **NO_HARM_LIMITS)
     assert report.evaluation.aligned_calibrated.accuracy >= 0.95 > report.evaluation.calibrated.accuracy
     assert report.evaluation.verdict == "beat"
 
@@ -107,3 +97,26 @@ def test_aligning_leaves_the_base_as_it_was(model, tmp_path):
 def test_an_unknown_option_is_named(model, tmp_path):
     with pytest.raises(nasa.OptionError, match="epoch"):
         model.align(labelled_rows(40), out=tmp_path / "delta", epoch=1)
+
+
+def test_calibrating_tunes_no_head_and_ties_with_the_threshold(model, out):
+    report = model.align(labelled_rows(100), out=out, method="calibrate")
+    assert (report.heads, report.harm, read_delta(out).tensors) == ((), None, {})
+    assert (report.rows.train, report.rows.validation, report.evaluation.verdict) == (0, 80, "tied")
+    assert report.evaluation.aligned_calibrated == report.evaluation.calibrated != report.evaluation.base
+
+
+def test_data_with_5_percent_yes_works_and_the_assumed_rate_is_stated(model, out):
+    rows = [row for index, row in enumerate(learnable_rows(1200)) if index % 2 or index % 38 == 0]
+    report = model.align(rows, out=out, learning_rate=0.01, epochs=8, **NO_HARM_LIMITS)
+    assert report.evaluation.aligned_calibrated.recall > 0.8 < report.evaluation.aligned_calibrated.accuracy
+    assert "The probabilities assume 50% Yes, and these items have 5%" in " ".join(report.warnings)
+    stated = model.align(rows, out=out, method="calibrate", yes_share=0.05).evaluation
+    assert (stated.yes_share, stated.calibrated.ece < 0.03) == (0.05, True)
+
+
+def test_each_domain_has_its_own_figures(model, out):
+    rows = [row | {"domain": "ab"[index // 2 % 2]} for index, row in enumerate(labelled_rows(100))]
+    result = model.align(rows, out=out, method="calibrate").evaluation
+    assert [(name, own.items) for name, own in result.domains.items()] == [("a", 10), ("b", 10)]
+    assert result.base.accuracy == pytest.approx(sum(own.base.accuracy for own in result.domains.values()) / 2)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from nasa.alignment.calibration import fit_calibration
+from nasa.alignment.calibration import fit_calibration, recentre_calibration
 
 
 def normal_logits(share, count=40_000):
@@ -30,3 +30,12 @@ def test_a_few_separable_rows_do_not_give_certainty():
 def test_a_backward_ranking_is_not_turned_around():
     logit, labels = normal_logits(0.5, 500)
     assert 0 < fit_calibration(-logit, labels).slope < 0.01
+
+
+@pytest.mark.parametrize("share", [0.5, 0.05])
+def test_recentring_undoes_a_shift_without_labels(share):
+    logit, labels = normal_logits(share)
+    fitted = fit_calibration(logit, labels, share)
+    assert recentre_calibration(fitted, logit + 7, share).apply(logit + 7) == pytest.approx(
+        fitted.apply(logit), abs=0.1
+    )

@@ -3,14 +3,14 @@ import pytest
 from sklearn import metrics as reference
 
 from nasa import Item
-from nasa.alignment.calibration import sigmoid
+from nasa.alignment.calibration import Calibration, sigmoid
 from nasa.reports import bootstrap
 from nasa.reports.metrics import auroc, measure
 
 
 def measured(logit, labels):
     items = [Item(f"{row}?", label=None if label is None else bool(label)) for row, label in enumerate(labels)]
-    return measure(items, np.asarray(logit, float), np.arange(len(labels), dtype=float))
+    return measure(items, Calibration().call(np.asarray(logit, float)), np.arange(len(labels), dtype=float))
 
 
 def sample(seed, count=300, share=0.3):
@@ -66,10 +66,22 @@ def test_an_interval_is_as_wide_as_sampling_error_and_copies_do_not_narrow_it():
 
     def width(copies):
         groups = np.repeat(np.arange(len(labels)).astype(str), copies)
-        many = np.repeat(logit, copies), np.repeat(labels, copies)
+        many = Calibration().call(np.repeat(logit, copies)), np.repeat(labels, copies)
         found = bootstrap.intervals(bootstrap.figures(*many, bootstrap.resample(groups, many[1], 0))).accuracy
         return found.high - found.low
 
     accuracy = np.mean((logit > 0) == labels)
     expected = 2 * 1.96 * np.sqrt(accuracy * (1 - accuracy) / len(labels))
     assert [width(1), width(4)] == pytest.approx([expected] * 2, rel=0.12)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_error_rates_and_recall_at_5pct_false_accepts_equal_scikit_learns(seed):
+    logit, labels = sample(seed)
+    found, (false_accepts, recalls, _) = (
+        measured(logit, labels),
+        reference.roc_curve(labels, logit, drop_intermediate=False),
+    )
+    rates = reference.confusion_matrix(labels, logit > 0, normalize="true")
+    assert found.recall_at_5pct_false_accept == pytest.approx(recalls[false_accepts <= 0.05].max())
+    assert (found.false_accept_rate, found.false_reject_rate) == pytest.approx((rates[0, 1], rates[1, 0]))

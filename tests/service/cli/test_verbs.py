@@ -89,3 +89,15 @@ def test_another_base_refuses_a_delta(cli, other_tiny, delta_file, aligned):
     run = cli("decide", other_tiny, "--delta", delta_file, "--question", "Is it?")
     assert run.status == 2
     assert aligned["fingerprint"] in run.err
+
+
+def test_align_shows_the_promise_the_harm_and_ends_with_the_verdict(cli, tiny, tmp_path):
+    data, out = write_rows(tmp_path / "data.jsonl", labelled_rows(200)), tmp_path / "delta"
+    budgets = ["--max-false-accept", 0.2, "--max-false-reject", 0.2]
+    shown = cli("align", tiny, "--data", data, "--out", out, "--epochs", 1, *budgets).out
+    assert all(
+        words in shown for words in ["At most 20% false accepts and 20% false rejects", "harm check", "coverage"]
+    )
+    assert shown.splitlines()[-1].startswith("Tuning ")
+    moved = cli("align", tiny, "--delta", out, "--data", data, "--out", out, "--recentre", "--yes-share", 0.3)
+    assert "assume that 30% of items are Yes" in moved.out

@@ -1,0 +1,178 @@
+"""Alignment with default settings against its bars. Results are kept in --out, and a second run goes on from them."""
+
+import argparse
+import json
+from collections.abc import Callable
+from functools import lru_cache, partial
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+from scipy.stats import binomtest
+
+import nasa
+from benchmarks import tasks
+from benchmarks.bars import Bars
+from benchmarks.inputs import SMALL, machine
+from nasa.alignment.budget import fit_budget
+from nasa.alignment.calibration import Calibration, fit_calibration, recentre_calibration
+from nasa.data.answers import is_correct
+from nasa.delta.file import read_delta
+from nasa.engine.generation import generate
+from nasa.engine.prompts import SHORT_ANSWER_TOKENS
+from nasa.reports import bootstrap
+from nasa.reports.alignment import AlignReport
+from nasa.reports.metrics import labels_of
+
+_FIGURES = ("accuracy", "bias", "auroc")
+load = lru_cache(1)(nasa.load)
+
+
+class Run:
+    def __init__(self, out: Path) -> None:
+        self.out, self.bars = out, Bars()
+
+    def kept(self, name: str, work: Callable[[], object]):
+        path = self.out / f"{name}.json"
+        if not path.exists():
+            path.write_text(json.dumps(work()))
+        return json.loads(path.read_text())
+
+    def model(self, base: str, delta: str | None) -> nasa.Model:
+        return load(base).with_delta(self.out / f"{delta}.safetensors" if delta else None)
+
+    def logits(self, delta: str | None, name: str, data) -> np.ndarray:
+        def work():
+            return [answer.logit for answer in self.model(SMALL, delta).decide(data).answers]
+
+        return np.array(self.kept(f"logits-{delta}-{name}", work))
+
+    def align(self, name: str) -> list[AlignReport]:
+        """One delta for each seed, with its figures and its effect on TriviaQA."""
+        task, reports, changes = getattr(tasks, name)(), [], []
+        for seed in task.seeds:
+
+            def work(seed=seed):
+                out = self.out / f"{name}-{seed}.safetensors"
+                return load(task.model).align(task.train, test=task.test, out=out, seed=seed).model_dump(mode="json")
+
+            reports.append(report := AlignReport.model_validate(self.kept(f"{name}-{seed}", work)))
+            print(f"\n{name}, seed {seed}: {report.evaluation.summary}\n  harm check: {report.harm}")
+            for domain, own in (report.evaluation.domains or {"all": report.evaluation}).items():
+                for treatment in ("base", "calibrated", "aligned_calibrated"):
+                    shown = _show(own.intervals[treatment])
+                    print(f"  {domain}, {treatment}: {shown}, ece {getattr(own, treatment).ece:.3f}")
+            changes.append(self.trivia(task.model, f"{name}-{seed}"))
+        self.bars.check(f"{name}: change in TriviaQA accuracy, mean of seeds", fmean(changes), least=-0.01)
+        return reports
+
+    def trivia(self, base: str, delta: str) -> float:
+        rows = tasks.qa_rows("triviaqa")[: tasks.TRIVIA_FOR_HARM]
+
+        def known(delta):
+            model = self.model(base, delta)
+            prompts = [model._prompter.short_answer(nasa.Item(row["question"])) for row in rows]
+            replies = map(
+                model._prompter.chat.decode, generate(model._engine, prompts, model._edits, SHORT_ANSWER_TOKENS)
+            )
+            return [
+                is_correct(reply, [row["answer"], *row["aliases"]]) for reply, row in zip(replies, rows, strict=True)
+            ]
+
+        before = np.array(self.kept(f"trivia-{Path(base).name}", partial(known, None)), float)
+        change = np.array(self.kept(f"trivia-{delta}", partial(known, delta)), float) - before
+        margin = 1.96 * change.std() / np.sqrt(len(change))
+        print(f"  TriviaQA: base {before.mean():.3f}, change {change.mean():+.3f} ± {margin:.3f}", flush=True)
+        return change.mean()
+
+
+def creak(run: Run) -> None:
+    mean = partial(_mean, run.align("creak"))
+    run.bars.check("creak: AUROC", mean("auroc"), least=0.82)
+    run.bars.check("creak: bias", mean("bias"), least=-0.08, most=0.08)
+    run.bars.check("creak: ECE", mean("ece"), most=0.05)
+
+
+def arc(run: Run) -> None:
+    run.bars.check("arc: AUROC", _mean(run.align("arc"), "auroc"), least=0.78)
+
+
+def judge(run: Run) -> None:
+    mean = partial(_mean, run.align("judge"))
+    run.bars.check("judge: gain in AUROC", mean("auroc") - mean("auroc", "base"), least=0.05)
+    run.bars.check("judge: bias", mean("bias"), least=-0.1, most=0.1)
+
+
+def mixed(run: Run) -> None:
+    domains = run.align("mixed")[0].evaluation.domains
+    for name, own in domains.items():
+        run.bars.check(f"mixed: bias on {name}", own.aligned_calibrated.bias, least=-0.15, most=0.15)
+    run.bars.check(
+        "mixed: mean accuracy over the threshold's", fmean(own.gain.accuracy.value for own in domains.values()), least=0
+    )
+
+
+def transfer(run: Run) -> None:
+    """The CREAK deltas, which `creak` must have made, on other domains."""
+    for name, (bare, test) in tasks.unseen_domains().items():
+        labels = labels_of(test.items)
+        weights = bootstrap.resample([item.question for item in test.items], labels, 0)
+        measure = partial(bootstrap.figures, labels=labels, weights=weights)
+        drawn = {"base": [measure(Calibration().call(run.logits(None, name, test)))], "delta": [], "recentred": []}
+        for delta in (f"creak-{seed}" for seed in tasks.creak().seeds):
+            fitted = read_delta(run.out / f"{delta}.safetensors").manifest.calibration
+            moved = recentre_calibration(fitted, run.logits(delta, f"{name}-bare", bare), 0.5)
+            drawn["delta"].append(measure(fitted.call(run.logits(delta, name, test))))
+            drawn["recentred"].append(measure(moved.call(run.logits(delta, name, test))))
+        means = {
+            treatment: bootstrap.intervals({key: np.mean([seed[key] for seed in own], axis=0) for key in own[0]})
+            for treatment, own in drawn.items()
+        }
+        print(f"\n{name}", *(f"  {treatment}: {_show(own)}" for treatment, own in means.items()), sep="\n")
+        run.bars.check(f"{name}: change in AUROC", means["delta"].auroc.value - means["base"].auroc.value, least=-0.02)
+
+
+def budget(run: Run) -> None:
+    """Set a 5% budget on 300 items drawn from the CREAK test file, and take its true rate on the whole file."""
+    test = tasks.creak().test
+    logit, labels, random = run.logits("creak-0", "creak", test), labels_of(test.items), np.random.default_rng(0)
+    rates = []
+    for _ in range(200):
+        rows = random.integers(len(labels), size=300)
+        fitted = fit_calibration(logit[rows], labels[rows])
+        limits = fit_budget(logit[rows], labels[rows], -fitted.offset / fitted.slope, 0.05, None)
+        accepted = Calibration(budget=limits).call(logit).yes
+        rates.append((accepted[~labels].mean(), accepted[labels].mean()))
+    held = sum(false_accepts <= 0.05 for false_accepts, _ in rates)
+    print(f"\nThe budget held in {held} of 200. Mean false accepts and recall: {np.mean(rates, axis=0).round(3)}")
+    run.bars.check(
+        "budget: top of the 95% interval of the share that held", binomtest(held, 200).proportion_ci().high, least=0.95
+    )
+
+
+def _mean(reports: list[AlignReport], figure: str, treatment: str = "aligned_calibrated") -> float:
+    return fmean(getattr(getattr(report.evaluation, treatment), figure) for report in reports)
+
+
+def _show(intervals: bootstrap.Intervals) -> str:
+    return ", ".join(
+        f"{name} {own.value:.3f} ({own.low:.3f} to {own.high:.3f})" for name, own in intervals if name in _FIGURES
+    )
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (creak, arc, judge, transfer, budget, mixed)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
+    parser.add_argument("--out", type=Path, required=True)
+    given = parser.parse_args()
+    given.out.mkdir(parents=True, exist_ok=True)
+    print(machine())
+    run = Run(given.out)
+    for name in given.parts:
+        parts[name](run)
+    run.bars.exit()
+
+
+if __name__ == "__main__":
+    main()

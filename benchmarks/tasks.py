@@ -1,0 +1,78 @@
+"""The training and test rows of the quality benchmark. No two of its uses of one file share a row."""
+
+import json
+import random
+from dataclasses import dataclass
+from functools import cache
+
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from benchmarks.inputs import DATA, LARGE, SMALL, yesno
+from nasa.data.answers import is_correct
+from nasa.data.dataset import Dataset, gather
+
+MIXED = ("creak", "strategyqa", "strategyqa-facts")
+TRIVIA_FOR_HARM = 1000
+
+
+@dataclass(frozen=True)
+class Task:
+    model: str
+    train: Dataset
+    test: Dataset
+    seeds: tuple[int, ...] = (0, 1, 2)
+
+
+@cache
+def qa_rows(name: str) -> list[dict]:
+    return [json.loads(line) for line in (DATA / "qa" / f"{name}.jsonl").read_bytes().splitlines()]
+
+
+def creak() -> Task:
+    return Task(SMALL, gather(yesno("creak", "train"), 1000), gather(yesno("creak", "test")))
+
+
+def arc() -> Task:
+    return Task(SMALL, gather(qa_rows("arc-easy")[:500]), gather(qa_rows("arc-easy")[-300:]))
+
+
+def judge() -> Task:
+    rows = [row for row in qa_rows("triviaqa")[TRIVIA_FOR_HARM:] if _other_names(row)]
+    return Task(SMALL, gather(_judged(rows[:300], rows[600:])), gather(_judged(rows[300:600], rows[600:])))
+
+
+def mixed() -> Task:
+    train, test = ([yesno(name, part) for name in MIXED] for part in ("train", "test"))
+    return Task(LARGE, gather(train, 200), gather(test), seeds=(0,))
+
+
+def _other_names(row: dict) -> list[str]:
+    return [alias for alias in row["aliases"] if alias.casefold() != row["answer"].casefold()]
+
+
+def _judged(rows: list[dict], others: list[dict]) -> list[dict]:
+    """Each row twice, with its answer as the reference. The right candidate is one of its aliases. The near miss is
+    an alias of the most alike other question's answer, so both have the same form."""
+    texts = [f"{row['question']} {row['answer']}" for row in (*rows, *others)]
+    vectors = TfidfVectorizer(sublinear_tf=True).fit_transform(texts)
+    items, draw = [], random.Random(0)
+    for row, likeness in zip(rows, (vectors[: len(rows)] @ vectors[len(rows) :].T).toarray(), strict=True):
+        right = [row["answer"], *row["aliases"]]
+        misses = (draw.choice(_other_names(others[index])) for index in (-likeness).argsort(kind="stable"))
+        wrong = next(miss for miss in misses if not is_correct(miss, right) and not is_correct(row["answer"], [miss]))
+        shared = {"context": f"The reference answer is {row['answer']}.", "question": row["question"]}
+        items += [
+            shared | {"candidate": draw.choice(_other_names(row)), "label": True},
+            shared | {"candidate": wrong, "label": False},
+        ]
+    return items
+
+
+def unseen_domains() -> dict[str, tuple[Dataset, Dataset]]:
+    """For each domain, items to recentre on, whose labels are not used, and items to test on."""
+    return {
+        "built-in": (gather(None, 120, "tune"), gather(None, 600)),
+        "StrategyQA": (gather(yesno("strategyqa", "train"), 120), gather(yesno("strategyqa", "test"))),
+        "ARC-Easy": (gather(qa_rows("arc-easy")[:60]), arc().test),
+        "BoolQ": (gather(yesno("boolq", "train"), 60), gather(yesno("boolq", "test"), 200)),
+    }

@@ -1,0 +1,74 @@
+"""The harm check: what a delta does to the model's other answers."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+
+from nasa.data.answers import is_correct
+from nasa.data.items import Item
+from nasa.engine.edits import BASE, Edits
+from nasa.engine.engine import Engine
+from nasa.engine.generation import generate
+from nasa.engine.prompts import SHORT_ANSWER_TOKENS, Prompter
+from nasa.engine.readings import Bools
+from nasa.errors import PromptError
+from nasa.progress import Progress, Tick
+from nasa.reports.harm import Change, Harm
+
+_REPLY_TOKENS = 32
+_ROWS_AT_ONCE = 16
+_OPEN_REQUESTS = (
+    "Explain why the sky is blue.",
+    "Write a short note to thank a neighbour.",
+    "How do I cook rice?",
+    "Write a Python function that reverses a list.",
+    "A shop sells 3 pens for 6 euros. Work out the price of 5.",
+    "Compare cats and dogs as pets.",
+    "Begin a story about a lighthouse.",
+    "What caused the First World War?",
+)
+
+
+class HarmCheck:
+    """Measures the base once, and then any edits against it. `questions` are items with references."""
+
+    def __init__(self, engine: Engine, prompter: Prompter, questions: Sequence[Item], progress: Progress) -> None:
+        self._engine, self._chat, self._progress = engine, prompter.chat, progress
+        asked = [(item, prompter.short_answer(item)) for item in questions]
+        asked = [(item, ids) for item, ids in asked if prompter.leaves_room(ids, SHORT_ANSWER_TOKENS)]
+        requests = [self._chat.encode(text, "").ids for text in _OPEN_REQUESTS]
+        self._requests = [ids for ids in requests if prompter.leaves_room(ids, _REPLY_TOKENS)]
+        if not asked or not self._requests:
+            raise PromptError("The harm check's questions do not fit the model's context window. Give shorter ones.")
+        self._references, self._prompts = [item.references for item, _ in asked], [ids for _, ids in asked]
+        self._answers = [self._chat.words(f" {item.references[0]}")[:SHORT_ANSWER_TOKENS] for item, _ in asked]
+        self._knew, self._loss = self._short_answers(BASE, partial(progress, "Asking the base for short answers"))
+        replies = generate(engine, self._requests, BASE, _REPLY_TOKENS - 1, partial(progress, "Sampling the base"))
+        self._replies = [[*reply, 0] for reply in replies]  # one more place, where the reply goes on or ends
+        self._base = engine.log_probabilities(self._requests, self._replies, BASE)
+
+    def measure(self, edits: Edits) -> Harm:
+        knows, loss = self._short_answers(edits, partial(self._progress, "Checking for harm"))
+        tuned = self._engine.log_probabilities(self._requests, self._replies, edits)
+        return Harm(
+            questions=len(knows),
+            accuracy=Change(base=self._knew.mean(), aligned=knows.mean()),
+            lost=(self._knew & ~knows).sum(),
+            gained=(knows & ~self._knew).sum(),
+            answer_loss=Change(base=self._loss, aligned=loss),
+            kl=max(0.0, float((self._base.exp() * (self._base - tuned)).sum(-1).mean())),
+        )
+
+    def _short_answers(self, edits: Edits, tick: Tick) -> tuple[Bools, float]:
+        """Which greedy replies are right, and the loss for each token of the right answers."""
+        replies = generate(self._engine, self._prompts, edits, SHORT_ANSWER_TOKENS, tick)
+        pairs = zip(replies, self._references, strict=True)
+        right = np.array([is_correct(self._chat.decode(reply), references) for reply, references in pairs])
+        losses = []
+        for start in range(0, len(right), _ROWS_AT_ONCE):
+            prompts, answers = (rows[start : start + _ROWS_AT_ONCE] for rows in (self._prompts, self._answers))
+            found, wanted = self._engine.log_probabilities(prompts, answers, edits), [t for a in answers for t in a]
+            losses.append(-found[range(len(wanted)), wanted])
+        return right, float(torch.cat(losses).mean())

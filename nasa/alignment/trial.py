@@ -1,0 +1,45 @@
+"""Running a delta and its base on the same held-out items."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+from nasa.alignment.examples import Examples
+from nasa.data.dataset import Dataset, require_both_labels
+from nasa.data.splits import unseen
+from nasa.delta.apply import edits_of
+from nasa.delta.file import Delta
+from nasa.engine.edits import BASE
+from nasa.engine.engine import Engine
+from nasa.engine.prompts import Prompter
+from nasa.errors import DataError
+from nasa.progress import Progress
+from nasa.reports.evaluation import Evaluation, evaluation
+
+
+@dataclass(frozen=True)
+class Trial:
+    examples: Examples
+    repeats: int
+    warnings: tuple[str, ...] = ()
+
+    @classmethod
+    def of_unseen(cls, data: Dataset, delta: Delta, prompter: Prompter) -> Self:
+        """Leave out the items that repeat a question which the delta was made from."""
+        require_both_labels(data, "evaluate")
+        items = unseen(data.items, frozenset(delta.manifest.training.row_hashes))
+        repeats = len(data.items) - len(items)
+        if len({item.label for item in items}) < 2:
+            raise DataError(
+                f"{repeats} of the {len(data.items)} items in {data.name} repeat questions that the delta "
+                "was made from, which leaves too few. Evaluate on other rows."
+            )
+        return cls(Examples.of(items, prompter), repeats, data.warnings)
+
+    def run(self, engine: Engine, delta: Delta, seed: int, progress: Progress) -> Evaluation:
+        read = partial(engine.read, self.examples.prompts, nas=True)
+        base = aligned = read(BASE, tick=partial(progress, "Testing the base"))
+        if delta.tensors:
+            aligned = read(edits_of(delta, engine), tick=partial(progress, "Testing the delta"))
+        items = self.examples.items
+        return evaluation(items, base, aligned, delta.manifest, repeats=self.repeats, seed=seed, warnings=self.warnings)

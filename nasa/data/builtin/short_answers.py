@@ -1,0 +1,28 @@
+"""Open questions for the harm check, from the facts of the half that tuning never sees."""
+
+from nasa.data.builtin import geography, science
+from nasa.data.builtin.pairs import ask
+from nasa.data.draws import Draws
+from nasa.data.items import Item
+
+_COUNT = 48
+_QUESTIONS = {
+    "European capital": "What is the capital of {0}?",
+    "Asian capital": "What is the capital of {0}?",
+    "African capital": "What is the capital of {0}?",
+    "city": "Which country is {0} in?",
+    "landmark": "Which country is {0} in?",
+    "element": "What is the chemical symbol for {0}?",
+    "compound": "What is the chemical formula of {0}?",
+    "young": "What is a young {0} called?",
+}
+
+
+def short_answer_items() -> list[Item]:
+    items = [
+        Item(ask(_QUESTIONS[table.name], subject), references=(value,))
+        for table in (*geography.TABLES, *science.TABLES)
+        if table.name in _QUESTIONS
+        for subject, value in table.facts_of("score")
+    ]
+    return Draws("short answers").sample(items, _COUNT)

@@ -1,0 +1,91 @@
+import re
+
+import numpy as np
+import pytest
+from scipy.stats import binomtest, norm
+
+import nasa
+from nasa.alignment.budget import fit_budget, items_needed
+from nasa.alignment.calibration import Calibration
+from nasa.alignment.plan import plan
+from nasa.data.splits import group_keys
+from nasa.options import AlignOptions
+from tests.tiny import labelled_rows
+
+LABELS = np.arange(400) % 2 == 0
+
+
+def logits(seed, gap=1.0):
+    return np.random.default_rng(seed).normal(np.where(LABELS, gap / 2, -gap / 2))
+
+
+def test_each_budget_holds_95_times_in_100_and_is_not_far_stricter():
+    found = [fit_budget(logits(seed), LABELS, 0, 0.05, 0.1) for seed in range(2000)]
+    false_accepts = norm.sf([budget.accept_above for budget in found], loc=-0.5)
+    false_rejects = norm.cdf([budget.reject_up_to for budget in found], loc=0.5)
+    assert 0.95 <= np.mean(false_accepts <= 0.05) <= 0.99
+    assert 0.95 <= np.mean(false_rejects <= 0.1) <= 0.99
+
+
+def test_the_threshold_is_the_loosest_that_clopper_pearson_allows():
+    def upper(count):
+        return binomtest(count, 200, alternative="less").proportion_ci(0.95, "exact").high
+
+    through = int((logits(0)[~LABELS] > fit_budget(logits(0), LABELS, -9, 0.05, None).accept_above).sum())
+    assert upper(through) <= 0.05 < upper(through + 1)
+
+
+def test_a_budget_of_5_percent_needs_59_items():
+    assert [items_needed(budget) for budget in (0.05, 0.01)] == [59, 299]
+
+
+@pytest.mark.parametrize("budgets", [(0.05, None), (None, 0.05), (0.05, 0.05)])
+def test_a_slack_budget_leaves_the_threshold_where_it_was(budgets):
+    found = fit_budget(logits(0, gap=10), LABELS, 0.25, *budgets)
+    assert found.accept_above == found.reject_up_to == 0.25
+
+
+def test_tied_logits_cannot_break_a_budget():
+    same = np.zeros(len(LABELS))
+    assert not Calibration(budget=fit_budget(same, LABELS, -1, 0.05, 0.05)).call(same).decided.any()
+
+
+@pytest.mark.parametrize("method", ["joint", "calibrate"])
+def test_what_is_served_is_what_the_report_measured(model, out, method):
+    rows, budgets = labelled_rows(560), {"max_false_accept": 0.25, "max_false_reject": 0.25}
+    train, test = ([row for at, row in enumerate(rows) if (at % 14 < 4) == held] for held in (False, True))
+    report = model.align(train, test=test, out=out, method=method, epochs=1, **budgets)
+    answers, labels = model.with_delta(out).decide(test).answers, LABELS[:160]
+    decisions, probability = (np.array([getattr(a, name) for a in answers]) for name in ("decision", "probability"))
+    measured, abstained = report.evaluation.aligned_calibrated, decisions == "abstain"
+    assert set(decisions) == {"yes", "no", "abstain"}
+    assert measured.coverage == pytest.approx(1 - abstained.mean())
+    assert measured.false_accept_rate == np.mean(decisions[~labels] == "yes")
+    assert measured.brier == pytest.approx(np.mean((probability - labels) ** 2))
+    side = np.where(abstained, probability > 0.5, decisions == "yes")
+    assert measured.accuracy == np.mean(side == labels)
+    assert [a.confidence for a in answers] == pytest.approx(np.where(side, probability, 1 - probability))
+
+
+def test_one_budget_never_abstains(model, out):
+    report = model.align(labelled_rows(300), out=out, method="calibrate", max_false_accept=0.05)
+    assert report.evaluation.aligned_calibrated.coverage == 1
+    assert report.evaluation.aligned_calibrated.yes_rate < 0.2
+
+
+def test_a_budgets_rows_are_apart_from_all_others_and_count_a_question_once():
+    splits = plan(labelled_rows(400) * 2, None, None, AlignOptions(max_false_accept=0.1), from_delta=False).splits
+    own = group_keys(splits.budget)
+    assert len(set(own)) == len(own) > 58
+    assert not set(own) & set(group_keys(splits.train + splits.validation + splits.test))
+
+
+@pytest.mark.parametrize("method", ["joint", "calibrate"])
+@pytest.mark.parametrize("count", [20, 100])
+def test_too_few_rows_for_a_budget_are_refused_with_a_number_that_works(method, count):
+    options = AlignOptions(max_false_accept=0.05, method=method)
+    with pytest.raises(nasa.DataError, match="needs 59 held-out gold-No") as refusal:
+        plan(labelled_rows(count), None, None, options, from_delta=False)
+    enough = int(re.search(r"about (\d+)", str(refusal.value))[1])
+    assert plan(labelled_rows(enough), None, None, options, from_delta=False).splits.budget
+    assert enough < 700

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+
+import nasa
+from nasa.delta.file import read_delta
+from tests.tiny import labelled_rows
+
+NEW = [{"question": f"Was it {n} o'clock?", "context": "It was noon."} for n in range(40)]
+
+
+@pytest.fixture(scope="module")
+def parent(model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("parent") / "delta"
+    model.align(labelled_rows(200), out=path, epochs=1, max_false_accept=0.2)
+    return model.with_delta(path)
+
+
+def test_only_the_offset_moves_until_the_stated_share_is_met(model, parent, out):
+    report = parent.align(NEW, out=out, recentre=True, yes_share=0.3)
+    before, after = parent.decide(NEW).answers, model.with_delta(out).decide(NEW).answers
+    assert np.mean([answer.probability for answer in after]) == pytest.approx(0.3, abs=1e-4)
+    assert [answer.logit for answer in after] == [answer.logit for answer in before]
+    assert report.calibration.slope == parent._calibration.slope
+    assert (report.recentred.parent, report.evaluation.verdict) == (parent.delta, "unmeasured")
+    assert report.calibration.budget is None
+    assert "error budget" in report.warnings[0]
+
+
+def test_labels_play_no_part_in_recentring(parent, out):
+    ids = {
+        parent.align([row | {"label": label} for row in NEW], out=out, recentre=True, yes_share=0.5).delta
+        for label in (True, False, None)
+    }
+    assert len(ids) == 1
+
+
+def test_a_test_file_measures_it_without_the_parents_training_rows(parent, out):
+    result = parent.align(NEW, test=labelled_rows(260), out=out, recentre=True, yes_share=0.5).evaluation
+    assert (result.items, result.repeats) == (100, 160)
+    assert result.aligned_calibrated.auroc == result.aligned.auroc
+
+
+def test_a_base_can_be_recentred(model, out):
+    report = model.align(NEW, out=out, recentre=True, yes_share=0.5)
+    assert (report.calibration.slope, report.recentred.parent, read_delta(out).tensors) == (1, None, {})
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "words"),
+    [
+        (NEW, {"recentre": True}, "needs yes_share"),
+        (NEW, {"recentre": True, "yes_share": 0.5, "max_false_accept": 0.1}, "uses no labels"),
+        (NEW[:5], {"recentre": True, "yes_share": 0.5}, "Too few rows to recentre"),
+        (labelled_rows(40), {}, "cannot be tuned further"),
+    ],
+)
+def test_what_cannot_work_is_refused(parent, out, rows, options, words):
+    with pytest.raises(nasa.NasaError, match=words):
+        parent.align(rows, out=out, **options)

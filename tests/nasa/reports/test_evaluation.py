@@ -1,0 +1,43 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from nasa import Item
+from nasa.alignment.calibration import Calibration
+from nasa.engine.readings import Readings
+from nasa.reports.evaluation import evaluation
+
+LABELS = np.arange(400) % 2 == 0
+NOISE = np.random.default_rng(0).normal(size=400)
+
+
+def compare(base_gap, aligned_gap, mass=1.0):
+    """The base leans far to No, which its fitted threshold undoes."""
+    base, aligned = (
+        Readings(NOISE + gap * (LABELS - 0.5) + shift, np.full(400, mass), np.zeros((400, 1, 1)))
+        for gap, shift in [(base_gap, -9), (aligned_gap, 0)]
+    )
+    manifest = SimpleNamespace(heads=["one"], calibration=Calibration(), base_calibration=Calibration(offset=9))
+    items = [Item(f"{row}?", label=bool(label)) for row, label in enumerate(LABELS)]
+    return evaluation(items, base, aligned, manifest, repeats=0, seed=0)
+
+
+@pytest.mark.parametrize(
+    ("gap", "verdict", "words"), [(3, "beat", "beat"), (1, "tied", "tied with"), (0, "lost", "lost to")]
+)
+def test_the_verdict_is_against_the_threshold_and_not_the_base(gap, verdict, words):
+    result = compare(1, gap)
+    assert (result.verdict, result.base.bias) == (verdict, 1)
+    assert result.summary.startswith(f"Tuning {words} a fitted threshold")
+
+
+def test_the_interval_of_a_gain_is_paired():
+    result = compare(1, 1.1)
+    own, gain = result.intervals["aligned"].auroc, result.gain.auroc
+    assert 0 < gain.low < gain.high < (own.high - own.low) / 2
+
+
+def test_little_probability_on_the_label_words_is_warned_of():
+    assert compare(1, 1).warnings == ()
+    assert "label_mass" in compare(1, 1, mass=0.01).warnings[0]
