@@ -34,7 +34,8 @@ class Attention:
         self._ends = torch.tensor(pack.ends, device=device)
         self._index = torch.arange(len(pack.tokens), device=device)
         self.paths = self._sees(torch.tensor(pack.lasts, device=device), self._index)  # [members, tokens]
-        step = 128 if device.type == "cpu" else 1024
+        # A block also scores its rows against each other, which is wasted on rows of different prompts.
+        step = min(max(32, max(pack.positions) // 3), 128) if device.type == "cpu" else 1024
         self._blocks = [
             (self._index[start : start + step], self._index[: start + step][self._ends[: start + step] > start])
             for start in range(self.cached, len(pack.tokens), step)
