@@ -34,8 +34,8 @@ def generate(
         gaps = [(prompts[member], len(prompts[members[0]]) - len(prompts[member])) for member in members]
         ids = torch.tensor([own[:shared] + [pad] * gap + own[shared:] for own, gap in gaps], device=engine.device)
         mask = [[1] * shared + [0] * gap + [1] * (len(own) - shared) for own, gap in gaps]
-        with engine.edited(edits), torch.no_grad():
-            cache = network.base_model(ids[:1, :shared], use_cache=True).past_key_values if shared else None
+        with engine.edited(edits), torch.no_grad(), network.get_output_embeddings().register_forward_pre_hook(_packed):
+            cache = network.base_model(ids[:1, :shared], use_cache=True).cache if shared else None
             if cache is not None:
                 cache.batch_repeat_interleave(len(members))
             output = network.generate(ids, attention_mask=ids.new_tensor(mask), cache=cache, generation_config=settings)
@@ -44,6 +44,11 @@ def generate(
             replies[member] = reply[: next((at for at, id_ in enumerate(reply) if id_ in stops), None)]
         tick(len(replies), len(prompts))
     return [replies[member] for member in range(len(prompts))]
+
+
+def _packed(_: object, inputs: tuple[torch.Tensor]) -> torch.Tensor:
+    """Given a strided slice of last tokens, PyTorch copies the whole output matrix for each row."""
+    return inputs[0].clone(memory_format=torch.contiguous_format)
 
 
 def _shared(engine: Engine, prompts: Sequence[list[int]], new_tokens: int) -> int:
