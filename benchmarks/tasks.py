@@ -12,7 +12,7 @@ from nasa.data.answers import is_correct
 from nasa.data.dataset import Dataset, gather
 
 MIXED = ("creak", "strategyqa", "strategyqa-facts")
-TRIVIA_FOR_HARM = 1000
+TRIVIA_FOR_HARM = 500
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def arc() -> Task:
 
 
 def judge() -> Task:
-    rows = [row for row in qa_rows("triviaqa")[TRIVIA_FOR_HARM:] if _other_names(row)]
+    rows = [row for row in qa_rows("triviaqa")[1000:] if _other_names(row)]
     return Task(SMALL, gather(_judged(rows[:300], rows[600:])), gather(_judged(rows[300:600], rows[600:])))
 
 

@@ -100,13 +100,15 @@ class Model:
         out: FilePath,
         test: Data = None,
         harm_data: Data = None,
+        journal: FilePath | None = None,
         progress: Progress = silent,
         **options: object,
     ) -> AlignReport:
         """Tune heads on `data`, write the delta to `out`, and report on `test`, or on rows held out of `data`.
 
-        `harm_data` gives the harm check QA rows of your own. The options are those of `nasa align`: method, heads,
-        limit, seed, max_false_accept, recentre and so on.
+        `harm_data` gives the harm check QA rows of your own. With a `journal` file, a run that was cut off goes on
+        from its last epoch or head. The options are those of `nasa align`: method, heads, limit, seed,
+        max_false_accept, recentre and so on.
         """
         settings = parse(AlignOptions, options)
         check_writable(Path(out))
@@ -114,7 +116,8 @@ class Model:
         if isinstance(rows, Recentring):
             delta, report = recentre(self._engine, self._prompter, self._delta, rows, settings, progress)
         else:
-            delta, report = Alignment(self._engine, self._prompter, rows, settings, progress).run()
+            saved = None if journal is None else Path(journal)
+            delta, report = Alignment(self._engine, self._prompter, rows, settings, progress, saved).run()
         write_delta(delta, Path(out))
         return report.model_copy(update={"path": os.fspath(out)})
 

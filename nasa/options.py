@@ -33,9 +33,9 @@ class AlignOptions(DataOptions):
     """joint tunes all heads at once, paper one at a time, and calibrate none."""
     select: Select | None = None
     """How heads are chosen. By default nas for paper, and both (half by NAS, half by effect) for joint."""
-    heads: int = Field(30, ge=1)
-    """The most heads to tune."""
-    epochs: int = Field(3, ge=1, le=100)
+    heads: int | None = Field(None, ge=1)
+    """The most heads to tune. By default 60 for joint, and 30 for paper."""
+    epochs: int = Field(2, ge=1, le=100)
     """The most passes over the training rows (for paper, for each head)."""
     learning_rate: float | None = Field(None, gt=0, le=1)
     """Adam's step. By default it follows the size of each head's weights."""
@@ -63,6 +63,10 @@ class AlignOptions(DataOptions):
         if self.recentre and (self.max_false_accept or self.max_false_reject or self.method == "paper"):
             raise ValueError("recentring uses no labels, so it can neither tune heads nor promise an error budget")
         return self
+
+    @property
+    def most_heads(self) -> int:
+        return self.heads or (30 if self.method == "paper" else 60)
 
     @property
     def selection(self) -> Select:

@@ -71,11 +71,21 @@ def evaluate(source: Source, data: Data, options: DataOptions, progress: Progres
 
 
 def align(
-    source: Source, data: Data, options: AlignOptions, progress: Progress, *, test: Data, harm_data: Data, out: Path
+    source: Source,
+    data: Data,
+    options: AlignOptions,
+    progress: Progress,
+    *,
+    test: Data,
+    harm_data: Data,
+    out: Path,
+    journal: Path | None = None,
 ) -> AlignReport:
     check_writable(out)
     dataset, held_out = gather(data, options.limit, "tune"), None if test is None else gather(test)
     questions = None if harm_data is None else gather(harm_data, MOST_HARM_QUESTIONS)
     plan(dataset, held_out, questions, options, from_delta=source.delta is not None)
     model = source.load(progress)
-    return model.align(dataset, out=out, test=held_out, harm_data=questions, progress=progress, **options.model_dump())
+    return model.align(
+        dataset, out=out, test=held_out, harm_data=questions, journal=journal, progress=progress, **options.model_dump()
+    )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from nasa.alignment.examples import Examples
 from nasa.alignment.harm import HarmCheck
 from nasa.alignment.heads import choose_heads
 from nasa.alignment.joint import tune_jointly
+from nasa.alignment.journal import Journal
 from nasa.alignment.paper import PaperTuner
 from nasa.alignment.plan import Tuning
 from nasa.alignment.probing import Probing, probe
@@ -49,9 +51,15 @@ class _Outcome:
 
 class Alignment:
     def __init__(
-        self, engine: Engine, prompter: Prompter, plan: Tuning, options: AlignOptions, progress: Progress
+        self,
+        engine: Engine,
+        prompter: Prompter,
+        plan: Tuning,
+        options: AlignOptions,
+        progress: Progress,
+        journal: Path | None,
     ) -> None:
-        self._engine, self._prompter, self._plan = engine, prompter, plan
+        self._engine, self._prompter, self._plan, self._journal = engine, prompter, plan, journal
         self._options, self._progress, self._random = options, progress, np.random.default_rng(options.seed)
         parts = (plan.splits.train, plan.splits.validation, plan.splits.budget, plan.splits.test)
         self._train, self._validation, self._budget, self._test = (Examples.of(part, prompter) for part in parts)
@@ -91,10 +99,19 @@ class Alignment:
         engine, validation, how = self._engine, self._validation, (self._options, self._random, self._progress)
         probing = probe(engine, self._prompter, self._train, sign, self._random, self._progress)
         chosen = choose_heads(engine, probing, self._train, *how)
+        training = _training(self._plan.splits, self._options).model_dump()
+        run = [
+            engine.loaded.fingerprint,
+            engine.loaded.dtype_name,
+            self._prompter.template.model_dump(),
+            training,
+            [*chosen],
+        ]
+        journal = Journal(self._journal, run, self._random, engine.device)
         if self._options.method == "paper":
-            snapshots, steps = PaperTuner(engine, probing, validation, *how).tune(list(chosen), base)
+            snapshots, steps = PaperTuner(engine, probing, validation, *how).tune(list(chosen), base, journal)
         else:
-            snapshots, steps = tune_jointly(engine, list(chosen), self._train, validation, *how)
+            snapshots, steps = tune_jointly(engine, list(chosen), self._train, validation, *how, journal)
         if not snapshots:
             return _Outcome(
                 BASE, base.logit, (), None, steps, len(probing.examples), (*probing.warnings, _NOTHING_KEPT)

@@ -32,7 +32,7 @@ def choose_heads(
     """The heads, each with the reason for it, in falling order of NAS towards the model's lean."""
     nas = probing.sign * probing.readings.nas
     mean, select = nas.mean(axis=0), options.selection
-    count = min(options.heads, mean.size)
+    count = min(options.most_heads, mean.size)
     chosen: dict[Head, ChosenBy] = {}
     if select in ("nas", "both"):
         agnostic = agnostic_heads(nas)

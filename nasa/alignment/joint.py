@@ -7,7 +7,9 @@ import numpy as np
 
 from nasa.alignment.backoff import Snapshot
 from nasa.alignment.calibration import balanced_loss, balancing_weights, fit_calibration
+from nasa.alignment.domains import DomainGaps
 from nasa.alignment.examples import Examples
+from nasa.alignment.journal import Journal
 from nasa.alignment.trainer import Trainer, batches
 from nasa.delta.parts import Head
 from nasa.engine.edits import BASE
@@ -31,19 +33,24 @@ def tune_jointly(
     options: AlignOptions,
     random: np.random.Generator,
     progress: Progress,
+    journal: Journal,
 ) -> tuple[list[Snapshot], list[Step]]:
     """Take a snapshot whenever the validation loss after calibration, which is what will be served, is the lowest."""
     trainer, labels = Trainer(engine, heads, BASE, options.learning_rate), validation.labels
     most = _MOST_SKEW * min(train.labels.sum(), (~train.labels).sum())
-    snapshots: list[Snapshot] = []
-    steps: list[Step] = []
-    for epoch in range(1, options.epochs + 1):
+    record = journal.resume()
+    snapshots, steps, gaps = record.snapshots, record.steps, DomainGaps(record.own.get("recent", ()))
+    if steps:
+        trainer.restore(record.own["trainer"])
+    engine.fill(trainer.shortcut, [*train.prompts, *validation.prompts], partial(progress, "Running the frozen layers"))
+    while (epoch := len(steps) + 1) <= options.epochs and not (steps and len(steps) - snapshots[-1].steps >= _PATIENCE):
         drawn = train.take(train.sample(True, most, random) + train.sample(False, most, random))
         plan, weights = batches(drawn, _BATCH, random), balancing_weights(drawn.labels)
         tick = partial(progress, f"Tuning, epoch {epoch}")
         tick(0, len(plan))
         for done, rows in enumerate(plan):
-            trainer.step(drawn.take(rows), weights[rows], pace=1 - (epoch - 1 + done / len(plan)) / options.epochs)
+            batch, pace = drawn.take(rows), 1 - (epoch - 1 + done / len(plan)) / options.epochs
+            gaps.observe(batch, trainer.step(batch, weights[rows], pace, gaps.handicaps(batch)))
             tick(done + 1, len(plan))
         tick = partial(progress, f"Validating epoch {epoch}")
         logit = engine.read(validation.prompts, trainer.edits, shortcut=trainer.shortcut, tick=tick).logit
@@ -51,7 +58,6 @@ def tune_jointly(
         if all(loss < step.loss for step in steps):
             snapshots.append(Snapshot(f"epoch {epoch}", trainer.snapshot(), epoch, logit))
         steps.append(Step(epoch=epoch, loss=loss, bias=bias(logit, labels), kept=True, note=""))
-        if epoch - snapshots[-1].steps >= _PATIENCE:
-            break
+        journal.save(snapshots, steps, trainer=trainer.state(), recent=gaps.recent)
     best, cancelled = snapshots[-1].steps, {"kept": False, "note": "cancelled: the loss was no lower"}
     return snapshots, [*steps[:best], *(step.model_copy(update=cancelled) for step in steps[best:])]

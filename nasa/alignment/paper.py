@@ -9,12 +9,13 @@ import numpy as np
 from nasa.alignment.backoff import Snapshot
 from nasa.alignment.calibration import balanced_loss
 from nasa.alignment.examples import Examples
+from nasa.alignment.journal import Journal
 from nasa.alignment.probing import Probing
 from nasa.alignment.trainer import Trainer, batches
 from nasa.delta.parts import Head
 from nasa.engine.edits import BASE, Edits
 from nasa.engine.engine import Engine
-from nasa.engine.readings import Floats, Readings
+from nasa.engine.readings import Bools, Floats, Readings
 from nasa.engine.shortcut import Shortcut
 from nasa.options import AlignOptions
 from nasa.progress import Progress
@@ -23,7 +24,7 @@ from nasa.reports.metrics import bias, says_yes
 
 _BATCH = 8
 _BOOST = 3
-"""One head has to move further than each of thirty."""
+"""One head has to move further than each of many."""
 _NEAR_ZERO = 0.05
 """Of the head's NAS before tuning."""
 _HALVINGS = 3
@@ -53,23 +54,29 @@ class PaperTuner:
         self._options, self._random, self._progress = options, random, progress
         self._steps: list[Step] = []
 
-    def tune(self, heads: Sequence[Head], base: Readings) -> tuple[list[Snapshot], list[Step]]:
+    def tune(self, heads: Sequence[Head], base: Readings, journal: Journal) -> tuple[list[Snapshot], list[Step]]:
         """`base` is the untuned model on the validation rows, with NAS. Each kept head gives a snapshot."""
-        state, snapshots = self._state(BASE, base), []
-        wrong = _wrong(self._probing.examples, self._probing.readings)
-        for head in heads:
-            if state.bias <= 0 or not wrong:
-                break
-            after, halt = self._tune_head(head, state, wrong)
-            changed, state = after is not state, after
-            if changed:
-                name = f"the heads up to {head.layer}.{head.head}"
+        pool, record = self._probing.examples, journal.resume()
+        state, snapshots, self._steps = self._state(BASE, base), record.snapshots, record.steps
+        wrong = np.array(record.own.get("wrong", _wrong(pool, self._probing.readings)))
+        if snapshots:
+            state = _State(
+                snapshots[-1].edits, np.array(record.own["logit"]), np.array(record.own["nas"]), record.own["bias"]
+            )
+        done = record.own.get("done", 0)
+        while done < len(heads) and state.bias > 0 and wrong.any():
+            head = heads[done]
+            after, halt = self._tune_head(head, state, pool.where(wrong))
+            if after is not state:
+                state, name = after, f"the heads up to {head.layer}.{head.head}"
                 snapshots.append(Snapshot(name, state.edits, len(self._steps), state.logit))
-            if halt:
-                break
-            if changed:
-                tick = partial(self._progress, f"Checking answers after head {head.layer}.{head.head}")
-                wrong = _wrong(wrong, self._engine.read(wrong.prompts, state.edits, tick=tick))
+                if not halt:
+                    left, tick = pool.where(wrong), partial(self._progress, f"Checking answers with {name}")
+                    wrong[wrong] = _wrong(left, self._engine.read(left.prompts, state.edits, tick=tick))
+            done = len(heads) if halt else done + 1
+            journal.save(
+                snapshots, self._steps, done=done, wrong=wrong, logit=state.logit, nas=state.nas, bias=state.bias
+            )
         return snapshots, self._steps
 
     def _tune_head(self, head: Head, state: _State, wrong: Examples) -> tuple[_State, bool]:
@@ -135,8 +142,9 @@ class PaperTuner:
         )
 
 
-def _wrong(examples: Examples, readings: Readings) -> Examples:
-    return examples.where(says_yes(readings.logit) != examples.labels)
+def _wrong(examples: Examples, readings: Readings) -> Bools:
+    wrong: Bools = says_yes(readings.logit) != examples.labels
+    return wrong
 
 
 def _rose(head: Head, before: _State, after: _State) -> str | None:

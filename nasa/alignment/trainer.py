@@ -1,6 +1,7 @@
 """Gradient steps on the query and key rows of some heads."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,11 +24,20 @@ and keys by the same fraction of their size in a model of any width and scale.""
 
 
 def backpropagate(
-    engine: Engine, examples: Examples, weights: Floats, edits: Edits, shortcut: Shortcut | None, tick: Tick = silent
-) -> None:
-    """Set each trainable edit's gradient to that of the weighted cross-entropy on the labels."""
-    targets = torch.tensor(examples.labels, dtype=torch.float32, device=engine.device)
-    scales = torch.tensor(weights, dtype=torch.float32, device=engine.device)
+    engine: Engine,
+    examples: Examples,
+    weights: Floats,
+    edits: Edits,
+    shortcut: Shortcut | None,
+    tick: Tick = silent,
+    handicaps: Floats | None = None,
+) -> Floats:
+    """Set each trainable edit's gradient to that of the weighted cross-entropy on the labels, and return the logits."""
+    found = np.zeros(len(examples))
+    targets, scales, shifts = (
+        torch.tensor(values, dtype=torch.float32, device=engine.device)
+        for values in (examples.labels, weights, found if handicaps is None else handicaps)
+    )
     while True:
         for tensor in edits.tensors.values():
             tensor.grad = None
@@ -38,10 +48,11 @@ def backpropagate(
                 with torch.enable_grad():
                     logits, rows = engine.logits(examples.prompts, batch, edits, shortcut), batch.members
                     functional.binary_cross_entropy_with_logits(
-                        logits, targets[rows], scales[rows], reduction="sum"
+                        logits + shifts[rows], targets[rows], scales[rows], reduction="sum"
                     ).backward()
+                found[rows] = logits.detach().cpu().numpy()
                 tick(done := done + len(rows), len(examples))
-            return
+            return found
         except (RuntimeError, MemoryError) as error:
             engine.shrink(error)
 
@@ -65,18 +76,32 @@ class Trainer:
         self._rates = [rate or boost * self._automatic_rate(part) for part in parts]
         self._optimiser = torch.optim.Adam([{"params": [tensor]} for tensor in own.values()])
 
-    def step(self, batch: Examples, weights: Floats, pace: float = 1) -> None:
-        """`pace` scales the learning rate for this step."""
-        backpropagate(self._engine, batch, weights / len(batch), self.edits, self.shortcut)
+    def step(self, batch: Examples, weights: Floats, pace: float = 1, handicaps: Floats | None = None) -> Floats:
+        """`pace` scales the learning rate for this step. Returns the logits from before it."""
+        logit = backpropagate(self._engine, batch, weights / len(batch), self.edits, self.shortcut, handicaps=handicaps)
         own = [group["params"][0] for group in self._optimiser.param_groups]
         if not torch.nn.utils.clip_grad_norm_(own, 1.0).isfinite():
             raise OptionError("Tuning diverged. Lower the learning rate, or use a wider dtype.")
         for group, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
             group["lr"] = rate * pace
         self._optimiser.step()
+        return logit
 
     def snapshot(self) -> Edits:
         return Edits({part: tensor.detach().clone() for part, tensor in self.edits.tensors.items()})
+
+    def state(self) -> list[list[object]]:
+        """For each part, its values and Adam's memory of it."""
+        own = [group["params"][0] for group in self._optimiser.param_groups]
+        return [[tensor, self._optimiser.state[tensor]] for tensor in own]
+
+    @torch.no_grad()
+    def restore(self, state: Sequence[Sequence[Any]]) -> None:
+        for group, (values, memory) in zip(self._optimiser.param_groups, state, strict=True):
+            tensor = group["params"][0].copy_(values)
+            self._optimiser.state[tensor] = {
+                key: value.cpu() if key == "step" else value for key, value in memory.items()
+            }
 
     def _automatic_rate(self, part: Part) -> float:
         weight = self._engine.anatomy.weight(part).float()

@@ -1,9 +1,11 @@
-"""Finding a checkpoint's files, in a folder or on the Hugging Face hub."""
+"""Finding a checkpoint's files, in a folder, on S3 or on the Hugging Face hub."""
 
+import glob
 import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from nasa.engine.remote import RemoteFolder
 from nasa.errors import ModelError
 
 _INDEX = "model.safetensors.index.json"
@@ -21,6 +23,8 @@ class Checkpoint:
 
 def canonical_name(model: str) -> str:
     """A hub id as it is, and a folder by a path that means the same from anywhere."""
+    if model.startswith("s3://"):
+        return model.rstrip("/")
     try:
         folder = Path(model).expanduser()
         return str(folder.resolve()) if model and folder.is_dir() else model
@@ -33,6 +37,11 @@ def find_checkpoint(model: str, *, with_weights: bool = True) -> Checkpoint:
     name = canonical_name(model)
     if Path(name).is_absolute() and Path(name).is_dir():
         folder, revision = Path(name), None
+    elif name.startswith("s3://"):
+        remote = RemoteFolder(name)
+        remote.fetch(_SMALL_FILES)
+        folder, revision = remote.copy, None
+        remote.fetch([glob.escape(file) for file in _weight_names(folder) if with_weights])
     else:
         folder = _download(name, _SMALL_FILES, None)
         revision = folder.name

@@ -4,7 +4,7 @@ import math
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +21,7 @@ from nasa.engine.packing import Ids, Pack, pack
 from nasa.engine.prompts import Prompt
 from nasa.engine.readings import Readings
 from nasa.engine.readout import Readout
-from nasa.engine.shortcut import Shortcut
+from nasa.engine.shortcut import Learnt, Shortcut
 from nasa.errors import ModelError
 from nasa.progress import Tick, silent
 
@@ -107,6 +107,18 @@ class Engine:
         """The logits of a pack's members, with gradients to the edits."""
         states, _ = self._run(prompts, batch, edits, shortcut, nas=False)
         return self._readout.logit(states, prompts[0])
+
+    @torch.no_grad()
+    def fill(self, shortcut: Shortcut, prompts: Sequence[Prompt], tick: Tick = silent) -> None:
+        """Run the layers below a shortcut. What it holds then does not depend on the batches that come later."""
+        shortcut.only_learning, done = True, 0
+        for batch in self.packs(prompts, self.budget // 2):
+            if shortcut.full:
+                break
+            with suppress(Learnt):
+                self._run(prompts, batch, BASE, shortcut, nas=False)
+            tick(done := done + len(batch.members), len(prompts))
+        shortcut.only_learning = False
 
     def shrink(self, error: BaseException) -> None:
         """Halve the packs after running out of memory. Any other error is raised again."""

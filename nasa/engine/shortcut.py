@@ -12,6 +12,10 @@ from nasa.engine.packing import Ids, Pack
 _MOST_BYTES = 2**30
 
 
+class Learnt(Exception):
+    """Ends a pass that was run only to fill a shortcut."""
+
+
 class Shortcut:
     """Remembers what enters `layer` for each prompt. It holds while no edit below that layer changes."""
 
@@ -19,6 +23,11 @@ class Shortcut:
         self.layer = layer
         self._entering: dict[Ids, Tensor] = {}  # [prompt tokens, hidden]
         self._bytes = 0
+        self.only_learning = False
+
+    @property
+    def full(self) -> bool:
+        return self._bytes >= _MOST_BYTES
 
     @contextmanager
     def taken(self, layers: nn.ModuleList, prompts: Sequence[Ids], pack: Pack, paths: Tensor) -> Iterator[None]:
@@ -27,13 +36,15 @@ class Shortcut:
         known = all(ids in self._entering for ids in members)
 
         def enter(_: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-            if known:
+            if known and not self.only_learning:
                 own = [self._entering[ids][shared:] for ids, shared in zip(members, pack.shared, strict=True)]
                 return torch.cat(own)[None], *inputs[1:]
             for ids, path in zip(members, paths, strict=True):
-                if ids not in self._entering and self._bytes < _MOST_BYTES:
+                if ids not in self._entering and not self.full:
                     self._entering[ids] = inputs[0][0, path].detach()
                     self._bytes += self._entering[ids].nbytes
+            if self.only_learning:
+                raise Learnt
             return inputs
 
         skipped = list(layers)[: self.layer] if known else []

@@ -68,7 +68,7 @@ def test_only_training_rows_reach_the_gradient(model, tmp_path, monkeypatch):
 
     def spy(self, batch, *arguments, **options):
         trained.update(item.id for item in batch.items)
-        step(self, batch, *arguments, **options)
+        return step(self, batch, *arguments, **options)
 
     monkeypatch.setattr(trainer.Trainer, "step", spy)
     report = model.align(labelled_rows(50), out=tmp_path / "delta")
