@@ -1,51 +1,179 @@
-"""Calling a running service."""
+"""A typed client for a running service."""
 
+import json
+import os
 import time
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import httpx
 
-from nasa.errors import NasaError
+from nasa.errors import NasaError, OptionError
+from nasa.files import atomic
 from nasa.progress import Progress, silent
-from service.errors import UnavailableError
+from nasa.values import Value
+from service.shapes import DecisionResponse, ModelList, ServedModel
+from worker.store.datasets import StoredDataset
+from worker.store.deltas import StoredDelta
+from worker.store.events import OPEN
+from worker.store.jobs import Job
+from worker.store.pages import Page
 
+__all__ = ["Client", "ServiceError"]
+
+V = TypeVar("V", bound=Value)
+FilePath = str | os.PathLike[str]
 _POLL_SECONDS = 0.3
+_PASSING = (429, 502, 503, 504)
+
+
+class ServiceError(NasaError):
+    """The service refused a request, a job failed, or there was no answer. `status` is HTTP's, where there is one."""
+
+    def __init__(self, message: str, type: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.type, self.status = type, status
 
 
 class Client:
-    def __init__(self, url: str) -> None:
-        local = httpx.URL(url).host in ("127.0.0.1", "localhost", "::1")
-        self._http = httpx.Client(base_url=url, timeout=httpx.Timeout(300, connect=10), trust_env=not local)
+    """The key defaults to `NASA_API_KEY`. A busy or unreachable service is tried again for `patience` seconds."""
 
-    def upload(self, path: Path) -> str:
-        with path.open("rb") as file:
-            return str(self.call("POST", "/v1/datasets", files={"file": (path.name, file)})["id"])
-
-    def run(self, job: dict[str, Any], progress: Progress = silent) -> Any:
-        """Submit a job and wait for its result. Ctrl-C cancels it."""
-        state = self.call("POST", "/v1/jobs", json=job)
+    def __init__(self, url: str, key: str | None = None, *, patience: float = 60) -> None:
+        key, self._patience = (key or os.environ.get("NASA_API_KEY", "")).strip(), patience
         try:
-            while state["status"] in ("queued", "running"):
-                now = state["progress"] or {"stage": "Waiting for a worker", "done": 0, "total": 0}
-                progress(now["stage"], now["done"], now["total"])
-                time.sleep(_POLL_SECONDS)
-                state = self.call("GET", f"/v1/jobs/{state['id']}")
-        except KeyboardInterrupt:
-            self._http.post(f"/v1/jobs/{state['id']}/cancel")
-            raise
-        if state["status"] != "succeeded":
-            raise NasaError(state["error"]["message"] if state["status"] == "failed" else "The job was cancelled.")
-        return state["result"]
+            address = httpx.URL(url.rstrip("/").removesuffix("/v1"))
+        except httpx.InvalidURL:
+            address = httpx.URL()
+        if address.scheme not in ("http", "https") or not address.host:
+            raise OptionError(f"The service's address must look like http://127.0.0.1:8000, not {url}.")
+        if not (key.isascii() and key.isprintable()):
+            raise OptionError("The key holds a character that no key can have.")
+        self._http = httpx.Client(
+            base_url=address,
+            headers={"Authorization": f"Bearer {key}"} if key else None,
+            timeout=httpx.Timeout(600, connect=10),
+            trust_env=address.host not in ("127.0.0.1", "localhost", "::1"),
+        )
+        self._has_answered = False
 
-    def call(self, method: str, path: str, **request: Any) -> Any:
-        try:
-            response = self._http.request(method, path, **request)
-        except httpx.TransportError as error:
-            raise UnavailableError(f"Cannot reach the service at {self._http.base_url}: {error}.") from error
-        if response.is_error:
-            raise NasaError(response.json()["error"]["message"])
-        return response.json()
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def close(self) -> None:
         self._http.close()
+
+    def decide(self, model: str, questions: Sequence[str | Mapping[str, str]], input: str = "") -> DecisionResponse:
+        """A question is its text, or a mapping with `instructions` and optionally `name` and `candidate`."""
+        listed = [questions] if isinstance(questions, str) else questions
+        asked = [{"type": "predicate", **({"instructions": q} if isinstance(q, str) else q)} for q in listed]
+        return self._get(
+            DecisionResponse, "POST", "decisions", json={"model": model, "input": input, "questions": asked}
+        )
+
+    def models(self) -> list[ServedModel]:
+        return self._get(ModelList, "GET", "models").data
+
+    def upload(self, data: FilePath | Iterable[Mapping[str, object]], name: str | None = None) -> StoredDataset:
+        """Store a data file, or rows."""
+        if isinstance(data, str | os.PathLike):
+            file = (name or Path(data).name, _read(data))
+        else:
+            file = (name or "rows.jsonl", "".join(f"{json.dumps(dict(row))}\n" for row in data).encode())
+        return self._get(StoredDataset, "POST", "datasets", files={"file": file})
+
+    def import_delta(self, path: FilePath) -> StoredDelta:
+        return self._get(StoredDelta, "POST", "deltas", files={"file": (Path(path).name, _read(path))})
+
+    def download_delta(self, id: str, path: FilePath) -> None:
+        content = self._call("GET", f"deltas/{id}/content").content
+        try:
+            with atomic(Path(path)) as stream:
+                stream.write(content)
+        except OSError as error:
+            raise OptionError(f"Cannot write {path}: {error.strerror}. The service still has {id}.") from error
+
+    def submit(
+        self,
+        type: str,
+        model: str,
+        dataset: str | Sequence[str] | None = None,
+        options: Mapping[str, object] | None = None,
+        *,
+        priority: int = 0,
+    ) -> Job:
+        job = {"type": type, "model": model, "dataset": dataset or None, "options": options or {}, "priority": priority}
+        return self._get(Job, "POST", "jobs", json=job, headers={"Idempotency-Key": uuid.uuid4().hex})
+
+    def job(self, id: str) -> Job:
+        return self._get(Job, "GET", f"jobs/{id}")
+
+    def jobs(self) -> Iterator[Job]:
+        """All of them, newest first."""
+        page = self._get(Page[Job], "GET", "jobs")
+        yield from page.data
+        while page.has_more:
+            page = self._get(Page[Job], "GET", "jobs", params={"after": page.data[-1].id})
+            yield from page.data
+
+    def wait(self, id: str, progress: Progress = silent) -> dict[str, Any]:
+        """The job's result. A job that fails or is cancelled raises."""
+        while (job := self.job(id)).status in OPEN:
+            now = job.progress
+            progress(*((now.stage, now.done, now.total) if now else ("Waiting for a worker", 0, 0)))
+            time.sleep(_POLL_SECONDS)
+        if job.status == "failed" and job.error:
+            raise ServiceError(job.error.message, job.error.type)
+        if job.result is None:
+            raise ServiceError(f"The job {id} was cancelled.", "cancelled")
+        return job.result
+
+    def cancel(self, id: str) -> Job:
+        return self._get(Job, "POST", f"jobs/{id}/cancel")
+
+    def delete(self, id: str) -> None:
+        """Delete a dataset, a job or a delta."""
+        self._call("DELETE", f"{id.partition('-')[0]}s/{id}")
+
+    def _get(self, kind: type[V], method: str, path: str, **request: Any) -> V:
+        try:  # a newer service may send more fields
+            return kind.model_validate(self._call(method, path, **request).json(), extra="ignore")
+        except ValueError as error:
+            raise ServiceError(f"{self._http.base_url} did not answer as nasa-align does.", "bad_response") from error
+
+    def _call(self, method: str, path: str, **request: Any) -> httpx.Response:
+        """Every call is safe to repeat. An address that has never answered is given up at once, as a likely typo."""
+        deadline = time.monotonic() + self._patience
+        while True:
+            try:
+                response = self._http.request(method, f"/v1/{path}", **request)
+                self._has_answered = True
+                if response.is_success:
+                    return response
+                failure, passing = _refusal(response), response.status_code in _PASSING
+            except httpx.TransportError as error:
+                failure = ServiceError(f"Cannot reach the service at {self._http.base_url}: {error}.", "unreachable")
+                passing = self._has_answered
+            if not passing or time.monotonic() >= deadline:
+                raise failure
+            time.sleep(1)
+
+
+def _refusal(response: httpx.Response) -> ServiceError:
+    try:
+        error = response.json()["error"]
+        hint = " The client takes it from NASA_API_KEY." if response.status_code == 401 else ""
+        return ServiceError(error["message"] + hint, error["type"], response.status_code)
+    except (ValueError, KeyError, TypeError):
+        return ServiceError(f"{response.url} answered {response.status_code}.", "bad_response", response.status_code)
+
+
+def _read(path: FilePath) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise OptionError(f"Cannot read {path}: {error.strerror}.") from error

@@ -3,13 +3,9 @@
 from nasa.errors import NasaError
 
 
-class OverloadedError(NasaError):
-    """A queue is full. The same request may work in a moment."""
+class AuthenticationError(NasaError):
+    """The request has no valid key."""
 
 
 class UnavailableError(NasaError):
-    """Something that the request needs is not up yet."""
-
-
-class TooLargeError(NasaError):
-    """A request is past a size limit."""
+    """Something that the request needs is not up."""

@@ -1,25 +1,35 @@
 """A running service: the API, the loaded models and the embedded worker, started and stopped together."""
 
 import ipaddress
+import logging
 import socket
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
 import uvicorn
 
 from nasa.errors import OptionError
+from nasa.progress import silent
 from nasa.runs import Source
+from service.api.access import Keys
 from service.api.app import create_app
 from service.api.context import Parts
+from service.api.forwarding import Forwarder
 from service.errors import UnavailableError
 from service.inference.catalogue import Catalogue
 from service.inference.decider import Decider
-from worker.poller import polling
+from service.metrics import Metrics
+from worker.poller import every, polling, sweeping
+from worker.runner import Runner
+from worker.settings import Settings
 from worker.store import Store
 
+_log = logging.getLogger(__name__)
 _GRACE_SECONDS = 20
+_REFRESH_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -27,44 +37,63 @@ class Server:
     url: str
     catalogue: Catalogue
     """`/ready` answers 503 until its `load` has been called."""
-    _thread: threading.Thread
+    _http: Future[None]
 
     def wait(self) -> None:
         """Block until a signal's handler raises."""
-        while self._thread.is_alive():
-            self._thread.join(1)
+        self._http.result()
         raise UnavailableError("The HTTP server stopped. The log above says why.")
 
 
 @contextmanager
 def serving(store: Store, sources: Sequence[Source], host: str, port: int) -> Iterator[Server]:
     """At the block's end, requests under way are answered and a running job goes back in the queue."""
+    settings, keys = store.settings, Keys(store.settings)
     with ExitStack() as stack:
-        listener = stack.enter_context(_listen(host, port, store.settings.allow_open_access))
-        catalogue = Catalogue(store.deltas, sources)
-        decider = stack.enter_context(closing(Decider(catalogue, store.settings.max_queued_questions)))
-        stack.enter_context(polling(store))
-        app = create_app(Parts(store, catalogue, decider))
-        http = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=_GRACE_SECONDS))
-        thread = threading.Thread(target=http.run, args=([listener],), name="http", daemon=True)
+        listener = stack.enter_context(_listen(host, port, settings, guarded=bool(keys)))
+        parts = _start_parts(stack, store, sources)
+        config = uvicorn.Config(
+            create_app(parts, keys), log_config=None, access_log=False, timeout_graceful_shutdown=_GRACE_SECONDS
+        )
+        http = uvicorn.Server(config)
+        running = stack.enter_context(ThreadPoolExecutor(1, "http")).submit(http.run, [listener])
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        thread.start()
         try:
-            yield Server(url, catalogue, thread)
+            yield Server(url, parts.catalogue, running)
         finally:
+            parts.closing.set()
             http.should_exit = True
-            thread.join()
 
 
-def _listen(host: str, port: int, open_access: bool) -> socket.socket:
+def _start_parts(stack: ExitStack, store: Store, sources: Sequence[Source]) -> Parts:
+    settings, catalogue, metrics = store.settings, Catalogue(store, sources), Metrics(store.jobs)
+    decider = stack.enter_context(closing(Decider(catalogue, settings, metrics)))
+    stack.enter_context(every(_REFRESH_SECONDS, catalogue.refresh))
+    stack.enter_context(sweeping(store))
+    ring: Callable[[str], object] = silent
+    if settings.broker_url:
+        from worker.broker import Doorbell
+
+        ring = Doorbell(settings.broker_url).ring
+    else:
+        stack.enter_context(polling(store, Runner(store)))
+    url = None if sources else settings.inference_url
+    forwarder = Forwarder(url, settings.max_queued_questions) if url else None
+    return Parts(store, catalogue, decider, metrics, forwarder, ring, threading.Event())
+
+
+def _listen(host: str, port: int, settings: Settings, *, guarded: bool) -> socket.socket:
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         family, kind, protocol, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
-        if not ipaddress.ip_address(address[0]).is_loopback and not open_access:
-            raise OptionError(
-                f"{host} is reachable from other machines, and the service asks callers for no key. "
-                "Put it behind a proxy that does, and set NASA_ALLOW_OPEN_ACCESS=1."
-            )
+        if not ipaddress.ip_address(address[0]).is_loopback:
+            if not guarded and not settings.allow_open_access:
+                raise OptionError(
+                    f"{host} is reachable from other machines, and the service has no keys. Set NASA_API_KEYS, "
+                    "or NASA_ALLOW_OPEN_ACCESS=1 if something in front of it checks callers."
+                )
+            if settings.allowed_models is None:
+                _log.warning("NASA_ALLOWED_MODELS is not set, so a job can name any model or folder")
         # asyncio turns Nagle's delay off only on sockets that name their protocol.
         return socket.socket(
             family, kind, protocol, socket.create_server(address, family=family, backlog=2048).detach()

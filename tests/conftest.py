@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.servers import S3, Postgres
 from tests.tiny import save_tiny
 
 
@@ -24,3 +25,30 @@ def shared_data():
     if not folder.is_dir():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"The public data sets are not at {folder}.")
     return folder
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_url(request, tmp_path):
+    """An empty database of each kind."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/shared.db"
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture(scope="session")
+def s3():
+    """This process, and each that it starts, takes it for S3."""
+    with S3() as server, pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in server.variables.items():
+            patch.setenv(name, value)
+        patch.setenv("HF_ASSETS_CACHE", str(server.folder / "assets"))
+        patch.setattr("huggingface_hub.utils._cache_assets.HF_ASSETS_CACHE", server.folder / "assets")
+        yield server

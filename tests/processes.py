@@ -1,5 +1,6 @@
 """Running the `nasa` command, and a service on loopback, as a user would."""
 
+import json
 import os
 import re
 import subprocess
@@ -20,10 +21,10 @@ def environment(**settings):
 
 def nasa(*arguments, cwd=None, **settings):
     command = [NASA, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, env=environment(**settings), cwd=cwd, timeout=600)
+    return subprocess.run(command, capture_output=True, text=True, env=environment(**settings), cwd=cwd, timeout=180)
 
 
-def eventually(check, seconds=180):
+def eventually(check, seconds=90):
     """Wait for `check` to give something true, and return that."""
     deadline = time.monotonic() + seconds
     while not (found := check()):
@@ -47,7 +48,7 @@ class Running:
     def __exit__(self, *_):
         self.stop()
 
-    def says(self, pattern, seconds=180):
+    def says(self, pattern, seconds=90):
         def found():
             alive = self.process.poll() is None
             match = re.search(pattern, self.log.read_text())
@@ -100,7 +101,12 @@ class Service(Running):
     def job(self, id):
         return self.http.get(f"/v1/jobs/{id}").json()
 
-    def finished(self, id, seconds=180):
+    def events(self, id, after="0"):
+        """Each event's id and data, until the job ends."""
+        text = self.http.get(f"/v1/jobs/{id}/events", headers={"Last-Event-ID": after}).text
+        return [(number, json.loads(data)) for number, data in re.findall(r"id: (.*)\ndata: (.*)\n\n", text)]
+
+    def finished(self, id, seconds=90):
         return eventually(lambda: (job := self.job(id))["status"] not in ("queued", "running") and job, seconds)
 
     def decide(self, model, *questions, input=""):

@@ -1,27 +1,36 @@
 """Starting a job's process, listening to it and ending it."""
 
+import logging
+import os
 import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
+from contextvars import copy_context
 from typing import Self
 
 from pydantic import ValidationError
 
 from worker.orders import Order, Report
-from worker.store.jobs import JobProgress
+from worker.store.events import JobProgress
+
+_log = logging.getLogger(__name__)
 
 
 class Child:
     """A fresh interpreter, since CUDA does not survive a fork and memory is surest freed by an exit."""
 
-    def __init__(self, order: Order) -> None:
+    def __init__(self, order: Order, variables: Mapping[str, str]) -> None:
         self.progress = JobProgress(stage="Starting", done=0, total=0)
         self.last: Report | None = None
         """The result or the error, once there is one."""
         self.ended = threading.Event()
         self._order = order
+        # It reads what users sent, and has no need of the keys or the database's password.
+        self._environment = {name: value for name, value in os.environ.items() if not name.startswith("NASA_")}
+        self._environment |= {"HF_HUB_DISABLE_PROGRESS_BARS": "1", **variables}
 
     def __enter__(self) -> Self:
         # Its own session keeps Ctrl-C from it: the supervisor hands the job back, and that costs no attempt.
@@ -29,25 +38,37 @@ class Child:
             [sys.executable, "-P", "-m", "worker.process"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=self._environment,
             start_new_session=True,
         )
-        self._listener = threading.Thread(target=self._listen, daemon=True)
-        self._listener.start()
+        self._threads = [
+            threading.Thread(target=copy_context().run, args=(work,), daemon=True)
+            for work in (self._listen, self._relay)
+        ]
+        for thread in self._threads:
+            thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._process.kill()
-        self._listener.join()
+        for thread in self._threads:
+            thread.join()
         with suppress(BrokenPipeError):
             self._process.__exit__(None, None, None)
 
     @property
-    def cause_of_death(self) -> str:
+    def cause_of_death(self) -> tuple[str, str]:
+        """An error's type and message."""
         code = self._process.wait()
         if code == -signal.SIGKILL:
-            return "The job's process was killed, most likely because the machine ran out of memory."
+            return "killed", "The job's process was killed, most likely because the machine ran out of memory."
         how = f"ended by signal {-code}" if code < 0 else f"crashed with exit status {code}"
-        return f"The job's process {how}. The worker's log has the details."
+        return "crashed", f"The job's process {how}. The worker's log has the details."
+
+    def _relay(self) -> None:
+        for line in self._process.stderr or ():
+            _log.warning("The job's process printed", extra={"line": line.decode(errors="replace").rstrip()})
 
     def _listen(self) -> None:
         assert self._process.stdin

@@ -17,3 +17,15 @@ class ConflictError(NasaError):
 
 class StoreError(NasaError):
     """The database or the folder for files cannot be opened."""
+
+
+class ForbiddenError(NasaError):
+    """The caller may not do this."""
+
+
+class OverloadedError(NasaError):
+    """A queue is full. The same request may work in a moment."""
+
+
+class TooLargeError(NasaError):
+    """A request is past a size limit."""

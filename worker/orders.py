@@ -23,6 +23,8 @@ class Order(Value):
     """By the field that named them: `dataset`, `options.test` or `options.harm_data`."""
     out: Path
     """Where to write a new delta."""
+    journal: Path
+    """Where tuning saves its progress, and finds that of an earlier attempt."""
 
 
 class Report(Value):

@@ -29,6 +29,12 @@ def main() -> None:
         send(Report(result=result.model_dump(mode="json")))
     except NasaError as error:
         send(Report(error=(error_type(error), str(error))))
+    except (MemoryError, RuntimeError) as error:
+        from nasa.engine.engine import out_of_memory
+
+        if not out_of_memory(error):
+            raise
+        send(Report(error=("out_of_memory", f"{order.base} does not fit in the worker's memory: {error}".strip(": "))))
 
 
 def run(order: Order, progress: Progress) -> Value:
@@ -41,7 +47,9 @@ def run(order: Order, progress: Progress) -> Value:
             _read(order.files["options.harm_data"], MOST_HARM_QUESTIONS),
         )
         options = only(AlignOptions, spec.options)
-        report = runs.align(source, data, options, progress, test=test, harm_data=harm, out=order.out)
+        report = runs.align(
+            source, data, options, progress, test=test, harm_data=harm, out=order.out, journal=order.journal
+        )
         return report.model_copy(update={"path": None})
     verb = {"score": runs.score, "decide": runs.decide, "evaluate": runs.evaluate}[spec.type]
     return verb(source, data, only(DataOptions, spec.options), progress)

@@ -1,48 +1,63 @@
 """Looking up the stored things that a job names."""
 
+from collections.abc import Collection
 from pathlib import Path
 
+from nasa.engine.checkpoint import canonical_name
 from nasa.errors import OptionError
+from worker.allowed import require_allowed
 from worker.orders import DataFile, Order
-from worker.specs import AlignJob, Spec
+from worker.specs import SPEC, AlignJob, Spec
 from worker.store import Store
+from worker.store.claims import Claim
 from worker.store.datasets import StoredDataset
 from worker.store.deltas import StoredDelta, is_delta_id
+from worker.store.jobs import Job, Needs
 
 
-def check(store: Store, spec: Spec) -> None:
-    """Refuse at submission what is sure to fail."""
-    _delta(store, spec)
-    _datasets(store, spec)
+def submit(store: Store, spec: Spec, key: str | None, served: Collection[str]) -> Job:
+    """Refuse what is sure to fail, and queue the rest. `served` holds the canonical names given to --model."""
+    if first := store.jobs.repeated(spec, key):
+        return first
+    base, delta = _model(store, spec)
+    if not (is_served := canonical_name(base) in served):
+        require_allowed(base, store.settings.allowed_models)
+    datasets = {dataset.id for found in _datasets(store, spec).values() for dataset in found}
+    return store.jobs.submit(spec, Needs(datasets, delta.id if delta else None, is_served), key)
 
 
-def order_for(store: Store, spec: Spec, out: Path) -> Order:
+def order_for(store: Store, claim: Claim, folder: Path) -> Order:
+    """Fetch the job's files into `folder`."""
+
     def files(found: list[StoredDataset]) -> tuple[DataFile, ...]:
-        names_differ = len({dataset.name for dataset in found}) == len(found)
-        return tuple(
-            DataFile(name=one.name if names_differ else one.id, path=store.datasets.path(one)) for one in found
-        )
+        names = [one.name if len({one.name for one in found}) == len(found) else one.id for one in found]
+        paths = [store.datasets.fetch(one.id, folder) for one in found]
+        return tuple(DataFile(name=name, path=path) for name, path in zip(names, paths, strict=True))
 
-    delta = _delta(store, spec)
+    spec = SPEC.validate_python(claim.spec)
+    base, delta = _model(store, spec)
+    if not claim.served:  # again, since a path can lead elsewhere on this machine than on the gateway
+        require_allowed(base, store.settings.allowed_models)
     return Order(
         spec=spec,
-        base=delta.base if delta and is_delta_id(spec.model) else spec.model,
-        delta=store.deltas.path(delta) if delta else None,
+        base=base,
+        delta=store.deltas.fetch(delta.id, folder) if delta else None,
         files={field: files(found) for field, found in _datasets(store, spec).items()},
-        out=out,
+        out=folder / "delta.safetensors",
+        journal=folder / "journal.safetensors",
     )
 
 
-def _delta(store: Store, spec: Spec) -> StoredDelta | None:
+def _model(store: Store, spec: Spec) -> tuple[str, StoredDelta | None]:
     named = {"model": spec.model if is_delta_id(spec.model) else None, "options.delta": spec.options.delta}
-    found = {store.deltas.get(id_, param) for param, id_ in named.items() if id_}
-    if len(found) > 1:
+    delta, *others = {store.deltas.get(id_, param) for param, id_ in named.items() if id_} or [None]
+    if others:
         raise OptionError("The model is a delta, and options.delta names another. Give one of them.")
-    if not found and spec.type == "evaluate":
+    if not delta and spec.type == "evaluate":
         raise OptionError("An evaluate job needs a delta. Give its id as the model, or in options.delta.")
-    if found and isinstance(spec, AlignJob) and not spec.options.recentre:
-        raise OptionError(f"A delta cannot be tuned further. Align its base, {found.pop().base}, or recentre it.")
-    return found.pop() if found else None
+    if delta and isinstance(spec, AlignJob) and not spec.options.recentre:
+        raise OptionError(f"A delta cannot be tuned further. Align its base, {delta.base}, or recentre it.")
+    return delta.base if delta and named["model"] else spec.model, delta
 
 
 def _datasets(store: Store, spec: Spec) -> dict[str, list[StoredDataset]]:

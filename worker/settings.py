@@ -1,8 +1,8 @@
-"""The `NASA_*` variables."""
+"""The `NASA_*` variables. docs/deployment.md explains each."""
 
 from pathlib import Path
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from nasa.errors import OptionError
@@ -12,18 +12,35 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="NASA_", env_ignore_empty=True, frozen=True)
 
     home: Path = Path("~/.local/share/nasa-align")
-    database_url: str | None = None
+    database_url: str | None = Field(None, repr=False)
+    broker_url: str | None = Field(None, pattern=r"^rediss?://", repr=False)
+    storage_url: str | None = Field(None, pattern=r"^(s3://.+|file://.+|[^:]+)$")
+    inference_url: str | None = Field(None, pattern=r"^https?://.+")
+
+    api_keys: SecretStr | None = None
     allow_open_access: bool = False
+    allowed_models: str | None = None
+
     lease_seconds: float = Field(60, ge=1, le=86_400)
     max_attempts: int = Field(3, ge=1)
-    max_body_bytes: int = Field(8 * 2**20, ge=1)
+    job_timeout_seconds: float = Field(86_400, gt=0)
+
+    max_body_bytes: int = Field(4 * 2**20, ge=1)
     max_upload_bytes: int = Field(256 * 2**20, ge=1)
-    max_queued_questions: int = Field(2000, ge=1)
+    max_rows: int = Field(1_000_000, ge=1)
+    max_request_tokens: int = Field(500_000, ge=1)
+    max_queued_questions: int = Field(800, ge=1)
+    max_queued_jobs: int = Field(1000, ge=1)
+    max_loaded_deltas: int = Field(16, ge=1)
 
     @field_validator("home")
     @classmethod
     def _absolute(cls, home: Path) -> Path:
         return home.expanduser().absolute()
+
+    @property
+    def sweep_seconds(self) -> float:
+        return self.lease_seconds / 12
 
 
 def read_settings() -> Settings:
@@ -31,4 +48,4 @@ def read_settings() -> Settings:
         return Settings()
     except ValidationError as error:
         faults = "; ".join(f"NASA_{str(fault['loc'][0]).upper()}: {fault['msg']}" for fault in error.errors())
-        raise OptionError(f"Bad setting: {faults}.") from error
+        raise OptionError(f"Bad setting: {faults}.") from None  # the cause would show the value, which may be secret

@@ -8,6 +8,7 @@ from nasa.options import AlignOptions, DataOptions, LoadOptions
 from nasa.template import Template
 from nasa.values import Value
 
+TYPES = ("score", "align", "evaluate", "decide")
 Name = Annotated[str, Field(min_length=1, max_length=1000, pattern=r"^[^\x00-\x1f]+$")]
 TemplateName = Literal["yes-no", "no-yes", "true-false"]
 DatasetIds = Name | Annotated[tuple[Name, ...], Field(min_length=1, max_length=100)]
@@ -33,9 +34,13 @@ class AlignJobOptions(AlignOptions, _Loading):
 
 class _Job(Value):
     model: Name
-    """A hub id, a folder on the worker, or a delta's id, which stands for its base with the delta applied."""
+    """A hub id, a folder on the worker, an s3:// prefix, or a delta's id, which stands for it and its base."""
     dataset: DatasetIds | None = None
     """The id of an uploaded dataset, or several. Without it the built-in set is used."""
+    priority: int = Field(0, ge=-100, le=100)
+    """Higher goes first. A running job is never interrupted."""
+    timeout_seconds: float | None = Field(None, gt=0)
+    """Fails an attempt that runs longer. The service has its own limit too."""
 
 
 class ReadJob(_Job):

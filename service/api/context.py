@@ -1,12 +1,16 @@
 """What the routes are handed."""
 
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import Depends, Path, Query, Request
 
+from service.api.forwarding import Forwarder
 from service.inference.catalogue import Catalogue
 from service.inference.decider import Decider
+from service.metrics import Metrics
 from worker.store import Store
 
 PRINTABLE = r"^[^\x00-\x1f]+$"
@@ -17,6 +21,11 @@ class Parts:
     store: Store
     catalogue: Catalogue
     decider: Decider
+    metrics: Metrics
+    forwarder: Forwarder | None
+    ring: Callable[[str], object]
+    """Wakes a worker for a job of this type. It neither blocks nor fails."""
+    closing: threading.Event
 
 
 async def _parts(request: Request) -> Parts:

@@ -26,3 +26,9 @@ def list_datasets(service: Service, limit: Limit = 100, after: After = None) -> 
 @router.get("/{id}", responses=documented(404))
 def get_dataset(id: Id, service: Service) -> StoredDataset:
     return service.store.datasets.get(id)
+
+
+@router.delete("/{id}", status_code=204, responses=documented(404, 409))
+def delete_dataset(id: Id, service: Service) -> None:
+    """Refused while a queued or running job uses it."""
+    service.store.datasets.delete(id)

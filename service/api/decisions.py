@@ -1,61 +1,36 @@
 """The routes that answer questions, and list the models that can."""
 
-from typing import Literal
+import asyncio
+from collections.abc import Coroutine
+from typing import Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request, Response
 
-from nasa.reports.answers import Answer
-from nasa.values import Value
-from service.api.context import Service
+from service.api.context import Parts, Service
 from service.api.errors import documented
 from service.api.questions import DecisionRequest
-from service.inference.catalogue import ServedModel
+from service.shapes import DecisionResponse, ModelList, PredicateAnswer, Usage
 
 router = APIRouter(prefix="/v1", tags=["decisions"])
+_CLIENT_GONE = 499
 
 
-class PredicateAnswer(Answer):
-    type: Literal["predicate"] = "predicate"
-    name: str | None
-
-
-class InputDetails(Value):
-    cached_tokens: int = 0
-    cache_write_tokens: int = 0
-
-
-class OutputDetails(Value):
-    reasoning_tokens: int = 0
-
-
-class Usage(Value):
-    """Counts every question's whole prompt, though shared tokens are computed once. Nothing is generated."""
-
-    input_tokens: int
-    total_tokens: int
-    output_tokens: int = 0
-    input_tokens_details: InputDetails = InputDetails()
-    output_tokens_details: OutputDetails = OutputDetails()
-
-
-class DecisionResponse(Value):
-    model: str
-    """The name that was asked for."""
-    delta: str | None
-    """The delta that answered, or null for a base."""
-    answers: list[PredicateAnswer]
-    usage: Usage
-    warnings: tuple[str, ...]
-
-
-class ModelList(Value):
-    object: Literal["list"] = "list"
-    data: list[ServedModel]
-
-
-@router.post("/decisions", responses=documented(404, 413, 429))
-async def decide(asked: DecisionRequest, service: Service) -> DecisionResponse:
+@router.post("/decisions", response_model=DecisionResponse, responses=documented(404, 413, 429))
+async def decide(asked: DecisionRequest, request: Request, service: Service) -> DecisionResponse | Response:
     """Answer yes/no questions about one input, in the order asked."""
+    work = service.forwarder.forward(request) if service.forwarder else _answer(asked, service)
+    return await _unless_gone(request, work)
+
+
+@router.get("/models", response_model=ModelList)
+async def list_models(request: Request, service: Service) -> ModelList | Response:
+    """The loaded bases, and the stored deltas that belong to them."""
+    if service.forwarder:
+        return await service.forwarder.forward(request)
+    return ModelList(data=await asyncio.to_thread(service.catalogue.served))
+
+
+async def _answer(asked: DecisionRequest, service: Parts) -> DecisionResponse:
     decided = await service.decider.decide(asked.model, asked.items())
     pairs = zip(asked.questions, decided.decisions.answers, strict=True)
     return DecisionResponse(
@@ -67,7 +42,15 @@ async def decide(asked: DecisionRequest, service: Service) -> DecisionResponse:
     )
 
 
-@router.get("/models")
-def list_models(service: Service) -> ModelList:
-    """The loaded bases, and the stored deltas that belong to them."""
-    return ModelList(data=service.catalogue.served())
+async def _unless_gone(
+    request: Request, work: Coroutine[Any, Any, DecisionResponse | Response]
+) -> DecisionResponse | Response:
+    """The body has been read, so the only message that can still come is that the client has left."""
+    answering, leaving = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([answering, leaving], return_when=asyncio.FIRST_COMPLETED)
+        return answering.result() if answering.done() else Response(status_code=_CLIENT_GONE)
+    finally:
+        answering.cancel()
+        leaving.cancel()
+        del answering  # an error's traceback holds this frame, and so would hold the request until a collection

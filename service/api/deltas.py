@@ -1,7 +1,7 @@
 """The routes for deltas."""
 
 from fastapi import APIRouter, UploadFile
-from fastapi.responses import FileResponse
+from fastapi.responses import StreamingResponse
 
 from service.api.context import After, Id, Limit, Service
 from service.api.errors import documented
@@ -30,8 +30,21 @@ def get_delta(id: Id, service: Service) -> StoredDelta:
     return service.store.deltas.get(id)
 
 
-@router.get("/{id}/content", response_class=FileResponse, responses={200: {"content": {_BINARY: {}}}} | documented(404))
-def download_delta(id: Id, service: Service) -> FileResponse:
+@router.get(
+    "/{id}/content", response_class=StreamingResponse, responses={200: {"content": {_BINARY: {}}}} | documented(404)
+)
+def download_delta(id: Id, service: Service) -> StreamingResponse:
     """The safetensors file."""
     delta = service.store.deltas.get(id)
-    return FileResponse(service.store.deltas.path(delta), media_type=_BINARY, filename=f"{delta.id}.safetensors")
+    headers = {
+        "Content-Disposition": f'attachment; filename="{delta.id}.safetensors"',
+        "Content-Length": str(delta.bytes),
+    }
+    return StreamingResponse(service.store.deltas.stream(id), media_type=_BINARY, headers=headers)
+
+
+@router.delete("/{id}", status_code=204, responses=documented(404, 409))
+def delete_delta(id: Id, service: Service) -> None:
+    """Refused while a queued or running job uses it."""
+    service.store.deltas.delete(id)
+    service.catalogue.refresh()

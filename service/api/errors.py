@@ -9,21 +9,27 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from starlette.exceptions import HTTPException
 
 from nasa.errors import NasaError, error_type
+from nasa.storage import cause_of
 from nasa.values import Value
-from service.errors import OverloadedError, TooLargeError, UnavailableError
-from worker.errors import ConflictError, NotFoundError
+from service.errors import AuthenticationError, UnavailableError
+from worker.errors import ConflictError, ForbiddenError, NotFoundError, OverloadedError, StoreError, TooLargeError
 
 _log = logging.getLogger(__name__)
 _STATUSES: dict[type[NasaError], int] = {
+    AuthenticationError: 401,
+    ForbiddenError: 403,
     NotFoundError: 404,
     ConflictError: 409,
     TooLargeError: 413,
     OverloadedError: 429,
     UnavailableError: 503,
+    StoreError: 503,
 }
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 _FAULTS_SHOWN = 5
 
 
@@ -39,12 +45,19 @@ class ErrorBody(Value):
 
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    return {status: {"model": ErrorBody} for status in statuses}
+    return {
+        status: {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/ErrorBody"}}}}
+        for status in statuses
+    }
 
 
 def refusal(error: NasaError) -> Response:
     status = _STATUSES.get(type(error), 422)
     return _respond(status, error_type(error), str(error), getattr(error, "param", None))
+
+
+def unexpected() -> Response:
+    return _respond(500, "server_error", "The service failed on this request. Its log has the details.")
 
 
 def handle_errors(app: FastAPI) -> None:
@@ -69,15 +82,12 @@ def handle_errors(app: FastAPI) -> None:
         return _respond(error.status_code, kind, message, headers=error.headers)
 
     @app.exception_handler(OperationalError)
+    @app.exception_handler(PoolTimeoutError)
     @app.exception_handler(OSError)
     async def unavailable(_: Request, error: Exception) -> Response:
-        _log.error("The store failed: %s", error)
-        cause = error.strerror if isinstance(error, OSError) else "the database does not answer"
-        return refusal(UnavailableError(f"The service cannot reach its state: {cause}."))
-
-    @app.exception_handler(Exception)
-    async def unexpected(_: Request, __: Exception) -> Response:
-        return _respond(500, "server_error", "The service failed on this request. Its log has the details.")
+        _log.error("The store failed", extra={"cause": str(getattr(error, "orig", error))})
+        cause = cause_of(error) if isinstance(error, OSError) else "its database is down, busy or full"
+        return refusal(UnavailableError(f"The service cannot use its store: {cause}."))
 
 
 def _explain(fault: Mapping[str, Any]) -> tuple[str | None, str]:
@@ -97,5 +107,4 @@ def _respond(
     status: int, kind: str, message: str, param: str | None = None, headers: Mapping[str, str] | None = None
 ) -> Response:
     body = json.dumps({"error": {"type": kind, "message": message, "param": param}})
-    retry = {"Retry-After": "1"} if status in (429, 503) else {}
-    return Response(body, status, {**retry, **(headers or {})}, "application/json")
+    return Response(body, status, {**_HEADERS.get(status, {}), **(headers or {})}, "application/json")

@@ -1,8 +1,10 @@
-"""The routes that an orchestrator probes."""
+"""The routes that an orchestrator and Prometheus read."""
 
 from typing import Literal
 
 from fastapi import APIRouter
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from nasa.values import Value
 from service.api.context import Service
@@ -30,3 +32,8 @@ def ready(service: Service) -> Health:
     if not service.catalogue.ready:
         raise UnavailableError("The models are still loading.")
     return Health()
+
+
+@router.get("/metrics", response_class=PlainTextResponse, responses=documented(401, 403))
+def metrics(service: Service) -> PlainTextResponse:
+    return PlainTextResponse(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)

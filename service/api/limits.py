@@ -1,13 +1,20 @@
-"""Refusing a body that is too large while it arrives, not after."""
+"""Refusing a body that is too large while it arrives, and one that is too deep before it is parsed."""
 
+import re
+
+import numpy as np
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from nasa.errors import DataError
 from service.api.errors import refusal
-from service.errors import TooLargeError
+from worker.errors import TooLargeError
 from worker.settings import Settings
 
 _UPLOADS = ("/v1/datasets", "/v1/deltas")
+_MOST_DEPTH = 32
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_STEPS = np.array([(chr(byte) in "[{") - (chr(byte) in "]}") for byte in range(256)], np.int8)
 
 
 class BodyLimit:
@@ -17,19 +24,32 @@ class BodyLimit:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        setting = "max_upload_bytes" if scope["path"] in _UPLOADS else "max_body_bytes"
-        limit, received = getattr(self._settings, setting), 0
-        too_large = TooLargeError(f"The request's body is over the limit of {limit:,} bytes (NASA_{setting.upper()}).")
+        upload = scope["path"] in _UPLOADS
+        setting = "max_upload_bytes" if upload else "max_body_bytes"
+        limit, received, body = getattr(self._settings, setting), 0, bytearray()
+        too_large = f"The request's body is over the limit of {limit:,} bytes (NASA_{setting.upper()})."
 
-        async def counted() -> Message:
+        async def checked() -> Message:
             nonlocal received
             message = await receive()
-            received += len(message.get("body", b""))
+            received += len(chunk := message.get("body", b""))
             if received > limit:
-                raise too_large
+                raise TooLargeError(too_large)
+            if not upload and message["type"] == "http.request":
+                body.extend(chunk)
+                if not message.get("more_body"):
+                    _require_shallow(body)
+                    body.clear()
             return message
 
         declared = Headers(scope=scope).get("content-length", "")
         if declared.isdecimal() and int(declared) > limit:
-            return await refusal(too_large)(scope, receive, send)
-        return await self._app(scope, counted, send)
+            return await refusal(TooLargeError(too_large))(scope, receive, send)
+        return await self._app(scope, checked, send)
+
+
+def _require_shallow(body: bytearray) -> None:
+    if body.count(b"[") + body.count(b"{") > _MOST_DEPTH:
+        steps = _STEPS[np.frombuffer(_STRING.sub(b"", body), np.uint8)]
+        if steps.cumsum(dtype=np.int32).max(initial=0) > _MOST_DEPTH:
+            raise DataError(f"The request's JSON is nested more than {_MOST_DEPTH} deep.")

@@ -14,7 +14,7 @@ from worker.store import Store
 def received(store: Store, file: UploadFile) -> Iterator[tuple[Path, str]]:
     """A local copy, and a name for messages. The client's name never becomes a path."""
     name = "".join(filter(str.isprintable, PureWindowsPath(file.filename or "").name))[-200:]
-    with store.files.scratch() as folder:
+    with store.scratch.folder() as folder:
         with (folder / "upload").open("wb") as copy:
             shutil.copyfileobj(file.file, copy)
         yield folder / "upload", name or "the upload"

@@ -40,14 +40,14 @@ def demo(
         until_signalled(),
         closing(Store(read_settings())) as store,
         serving(store, [source], host, port) as server,
-        closing(Client(server.url)) as client,
+        Client(server.url) as client,
     ):
         note(f"Listening on {server.url}, with state in {store.settings.home}.")
-        datasets = [client.upload(path) for path in data or []]
-        options = {"limit": limit, "epochs": 2, **loading.model_dump()}
+        datasets = [client.upload(path).id for path in data or []]
+        options = {"limit": limit, **loading.model_dump()}
         with progress_bar() as progress:
-            job = {"type": "align", "model": model, "dataset": datasets or None, "options": options}
-            report = AlignReport.model_validate(client.run(job, progress))
+            job = client.submit("align", model, datasets, options)
+            report = AlignReport.model_validate(client.wait(job.id, progress))
             # Loading only now keeps one copy of the weights in memory at a time.
             progress("Loading the model to serve it", 0, 0)
             server.catalogue.load()

@@ -22,6 +22,9 @@ TemplateName = Annotated[
     str | None, typer.Option(metavar="NAME|FILE", help=f"{', '.join(NAMED)}, or a JSON file. A delta brings its own.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document. Progress goes to standard error.")]
+Server = Annotated[
+    str | None, typer.Option(metavar="URL", help="Run it as a job on this service, with the key in NASA_API_KEY.")
+]
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on. 0 takes a free one.")]
 

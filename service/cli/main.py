@@ -7,12 +7,21 @@ from typing import Annotated
 import typer
 
 import nasa
-from service.cli import demo, serve, verbs
+from service.cli import demo, serve, verbs, worker
 from service.cli.flags import with_options
 from service.cli.terminal import note, say
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (verbs.score, verbs.align, verbs.decide, verbs.evaluate, verbs.prompt, serve.serve, demo.demo):
+for command in (
+    verbs.score,
+    verbs.align,
+    verbs.decide,
+    verbs.evaluate,
+    verbs.prompt,
+    serve.serve,
+    worker.worker,
+    demo.demo,
+):
     app.command()(with_options(command))
 
 

@@ -13,7 +13,9 @@ from nasa.delta.file import read_delta
 from nasa.options import LoadOptions
 from nasa.runs import Source
 from service.cli import flags
-from service.cli.terminal import note, warn
+
+_log = logging.getLogger(__name__)
+_STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
 def serve(
@@ -32,33 +34,39 @@ def serve(
     template: flags.TemplateName = None,
     loading: LoadOptions,
 ) -> None:
-    """Serve decisions and run jobs. State is kept under NASA_HOME."""
+    """Serve decisions and take jobs. Without NASA_BROKER_URL it runs the jobs too."""
     from service.server import serving
+    from worker.logs import start_logging
     from worker.settings import read_settings
     from worker.store import Store
 
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    for name in ("uvicorn.access", "worker"):
-        logging.getLogger(name).setLevel(logging.INFO)
+    start_logging()
     deltas = {path: read_delta(path) for path in delta or []}
     names = dict.fromkeys(model or [found.manifest.base.model for found in deltas.values()])
     sources = [Source(name, None, template, loading) for name in names]
     with until_signalled(), closing(Store(read_settings())) as store, serving(store, sources, host, port) as server:
-        note(f"Listening on {server.url}, with state in {store.settings.home}.")
+        _log.info("Listening on %s", server.url, extra={"home": str(store.settings.home)})
         for path in deltas:
             store.deltas.add(path, str(path))
         server.catalogue.load()
         for path, found in deltas.items():
-            warn(server.catalogue.find(found.id).model.warnings)
-            note(f"{path} is served as {found.id}.")
-        note(f"Ready. Serving {', '.join(names)}." if names else "Ready for jobs. Decisions need --model.")
+            for warning in server.catalogue.find(found.id).model.warnings:
+                _log.warning(warning)
+            _log.info("%s is served as %s", path, found.id)
+        _log.info("Ready", extra={"models": list(names)})
         server.wait()
 
 
 @contextmanager
 def until_signalled() -> Iterator[None]:
     """Take Ctrl-C and SIGTERM as the ordinary end of the block."""
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
+
+    def stop(*_: object) -> None:
+        for number in _STOPS:  # a second signal ends the process at once
+            signal.signal(number, signal.SIG_DFL)
+        raise KeyboardInterrupt
+
+    for number in _STOPS:
+        signal.signal(number, stop)
     with suppress(KeyboardInterrupt):
         yield

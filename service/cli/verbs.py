@@ -4,12 +4,11 @@ import json
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, TypeVar, cast
 
 import typer
 
 from nasa import runs
-from nasa.data.dataset import Data
 from nasa.errors import OptionError
 from nasa.options import AlignOptions, DataOptions, LoadOptions
 from nasa.reports.alignment import AlignReport
@@ -18,6 +17,9 @@ from nasa.reports.evaluation import Evaluation
 from nasa.reports.score import ScoreReport
 from service.cli import flags, tables
 from service.cli.terminal import print_json, progress_bar, warn
+
+if TYPE_CHECKING:
+    from service.cli.remote import Given, Remote
 
 Result = TypeVar("Result", ScoreReport, Decisions, AlignReport, Evaluation)
 Question = Annotated[str | None, typer.Option(help="One question, in place of a file.")]
@@ -55,11 +57,12 @@ def score(
     delta: flags.Delta = None,
     template: flags.TemplateName = None,
     loading: LoadOptions,
+    server: flags.Server = None,
     as_json: flags.Json = False,
 ) -> None:
     """Measure a model's yes/no bias and its negative attention score (NAS)."""
     with progress_bar() as progress:
-        report = runs.score(runs.Source(model, delta, template, loading), data or None, options, progress)
+        report = _place(server).score(runs.Source(model, delta, template, loading), data or None, options, progress)
     _print(report, tables.show_score, as_json)
 
 
@@ -74,12 +77,13 @@ def decide(
     delta: flags.Delta = None,
     template: flags.TemplateName = None,
     loading: LoadOptions,
+    server: flags.Server = None,
     as_json: flags.Json = False,
 ) -> None:
     """Answer yes/no questions, each with its probability."""
     asked = _asked(data, question, context, candidate)
     with progress_bar() as progress:
-        result = runs.decide(runs.Source(model, delta, template, loading), asked, options, progress)
+        result = _place(server).decide(runs.Source(model, delta, template, loading), asked, options, progress)
     _print(result, tables.show_decisions, as_json)
 
 
@@ -99,12 +103,13 @@ def align(
     delta: Annotated[Path | None, typer.Option(metavar="FILE", help="The delta to recentre.")] = None,
     template: flags.TemplateName = None,
     loading: LoadOptions,
+    server: flags.Server = None,
     as_json: flags.Json = False,
 ) -> None:
     """Tune the heads behind the bias, write the change as a delta, and report on held-out rows."""
     source = runs.Source(model, delta, template, loading)
     with progress_bar() as progress:
-        report = runs.align(
+        report = _place(server).align(
             source, data or None, options, progress, test=test or None, harm_data=harm_data or None, out=out
         )
     _print(report, tables.show_alignment, as_json)
@@ -118,15 +123,25 @@ def evaluate(
     options: DataOptions,
     template: flags.TemplateName = None,
     loading: LoadOptions,
+    server: flags.Server = None,
     as_json: flags.Json = False,
 ) -> None:
     """Compare a delta with its base, and with the base under a fitted threshold."""
     with progress_bar() as progress:
-        result = runs.evaluate(runs.Source(model, delta, template, loading), data or None, options, progress)
+        result = _place(server).evaluate(runs.Source(model, delta, template, loading), data or None, options, progress)
     _print(result, tables.show_evaluation, as_json)
 
 
-def _asked(data: list[Path] | None, question: str | None, context: str | None, candidate: str | None) -> Data:
+def _place(server: str | None) -> "Remote":
+    """The two have the same functions."""
+    if server is None:
+        return cast("Remote", runs)
+    from service.cli.remote import Remote
+
+    return Remote(server)
+
+
+def _asked(data: list[Path] | None, question: str | None, context: str | None, candidate: str | None) -> "Given":
     if question is None:
         if context is not None or candidate is not None:
             raise OptionError("--context and --candidate belong to --question. In a file, each row has its own.")

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from service.errors import OverloadedError
+from worker.errors import OverloadedError
 
 P = TypeVar("P")
 A = TypeVar("A")
@@ -26,8 +26,9 @@ class _Request(Generic[P, A]):
 class Batcher(Generic[P, A]):
     """One thread runs the batches. Requests share one if they have the same `run`."""
 
-    def __init__(self, capacity: int) -> None:
-        self._capacity, self._admitted = capacity, 0
+    def __init__(self, capacity: int, observe: Callable[[int], object] = bool) -> None:
+        """`observe` is told the size of each batch."""
+        self._capacity, self._observe, self.admitted = capacity, observe, 0
         self._waiting: deque[_Request[P, A]] = deque()
         self._changed = threading.Condition()
         self._closed = False
@@ -38,14 +39,14 @@ class Batcher(Generic[P, A]):
     def admit(self, questions: int) -> Iterator[None]:
         """Hold room for a request before any work is spent on it. An idle server takes one of any size."""
         with self._changed:
-            if self._admitted and self._admitted + questions > self._capacity:
-                raise OverloadedError(f"{self._admitted} questions are already waiting. Try again in a moment.")
-            self._admitted += questions
+            if self.admitted and self.admitted + questions > self._capacity:
+                raise OverloadedError(f"{self.admitted} questions are already waiting. Try again in a moment.")
+            self.admitted += questions
         try:
             yield
         finally:
             with self._changed:
-                self._admitted -= questions
+                self.admitted -= questions
 
     def submit(self, run: Callable[[Sequence[P]], Sequence[A]], prompts: Sequence[P]) -> Future[Sequence[A]]:
         """Cancelling the future drops the work, if it has not begun."""
@@ -62,8 +63,9 @@ class Batcher(Generic[P, A]):
         self._thread.join()
 
     def _loop(self) -> None:
-        while batch := self._next():
-            if wanted := [request for request in batch if request.answers.set_running_or_notify_cancel()]:
+        while self._waiting or not self._closed:
+            if wanted := [request for request in self._next() if request.answers.set_running_or_notify_cancel()]:
+                self._observe(sum(len(request.prompts) for request in wanted))
                 self._run(wanted)
 
     def _next(self) -> list[_Request[P, A]]:
@@ -73,6 +75,8 @@ class Batcher(Generic[P, A]):
             others: deque[_Request[P, A]] = deque()
             size = 0
             for request in self._waiting:
+                if request.answers.cancelled():
+                    continue
                 if not batch or (request.run == batch[0].run and size + len(request.prompts) <= _MOST_QUESTIONS):
                     batch.append(request)
                     size += len(request.prompts)

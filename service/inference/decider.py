@@ -2,13 +2,24 @@
 
 import asyncio
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from nasa.data.items import Item
 from nasa.engine.prompts import Prompt
 from nasa.reports.answers import Answer, Decisions
 from service.inference.batcher import Batcher
 from service.inference.catalogue import Catalogue
+from service.metrics import Metrics
+from worker.errors import TooLargeError
+from worker.settings import Settings
+
+if TYPE_CHECKING:
+    from nasa.model import Stages
+
+_CHARACTERS_PER_PLACE = 4000
+"""A long prompt takes more than one place in the queue, which keeps the queue's memory bounded."""
 
 
 @dataclass(frozen=True)
@@ -18,18 +29,35 @@ class Decided:
 
 
 class Decider:
-    def __init__(self, catalogue: Catalogue, capacity: int) -> None:
-        self._catalogue = catalogue
-        self._batcher: Batcher[Prompt, Answer] = Batcher(capacity)
+    def __init__(self, catalogue: Catalogue, settings: Settings, metrics: Metrics) -> None:
+        self._catalogue, self._most_tokens, self._metrics = catalogue, settings.max_request_tokens, metrics
+        self._batcher: Batcher[Prompt, Answer] = Batcher(settings.max_queued_questions, metrics.batches.observe)
+        self._tokenisers = ThreadPoolExecutor(2, "tokeniser")
+        metrics.queued.set_function(lambda: self._batcher.admitted)
 
     async def decide(self, name: str, items: Sequence[Item]) -> Decided:
-        with self._batcher.admit(len(items)):
-            stages = await asyncio.to_thread(self._catalogue.find, name)
-            prompts = await asyncio.to_thread(stages.tokenise, items)
+        """Cancelling it drops whatever work has not begun."""
+        lengths = (len(item.question) + len(item.context or "") + len(item.candidate or "") for item in items)
+        with self._batcher.admit(sum(1 + length // _CHARACTERS_PER_PLACE for length in lengths)):
+            stages = self._catalogue.loaded(name) or await asyncio.to_thread(self._catalogue.find, name)
+            prompts = await asyncio.wrap_future(self._tokenisers.submit(self._tokenise, stages, items))
             answers = await asyncio.wrap_future(self._batcher.submit(stages.run, prompts))
         model = stages.model
+        self._metrics.answered(model.delta or model.name, answers)
         decisions = Decisions(model=model.name, delta=model.delta, answers=tuple(answers), warnings=model.warnings)
         return Decided(decisions, sum(len(prompt.input_ids) for prompt in prompts))
 
     def close(self) -> None:
+        self._tokenisers.shutdown(cancel_futures=True)
         self._batcher.close()
+
+    def _tokenise(self, stages: "Stages", items: Sequence[Item]) -> list[Prompt]:
+        prompts, tokens = [], 0
+        for item in items:
+            prompts += stages.tokenise([item])
+            if (tokens := tokens + len(prompts[-1].input_ids)) > self._most_tokens:
+                raise TooLargeError(
+                    f"The request's prompts hold more than {self._most_tokens:,} tokens (NASA_MAX_REQUEST_TOKENS). "
+                    "Ask fewer questions at once."
+                )
+        return prompts

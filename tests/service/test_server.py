@@ -7,19 +7,13 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.cluster import has_ended
 from tests.processes import Service, eventually, nasa
 from tests.tiny import SMOL
 
 
 def job_process(service):
     return eventually(psutil.Process(service.process.pid).children)[0]
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_jobs_and_deltas_outlast_a_stop_and_a_kill(tmp_path, tiny, rows_file):

@@ -1,10 +1,13 @@
-from concurrent.futures import ThreadPoolExecutor
+import sys
+from contextlib import ExitStack
+from subprocess import PIPE, Popen
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from nasa import OptionError
+from tests.processes import environment
 from worker.errors import StoreError
 from worker.settings import Settings, read_settings
 from worker.store import Store
@@ -16,10 +19,18 @@ def test_the_migrations_make_the_tables_that_the_code_uses(store):
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
 
 
-def test_stores_can_open_one_new_home_together(tmp_path):
-    with ThreadPoolExecutor(4) as pool:
-        stores = list(pool.map(lambda _: Store(Settings(home=tmp_path / "100% new")), range(4)))
-    assert all(store.database.answers() for store in stores)
+def test_processes_that_start_together_migrate_once(tmp_path, database_url):
+    code = (
+        "import sys, worker.settings, worker.store; print(flush=True); sys.stdin.read(); "
+        "sys.exit(not worker.store.Store(worker.settings.read_settings()).database.answers())"
+    )
+    options = {"env": environment(home=tmp_path / "100% new", database_url=database_url), "stdin": PIPE, "stdout": PIPE}
+    with ExitStack() as stack:
+        processes = [stack.enter_context(Popen([sys.executable, "-c", code], **options)) for _ in range(4)]
+        assert [process.stdout.readline() for process in processes] == [b"\n"] * 4
+        for process in processes:
+            process.stdin.close()
+    assert [process.returncode for process in processes] == [0] * 4
 
 
 def test_a_database_of_a_newer_release_is_refused(store):
@@ -48,9 +59,9 @@ def test_the_default_home_is_under_the_users(monkeypatch, tmp_path):
 
 
 def test_a_sweep_removes_only_abandoned_scratch_folders(store):
-    with store.files.scratch() as live:
+    with store.scratch.folder() as live:
         dead = live.with_name("abandoned")
         dead.mkdir()
-        store.files.sweep()
+        store.scratch.sweep()
         assert (live.exists(), dead.exists()) == (True, False)
     assert not live.exists()

@@ -1,8 +1,12 @@
 from typing import get_args
 
 from nasa.template import NAMED
-from worker.specs import TemplateName
+from worker.specs import TYPES, AlignJob, ReadJob, TemplateName
 
 
 def test_jobs_take_every_named_template():
     assert set(get_args(TemplateName)) == set(NAMED)
+
+
+def test_workers_know_every_job_type():
+    assert set(TYPES) == {name for job in (ReadJob, AlignJob) for name in get_args(job.model_fields["type"].annotation)}

@@ -7,6 +7,7 @@ from worker.store.datasets import Datasets
 from worker.store.deltas import Deltas
 from worker.store.files import Files
 from worker.store.jobs import Jobs
+from worker.store.scratch import Scratch
 
 
 class Store:
@@ -14,11 +15,12 @@ class Store:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.files = Files(settings.home)
+        self.scratch = Scratch(settings.home)
+        self.files = Files(settings)
         self.database = Database(settings)
-        self.datasets = Datasets(self.database, self.files)
+        self.datasets = Datasets(self.database, self.files, settings.max_rows)
         self.deltas = Deltas(self.database, self.files)
-        self.jobs = Jobs(self.database)
+        self.jobs = Jobs(self.database, self.files, settings.max_queued_jobs)
         self.claims = Claims(self.database, settings)
 
     def close(self) -> None:

@@ -1,16 +1,15 @@
 """Uploaded datasets. Each is kept byte for byte, after it has been read once without fault."""
 
-import secrets
+import hashlib
 from pathlib import Path
-
-from sqlalchemy import insert, select
+from typing import Any
 
 from nasa.data.dataset import read_file
 from nasa.values import Value
-from worker.errors import NotFoundError
+from worker.errors import TooLargeError
 from worker.store.database import Database
 from worker.store.files import Files
-from worker.store.pages import Page, read_page
+from worker.store.shelf import Shelf
 from worker.store.tables import datasets
 
 
@@ -25,42 +24,18 @@ class StoredDataset(Value):
     created_at: float
 
 
-class Datasets:
-    def __init__(self, database: Database, files: Files) -> None:
-        self._database, self._files = database, files
+class Datasets(Shelf[StoredDataset]):
+    table, noun, kind = datasets, "dataset", StoredDataset
 
-    def add(self, source: Path, name: str) -> StoredDataset:
-        data, id_ = read_file(source, name=name), f"dataset-{secrets.token_hex(12)}"
-        self._files.put(_key(id_), source)
-        with self._database.write() as connection:
-            connection.execute(
-                insert(datasets).values(
-                    id=id_,
-                    name=name,
-                    rows=data.rows,
-                    items=len(data.items),
-                    bytes=source.stat().st_size,
-                    warnings=data.warnings,
-                    created_at=self._database.now,
-                )
-            )
-        return self.get(id_)
+    def __init__(self, database: Database, files: Files, max_rows: int) -> None:
+        super().__init__(database, files)
+        self._max_rows = max_rows
 
-    def get(self, id_: str, param: str | None = None) -> StoredDataset:
-        with self._database.read() as connection:
-            row = connection.execute(select(datasets).where(datasets.c.id == id_)).mappings().first()
-        if row is None:
-            raise NotFoundError(f"There is no dataset {id_}. POST /v1/datasets takes a file and gives its id.", param)
-        return StoredDataset.model_validate(dict(row))
-
-    def page(self, limit: int, after: str | None) -> Page[StoredDataset]:
-        with self._database.read() as connection:
-            rows, more = read_page(connection, datasets, select(datasets), limit, after)
-        return Page[StoredDataset].model_validate({"data": [dict(row) for row in rows], "has_more": more})
-
-    def path(self, dataset: StoredDataset) -> Path:
-        return self._files.local(_key(dataset.id))
-
-
-def _key(id_: str) -> str:
-    return f"datasets/{id_}"
+    def _describe(self, source: Path, name: str) -> dict[str, Any]:
+        data = read_file(source, self._max_rows + 1, name)
+        if data.rows > self._max_rows:
+            raise TooLargeError(f"{name} has more than {self._max_rows:,} rows (NASA_MAX_ROWS). Split it.")
+        with source.open("rb") as file:
+            digest = hashlib.file_digest(file, lambda: hashlib.sha256(f"{name}\0".encode())).hexdigest()
+        counts = {"rows": data.rows, "items": len(data.items)}
+        return {"id": f"dataset-{digest[:24]}", "name": name, "warnings": data.warnings, **counts}

@@ -1,50 +1,58 @@
-"""The folder of stored files. A file is written whole before any row points to it, and never changes."""
+"""Shared storage: a folder or S3. A file is written whole before any row points to it, and never changes."""
 
+import logging
 import shutil
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from nasa.files import atomic
-from worker.errors import StoreError
+from nasa.storage import as_os_errors, cause_of, open_storage
+from worker.settings import Settings
+
+_log = logging.getLogger(__name__)
+_CHUNK = 2**20
 
 
 class Files:
-    def __init__(self, home: Path) -> None:
-        self._root, self._scratch = home / "files", home / "scratch"
-        try:
-            for folder in (self._root, self._scratch):
-                folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise StoreError(f"Cannot keep state in {home}: {error.strerror}. Set NASA_HOME.") from error
+    """Every failure is an OSError."""
+
+    def __init__(self, settings: Settings) -> None:
+        url = settings.storage_url or str(settings.home / "files")
+        self._remote = url.startswith("s3://")
+        self._system, self._root = open_storage(url)
 
     def put(self, key: str, source: Path) -> None:
-        with source.open("rb") as given, atomic(self._root / key) as stored:
-            shutil.copyfileobj(given, stored)
+        if self._remote:
+            with as_os_errors():  # an object appears whole or not at all
+                self._system.put_file(str(source), self._path(key))
+        else:
+            with source.open("rb") as given, atomic(Path(self._path(key))) as stored:
+                shutil.copyfileobj(given, stored)
 
-    def local(self, key: str) -> Path:
-        """A path on this machine from which the file can be read."""
-        return self._root / key
+    def fetch(self, key: str, copy: Path) -> Path:
+        with as_os_errors():
+            self._system.get_file(self._path(key), str(copy))
+        return copy
 
-    @contextmanager
-    def scratch(self) -> Iterator[Path]:
-        """An empty folder for one upload, or for one attempt at a job."""
-        with FileLock(self._scratch / "sweep.lock"):
-            folder = Path(tempfile.mkdtemp(dir=self._scratch))
-            in_use = FileLock(folder / "in-use.lock", thread_local=False)
-            in_use.acquire()
+    def stream(self, key: str) -> Iterator[bytes]:
+        """Opens the file at once, so that a failure comes before a response has begun."""
+        with as_os_errors():
+            file = self._system.open(self._path(key), "rb")
+
+        def chunks() -> Iterator[bytes]:
+            with file:
+                yield from iter(lambda: file.read(_CHUNK), b"")
+
+        return chunks()
+
+    def discard(self, key: str) -> None:
+        """Remove a file or a folder that no row points to. A failure costs only space."""
         try:
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
-            in_use.release()
+            with suppress(FileNotFoundError), as_os_errors():
+                self._system.rm(self._path(key), recursive=True)
+        except OSError as error:
+            _log.warning("A stored file could not be removed", extra={"file": key, "cause": cause_of(error)})
 
-    def sweep(self) -> None:
-        """Remove the scratch folders of processes that were killed."""
-        with FileLock(self._scratch / "sweep.lock"):
-            for folder in filter(Path.is_dir, self._scratch.iterdir()):
-                with suppress(Timeout, OSError), FileLock(folder / "in-use.lock", timeout=0):
-                    shutil.rmtree(folder)
+    def _path(self, key: str) -> str:
+        return f"{self._root}/{key}"

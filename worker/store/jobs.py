@@ -1,45 +1,29 @@
 """Jobs as their submitter sees them. `claims` is the worker's side."""
 
 import secrets
-from typing import Literal
+from collections.abc import Collection
+from dataclasses import dataclass
 
 from pydantic import JsonValue
-from sqlalchemy import RowMapping, insert, select, update
+from sqlalchemy import Connection, RowMapping, delete, func, insert, select
 from sqlalchemy.exc import IntegrityError
 
-from nasa.values import Value
-from worker.errors import ConflictError, NotFoundError
+from worker.errors import ConflictError, NotFoundError, OverloadedError
 from worker.specs import SPEC, Spec
 from worker.store.database import Database
+from worker.store.events import OPEN, JobState, Status, change, ending, journals
+from worker.store.files import Files
 from worker.store.pages import Page, read_page
-from worker.store.tables import jobs
-
-Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-OPEN = ("queued", "running")
+from worker.store.tables import job_events, job_inputs, jobs
 
 
-class JobProgress(Value):
-    stage: str
-    done: int
-    total: int
-    """The units of this stage, not of the whole job. Zero where they cannot be counted."""
-
-
-class JobError(Value):
-    type: str
-    message: str
-
-
-class Job(Value):
-    id: str
+class Job(JobState):
     type: str
     model: str
     dataset: str | tuple[str, ...] | None
     options: dict[str, JsonValue]
-    status: Status
-    attempts: int
-    progress: JobProgress | None
-    error: JobError | None
+    priority: int
+    timeout_seconds: float | None
     result: dict[str, JsonValue] | None = None
     """The JSON of the command of the same name. A list of jobs leaves it out, since it can be large."""
     created_at: float
@@ -47,53 +31,112 @@ class Job(Value):
     finished_at: float | None
 
 
-class Jobs:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+@dataclass(frozen=True)
+class Needs:
+    """What a job must be able to count on until it ends."""
 
-    def submit(self, spec: Spec, key: str | None = None) -> Job:
+    datasets: Collection[str] = ()
+    delta: str | None = None
+    served: bool = False
+    """Its model is one that the gateway serves, which is allowed whatever a worker's list says."""
+
+
+class Jobs:
+    def __init__(self, database: Database, files: Files, max_queued: int) -> None:
+        self._database, self._files, self._max_queued = database, files, max_queued
+
+    def submit(self, spec: Spec, needs: Needs, key: str | None = None) -> Job:
         """Queue a job. A second request under the same key gets the first one's job."""
-        id_, fields = f"job-{secrets.token_hex(12)}", spec.model_dump(mode="json")
-        row = insert(jobs).values(id=id_, type=spec.type, spec=fields, idempotency_key=key)
         try:
             with self._database.write() as connection:
-                row = row.values(status="queued", attempts=0, token=0, created_at=self._database.now)
-                return _job(connection.execute(row.returning(jobs)).mappings().one())
-        except IntegrityError:
-            with self._database.read() as connection:
-                first = connection.execute(select(jobs).where(jobs.c.idempotency_key == key)).mappings().one()
-        if SPEC.validate_python(first["spec"]) != spec:
+                return self._insert(connection, spec, needs, key)
+        except (IntegrityError, OverloadedError) as error:
+            if first := self.repeated(spec, key):
+                return first
+            if isinstance(error, OverloadedError):
+                raise
+            raise NotFoundError("A dataset or delta of this job has just been deleted.") from error
+
+    def repeated(self, spec: Spec, key: str | None) -> Job | None:
+        if key is None:
+            return None
+        with self._database.read() as connection:
+            first = connection.execute(select(jobs).where(jobs.c.idempotency_key == key)).mappings().first()
+        if first and SPEC.validate_python(first["spec"]) != spec:
             raise ConflictError(f"This Idempotency-Key was used for a different request, {first['id']}.")
-        return _job(first)
+        return _job(first) if first else None
 
     def get(self, id_: str) -> Job:
         with self._database.read() as connection:
             row = connection.execute(select(jobs).where(jobs.c.id == id_)).mappings().first()
         if row is None:
-            raise NotFoundError(f"There is no job {id_}.")
+            raise _missing(id_)
         return _job(row)
+
+    def is_open(self, id_: str) -> bool:
+        with self._database.read() as connection:
+            return connection.scalar(select(jobs.c.status).where(jobs.c.id == id_)) in OPEN
+
+    def events(self, id_: str, after: int) -> tuple[list[tuple[int, JobState]], bool]:
+        """The events past a number, and whether there will be no more."""
+        query = select(job_events.c.number, job_events.c.state).where(job_events.c.job == id_)
+        with self._database.read() as connection:
+            status = connection.scalar(select(jobs.c.status).where(jobs.c.id == id_))
+            rows = connection.execute(query.where(job_events.c.number > after).order_by(job_events.c.number)).all()
+        if status is None:
+            raise _missing(id_)
+        return [(number, JobState.model_validate(state)) for number, state in rows], status not in OPEN
 
     def page(self, limit: int, after: str | None, status: Status | None = None) -> Page[Job]:
         query = select(*(column for column in jobs.c if column is not jobs.c.result))
+        query = query.where(jobs.c.status == status) if status else query
         with self._database.read() as connection:
-            rows, more = read_page(
-                connection, jobs, query.where(jobs.c.status == status) if status else query, limit, after
-            )
+            rows, more = read_page(connection, jobs, query, limit, after)
         return Page[Job](data=tuple(map(_job, rows)), has_more=more)
+
+    def counts(self) -> dict[tuple[str, str], int]:
+        """By type and status."""
+        query = select(jobs.c.type, jobs.c.status, func.count()).group_by(jobs.c.type, jobs.c.status)
+        with self._database.read() as connection:
+            return {(kind, status): count for kind, status, count in connection.execute(query)}
 
     def cancel(self, id_: str) -> Job:
         """The row changes at once, and the worker's next heartbeat ends the process."""
         with self._database.write() as connection:
-            connection.execute(
-                update(jobs)
-                .where(jobs.c.id == id_, jobs.c.status.in_(OPEN))
-                .values(status="cancelled", lease_until=None, finished_at=self._database.now)
-            )
+            change(connection, (jobs.c.id == id_) & jobs.c.status.in_(OPEN), **ending("cancelled", self._database.now))
         job = self.get(id_)
         if job.status != "cancelled":
             raise ConflictError(f"The job {id_} has already {job.status}, so it cannot be cancelled.")
         return job
 
+    def delete(self, id_: str) -> None:
+        """Its delta stays."""
+        with self._database.write() as connection:
+            deleted = connection.execute(delete(jobs).where(jobs.c.id == id_, jobs.c.status.not_in(OPEN))).rowcount
+        if not deleted:
+            raise ConflictError(f"The job {id_} is {self.get(id_).status}. Cancel it first.")
+        self._files.discard(journals(id_))
+
+    def _insert(self, connection: Connection, spec: Spec, needs: Needs, key: str | None) -> Job:
+        queued = connection.scalar(select(func.count()).where(jobs.c.status == "queued")) or 0
+        if queued >= self._max_queued:
+            raise OverloadedError(f"{queued} jobs are already queued (NASA_MAX_QUEUED_JOBS). Try again later.")
+        id_ = f"job-{secrets.token_hex(12)}"
+        row = insert(jobs).values(id=id_, type=spec.type, priority=spec.priority, spec=spec.model_dump(mode="json"))
+        row = row.values(served=needs.served, idempotency_key=key, created_at=self._database.now)
+        row = row.values(status="queued", attempts=0, token=0, events=0)
+        job = _job(connection.execute(row.returning(jobs)).mappings().one())
+        for dataset in needs.datasets:
+            connection.execute(insert(job_inputs).values(job=id_, dataset=dataset))
+        if needs.delta:
+            connection.execute(insert(job_inputs).values(job=id_, delta=needs.delta))
+        change(connection, jobs.c.id == id_)
+        return job
+
 
 def _job(row: RowMapping) -> Job:
     return Job.model_validate({**row["spec"], **{name: row[name] for name in Job.model_fields if name in row}})
+
+
+def _missing(id_: str) -> NotFoundError:
+    return NotFoundError(f"There is no job {id_}.")

@@ -1,9 +1,14 @@
 """The tables as they are today. Every change here needs a migration. Times are seconds since 1970."""
 
-from sqlalchemy import JSON, BigInteger, Column, Double, Index, Integer, MetaData, Table, Text
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, ForeignKey, Index, Integer, MetaData, Table, Text
 
 metadata = MetaData(
-    naming_convention={"pk": "pk_%(table_name)s", "uq": "uq_%(table_name)s_%(column_0_name)s"},
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+    },
 )
 
 datasets = Table(
@@ -13,8 +18,9 @@ datasets = Table(
     Column("name", Text, nullable=False),
     Column("rows", Integer, nullable=False),
     Column("items", Integer, nullable=False),
-    Column("bytes", BigInteger, nullable=False),
     Column("warnings", JSON, nullable=False),
+    Column("file", Text, nullable=False),
+    Column("bytes", BigInteger, nullable=False),
     Column("created_at", Double, nullable=False),
 )
 
@@ -26,6 +32,7 @@ deltas = Table(
     Column("fingerprint", Text, nullable=False),
     Column("method", Text, nullable=False),
     Column("heads", Integer, nullable=False),
+    Column("file", Text, nullable=False),
     Column("bytes", BigInteger, nullable=False),
     Column("created_at", Double, nullable=False),
 )
@@ -35,17 +42,38 @@ jobs = Table(
     metadata,
     Column("id", Text, primary_key=True),
     Column("type", Text, nullable=False),
+    Column("priority", Integer, nullable=False),
     Column("spec", JSON, nullable=False),
+    Column("served", Boolean, nullable=False),  # its model was given to the gateway's --model, and so is allowed
     Column("idempotency_key", Text, unique=True),
     Column("status", Text, nullable=False),
     Column("attempts", Integer, nullable=False),
     Column("token", Integer, nullable=False),  # rises with each claim; a write under an older one is ignored
     Column("lease_until", Double),
+    Column("journal", Text),  # the stored file from which a retry resumes
+    Column("events", Integer, nullable=False),
     Column("progress", JSON(none_as_null=True)),
     Column("error", JSON(none_as_null=True)),
     Column("result", JSON(none_as_null=True)),
     Column("created_at", Double, nullable=False),
     Column("started_at", Double),
     Column("finished_at", Double),
-    Index("ix_jobs_status_created_at", "status", "created_at"),
+    Index(None, "status", "created_at"),
+)
+
+job_events = Table(
+    "job_events",
+    metadata,
+    Column("job", Text, ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("state", JSON, nullable=False),
+)
+
+# Only while a job is queued or running. The foreign keys are what keeps its inputs from being deleted.
+job_inputs = Table(
+    "job_inputs",
+    metadata,
+    Column("job", Text, ForeignKey("jobs.id"), nullable=False, index=True),
+    Column("dataset", Text, ForeignKey("datasets.id")),
+    Column("delta", Text, ForeignKey("deltas.id")),
 )

@@ -102,7 +102,7 @@ def test_a_bad_request_gets_a_422_that_names_the_cause(service, tiny, change, pa
     [
         (b'{"model": ', "application/json", "not valid JSON"),
         (b"\xff\xfe\xfd", "application/json", "cannot be read"),
-        (b"[" * 50_000, "application/json", "cannot be read"),
+        (b"[" * 50_000, "application/json", "nested more than 32 deep"),
         (b'{"model": "m", "input": "\\ud800", "questions": []}', "application/json", "surrogate"),
         (b"{}", "application/x-www-form-urlencoded", "Content-Type: application/json"),
     ],
@@ -119,3 +119,7 @@ def test_a_body_past_the_limit_gets_a_413(service, body):
     response = service.http.post("/v1/decisions", content=body, headers={"Content-Type": "application/json"})
     assert response.status_code == 413
     assert "NASA_MAX_BODY_BYTES" in response.json()["error"]["message"]
+
+
+def test_brackets_in_text_are_not_nesting(service, tiny):
+    assert service.decide(tiny, '\\"' + "[{" * 40).status_code == 200

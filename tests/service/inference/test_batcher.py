@@ -3,8 +3,8 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from service.errors import OverloadedError
 from service.inference.batcher import Batcher
+from worker.errors import OverloadedError
 
 
 class Doubler:

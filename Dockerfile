@@ -1,0 +1,24 @@
+FROM python:3.11-slim
+
+# "cpu" takes PyTorch's small CPU build. Anything else takes the default one, which brings CUDA with it.
+ARG TORCH=cpu
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PYTHONUNBUFFERED=1
+
+WORKDIR /src
+COPY constraints.txt .
+RUN if [ "$TORCH" = cpu ]; then \
+        pip install --constraint constraints.txt --no-deps --index-url https://download.pytorch.org/whl/cpu torch; \
+    else \
+        pip install --constraint constraints.txt torch; \
+    fi
+COPY . .
+RUN pip install --constraint constraints.txt . \
+    && useradd --create-home --uid 1000 nasa \
+    && install --directory --owner nasa /storage /cache
+
+USER nasa
+WORKDIR /home/nasa
+ENV NASA_HOME=/home/nasa/state HF_HOME=/cache
+EXPOSE 8000
+ENTRYPOINT ["nasa"]
+CMD ["serve", "--host", "0.0.0.0"]

@@ -1,0 +1,90 @@
+# docs/deployment.md explains the variables. Start it with `docker compose up`, and add `--profile gpu` for a GPU worker.
+
+x-environment: &environment
+  NASA_DATABASE_URL: postgresql://nasa:${POSTGRES_PASSWORD:?Set POSTGRES_PASSWORD to letters and digits}@postgres:5432/nasa
+  NASA_BROKER_URL: redis://:${REDIS_PASSWORD:?Set REDIS_PASSWORD to letters and digits}@redis:6379/0
+  NASA_STORAGE_URL: ${NASA_STORAGE_URL:-/storage}
+  NASA_ALLOWED_MODELS: ${NASA_ALLOWED_MODELS:-${MODEL:-HuggingFaceTB/SmolLM2-360M-Instruct}}
+  HF_TOKEN:
+  AWS_ACCESS_KEY_ID:
+  AWS_SECRET_ACCESS_KEY:
+  AWS_DEFAULT_REGION:
+  AWS_ENDPOINT_URL:
+
+x-keys: &keys
+  NASA_API_KEYS: ${NASA_API_KEYS:?Set NASA_API_KEYS to a long random string}
+
+x-nasa: &nasa
+  build: .
+  init: true
+  restart: unless-stopped
+  stop_grace_period: 30s
+  volumes: ["storage:/storage", "cache:/cache"]
+  depends_on:
+    postgres: {condition: service_healthy}
+  healthcheck:
+    test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/ready', timeout=5)"]
+    interval: 10s
+    start_period: 10m
+
+x-worker: &worker
+  <<: *nasa
+  command: [worker]
+  environment: *environment
+  healthcheck:
+    test: [CMD-SHELL, 'find "$$NASA_HOME/alive" -mmin -2 | grep -q .']
+    interval: 30s
+    start_period: 1m
+
+services:
+  gateway:
+    <<: *nasa
+    command: [serve, --host, 0.0.0.0, --port, "8000"]
+    environment:
+      <<: [*environment, *keys]
+      NASA_INFERENCE_URL: http://inference:8000
+    ports: ["${BIND:-127.0.0.1}:8000:8000"]
+
+  inference:
+    <<: *nasa
+    command: [serve, --host, 0.0.0.0, --port, "8000", --model, "${MODEL:-HuggingFaceTB/SmolLM2-360M-Instruct}"]
+    environment:
+      <<: [*environment, *keys]
+
+  worker: *worker
+
+  gpu-worker:
+    <<: *worker
+    profiles: [gpu]
+    build: {context: ., args: {TORCH: cuda}}
+    deploy:
+      resources:
+        reservations:
+          devices: [{driver: nvidia, count: all, capabilities: [gpu]}]
+
+  redis:
+    image: redis:8
+    user: redis
+    restart: unless-stopped
+    command: [redis-server, --port, "6379", --save, "", --requirepass, "${REDIS_PASSWORD}"]
+    environment:
+      REDISCLI_AUTH: ${REDIS_PASSWORD}
+    healthcheck:
+      test: [CMD-SHELL, redis-cli ping | grep -q PONG]
+      interval: 10s
+
+  postgres:
+    image: postgres:18
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: nasa
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD}
+    volumes: ["postgres:/var/lib/postgresql"]
+    healthcheck:
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, nasa]
+      interval: 5s
+
+volumes:
+  storage:
+  cache:
+  postgres:

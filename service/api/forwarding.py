@@ -1,0 +1,37 @@
+"""A gateway with no model of its own passes decisions on to `NASA_INFERENCE_URL`."""
+
+import httpx
+from fastapi import Request, Response
+
+from service.errors import UnavailableError
+from worker.errors import OverloadedError
+
+_PASSED_BACK = ("content-type", "retry-after", "www-authenticate")
+
+
+class Forwarder:
+    def __init__(self, url: str, capacity: int) -> None:
+        limits, timeout = httpx.Limits(max_connections=None, keepalive_expiry=2), httpx.Timeout(600, connect=3)
+        self._http = httpx.AsyncClient(base_url=url, limits=limits, timeout=timeout, trust_env=False)
+        self._room = capacity
+
+    async def forward(self, request: Request) -> Response:
+        """The caller's key goes along, so both services need the same keys."""
+        if not self._room:
+            raise OverloadedError("Too many decisions are already waiting. Try again in a moment.")
+        headers = [(name, value) for name, value in request.headers.raw if name in (b"authorization", b"content-type")]
+        headers.append((b"x-request-id", request.scope["request_id"].encode()))
+        self._room -= 1
+        try:
+            answer = await self._http.request(
+                request.method, request.url.path, content=await request.body(), headers=headers
+            )
+        except httpx.TransportError as error:
+            raise UnavailableError("The inference service (NASA_INFERENCE_URL) does not answer.") from error
+        finally:
+            self._room += 1
+        kept = {name: answer.headers[name] for name in _PASSED_BACK if name in answer.headers}
+        return Response(answer.content, answer.status_code, kept)
+
+    async def close(self) -> None:
+        await self._http.aclose()

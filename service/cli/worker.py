@@ -1,0 +1,43 @@
+"""The command that runs jobs."""
+
+import logging
+import threading
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from nasa.errors import OptionError
+from service.cli.serve import until_signalled
+
+_log = logging.getLogger(__name__)
+
+
+def worker(
+    *,
+    types: Annotated[
+        list[str] | None, typer.Option(help="Take only these job types, such as score,evaluate. Repeatable.")
+    ] = None,
+) -> None:
+    """Run jobs, one at a time for each GPU. SIGTERM hands running ones back."""
+    from worker import gpus
+    from worker.logs import start_logging
+    from worker.poller import polling, sweeping
+    from worker.runner import Runner
+    from worker.settings import read_settings
+    from worker.specs import TYPES
+    from worker.store import Store
+
+    taken = [name.strip() for given in types or TYPES for name in given.split(",")]
+    if unknown := [name for name in taken if name not in TYPES]:
+        raise OptionError(f"There is no job type {unknown[0]!r}. The types are {', '.join(TYPES)}.")
+    start_logging()
+    with until_signalled(), closing(Store(read_settings())) as store:
+        runner = Runner(store, gpus.slots(), taken)
+        with sweeping(store), polling(store, runner):
+            if store.settings.broker_url:
+                from worker.broker import listen
+
+                listen(store.settings.broker_url, runner)
+            _log.info("Ready", extra={"slots": runner.slots, "types": taken})
+            threading.Event().wait()

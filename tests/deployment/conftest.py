@@ -1,0 +1,17 @@
+import pytest
+
+from tests.cluster import Cluster
+from tests.servers import Redis
+
+
+@pytest.fixture
+def redis():
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture
+def cluster(tmp_path, database_url, redis):
+    """On each kind of database."""
+    with Cluster(tmp_path, database_url=database_url, broker_url=redis.url) as running:
+        yield running

@@ -1,0 +1,162 @@
+"""Whatever dies, a job that was accepted ends once."""
+
+import signal
+import subprocess
+import time
+
+import pytest
+
+import nasa
+from tests.cluster import Cluster, has_ended
+from tests.processes import eventually
+from tests.servers import Postgres
+from tests.tiny import NO_HARM_LIMITS, learnable_rows, write_rows
+
+LONG = {"epochs": 12, "heads": 6, "learning_rate": 0.001, "dtype": "float32", **NO_HARM_LIMITS}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_rows(tmp_path_factory.mktemp("data") / "rows.jsonl", learnable_rows(700))
+
+
+@pytest.fixture(scope="module")
+def unbroken(tiny, data):
+    options = {name: value for name, value in LONG.items() if name != "dtype"}
+    return nasa.load(tiny, dtype="float32").align(data, out=data.with_name("delta"), **options).delta
+
+
+def reaches(gateway, id_, attempts, epoch):
+    """Wait until the job is tuning this epoch or a later one."""
+
+    def there():
+        job = gateway.job(id_)
+        assert job["status"] in ("queued", "running"), job
+        stage = (job["progress"] or {}).get("stage", "")
+        return job["attempts"] == attempts and " epoch " in stage and int(stage.split()[-1]) >= epoch
+
+    eventually(there)
+
+
+def test_an_alignment_outlasts_the_death_of_each_process_and_resumes_to_the_same_delta(cluster, tiny, data, unbroken):
+    gateway, worker = cluster.gateway(), cluster.worker()
+    id_ = gateway.submit("align", tiny, gateway.upload(data), **LONG)
+    reaches(gateway, id_, attempts=1, epoch=2)
+    worker.job_process().kill()
+    gateway.process.kill()
+    gateway = cluster.gateway()
+    reaches(gateway, id_, attempts=2, epoch=3)
+    orphan = worker.job_process()
+    worker.process.kill()
+    eventually(lambda: has_ended(orphan), 30)
+    assert gateway.http.get("/v1/deltas").json()["data"] == []
+    cluster.worker()
+    job = gateway.finished(id_)
+    assert (job["status"], job["attempts"], job["result"]["delta"]) == ("succeeded", 3, unbroken)
+    last = [
+        state["progress"]["stage"] for _, state in gateway.events(id_) if state["attempts"] == 3 and state["progress"]
+    ]
+    assert "Tuning, epoch 1" not in last
+    assert [delta["id"] for delta in gateway.http.get("/v1/deltas").json()["data"]] == [unbroken]
+    eventually(lambda: len([path for path in (cluster.folder / "storage").rglob("*") if path.is_file()]) == 2, 30)
+
+
+def test_a_worker_paused_past_its_lease_cannot_finish_the_job_a_second_time(cluster, tiny):
+    gateway, paused, store = cluster.gateway(), cluster.worker(), cluster.store()
+    id_ = gateway.submit("align", tiny, limit=40, epochs=1)
+    child = paused.job_process()
+    with store.database.write():  # SQLite has one write lock, and the worker must not freeze while it holds that
+        paused.process.send_signal(signal.SIGSTOP)
+        time.sleep(0.2)
+    try:
+        cluster.worker()
+        job = gateway.finished(id_)
+        eventually(lambda: has_ended(child))
+    finally:
+        paused.process.send_signal(signal.SIGCONT)
+    assert paused.stop() == 0
+    assert (job["status"], job["attempts"], gateway.job(id_)) == ("succeeded", 2, job)
+    assert eventually(cluster.successes) == [id_]
+    assert len(list((cluster.folder / "storage/deltas").iterdir())) == 1
+
+
+def test_sigterm_hands_a_job_back_and_a_time_out_fails_it(cluster, tiny):
+    gateway, worker = cluster.gateway(lease_seconds=60), cluster.worker(lease_seconds=60)
+    id_ = gateway.submit("align", tiny, epochs=100)
+    child = worker.job_process()
+    assert (worker.stop(), has_ended(child)) == (0, True)
+    assert (gateway.job(id_)["status"], gateway.job(id_)["attempts"]) == ("queued", 0)
+    cluster.worker(job_timeout_seconds=0.5)
+    job = gateway.finished(id_)
+    assert (job["status"], job["attempts"], job["error"]["type"]) == ("failed", 1, "timeout")
+
+
+def test_jobs_run_while_redis_is_down_frozen_or_restarted_empty(cluster, redis, tmp_path):
+    gateway, worker = cluster.gateway(), cluster.worker()
+    worker.says("Ready")
+
+    def runs_once():
+        """A folder with no model in it fails without the seconds that importing torch takes."""
+        job = gateway.finished(gateway.submit("score", tmp_path))
+        assert (job["attempts"], job["error"]["type"]) == (1, "model_error")
+        assert gateway.http.get("/ready").status_code == 200
+
+    redis.process.send_signal(signal.SIGSTOP)
+    runs_once()
+    redis.stop()
+    runs_once()
+    redis.start()
+    runs_once()
+    redis.process.send_signal(signal.SIGSTOP)
+    assert (worker.stop(), gateway.stop()) == (0, 0)
+
+
+def test_celery_wakes_a_worker_for_its_own_types_also_after_redis_restarts(tmp_path, redis):
+    settings = {"database_url": f"sqlite:///{tmp_path}/db", "broker_url": redis.url, "lease_seconds": 86_400}
+    with Cluster(tmp_path, **settings) as cluster:  # with this lease a worker looks by itself every two hours
+        gateway, worker = cluster.gateway(), cluster.worker("--types", "score,evaluate")
+        worker.says("Ready")
+        other = gateway.submit("decide", tmp_path)
+        assert gateway.finished(gateway.submit("score", tmp_path), 50)["attempts"] == 1
+        redis.stop()
+        redis.start()
+        assert gateway.finished(gateway.submit("score", tmp_path), 50)["attempts"] == 1
+        assert gateway.job(other)["status"] == "queued"
+
+
+def test_a_job_outlasts_a_restart_of_postgres(tmp_path, redis, tiny):
+    with (
+        Postgres() as postgres,
+        Cluster(tmp_path, database_url=postgres.new_database(), broker_url=redis.url, lease_seconds=20) as cluster,
+    ):
+        postgres.stop()
+        gateway, worker = cluster.gateway(), cluster.worker()
+        assert [gateway.http.get(path).status_code for path in ("/health", "/ready", "/v1/jobs")] == [200, 503, 503]
+        postgres.start()
+        id_ = gateway.submit("score", tiny, limit=12)
+        child = worker.job_process()
+        postgres.stop()
+        eventually(lambda: has_ended(child))
+        postgres.start()
+        assert gateway.finished(id_)["result"]["items"] == 12
+        assert eventually(cluster.successes) == [id_]
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    (folder := tmp_path / "disk").mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4k", "tmpfs", folder], capture_output=True).returncode:
+        pytest.skip("Mounting a small disk needs root on Linux.")
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def test_a_full_disk_is_a_clear_failure_that_leaves_no_delta(cluster, small_disk, tiny, data):
+    cluster.settings |= {"storage_url": str(small_disk), "max_attempts": 1}
+    gateway, _ = cluster.gateway(), cluster.worker()
+    refused = gateway.http.post("/v1/datasets", files={"file": ("rows.jsonl", data.read_bytes())})
+    assert (refused.status_code, "No space left" in refused.json()["error"]["message"]) == (503, True)
+    job = gateway.finished(gateway.submit("align", tiny, limit=40, epochs=1))
+    assert (job["status"], "No space left" in job["error"]["message"]) == ("failed", True)
+    assert gateway.http.get("/v1/deltas").json()["data"] == gateway.http.get("/v1/datasets").json()["data"] == []
+    assert not [path for path in small_disk.rglob("*") if path.is_file()]

@@ -1,0 +1,172 @@
+"""Real Redis, Postgres and S3 servers on loopback. `scripts/servers` installs their programs."""
+
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import psycopg
+import pytest
+import redis
+
+from tests.processes import eventually
+
+PASSWORD = "onlyfortests"
+
+
+def program(name):
+    if not (found := shutil.which(name)):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not on PATH. scripts/test installs it.")
+    return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Server:
+    """It keeps its port and its folder across a restart."""
+
+    user = None
+    stop_signal = signal.SIGKILL
+
+    def __enter__(self):
+        self.port, self.folder, self.process = (
+            free_port(),
+            Path(tempfile.mkdtemp(prefix="nasa-test-", dir="/tmp")),
+            None,
+        )
+        try:
+            self.prepare()
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def prepare(self):
+        pass
+
+    def start(self):
+        with (self.folder / "log").open("a") as log:
+            self.process = subprocess.Popen(self.command(), stdout=log, stderr=log, cwd=self.folder, user=self.user)
+
+        def up():
+            assert self.process.poll() is None, (self.folder / "log").read_text()
+            with suppress(OSError, psycopg.OperationalError, redis.RedisError):
+                self.probe()
+                return True
+            return False
+
+        eventually(up)
+
+    def stop(self):
+        if self.process:
+            self.process.send_signal(self.stop_signal)
+            self.process.wait(60)
+
+
+class Redis(Server):
+    def command(self):
+        return [
+            program("redis-server"),
+            "--bind",
+            "127.0.0.1",
+            "--port",
+            str(self.port),
+            "--save",
+            "",
+            "--requirepass",
+            PASSWORD,
+        ]
+
+    def probe(self):
+        with redis.Redis.from_url(self.url) as client:
+            client.ping()
+
+    @property
+    def url(self):
+        return f"redis://:{PASSWORD}@127.0.0.1:{self.port}/0"
+
+
+class Postgres(Server):
+    user = pwd.getpwnam("nobody").pw_uid if os.geteuid() == 0 else None  # it refuses to run as root
+    stop_signal = signal.SIGQUIT  # as in a crash: clients are cut off, and the next start recovers
+
+    def prepare(self):
+        if self.user:
+            os.chown(self.folder, self.user, -1)
+        command = [
+            program("initdb"),
+            "--username",
+            "nasa",
+            "--auth",
+            "trust",
+            "--encoding",
+            "UTF8",
+            "--no-locale",
+            "--no-sync",
+            "data",
+        ]
+        subprocess.run(command, cwd=self.folder, user=self.user, check=True, capture_output=True)
+
+    def command(self):
+        return [program("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", "", "-F"]
+
+    def probe(self):
+        psycopg.connect(self.url("postgres")).close()
+
+    def url(self, database):
+        return f"postgresql://nasa@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self, name=None):
+        name = name or f"test_{uuid.uuid4().hex}"
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+
+class S3(Server):
+    """Its bucket `bucket` is the folder `self.bucket`."""
+
+    def prepare(self):
+        self.bucket = self.folder / "data" / "bucket"
+        self.bucket.mkdir(parents=True)
+
+    def command(self):
+        fresh = ["--dir-cache-time", "0s", "--config", os.devnull]
+        return [
+            program("rclone"),
+            "serve",
+            "s3",
+            "data",
+            "--addr",
+            f"127.0.0.1:{self.port}",
+            "--auth-key",
+            f"test,{PASSWORD}",
+            *fresh,
+        ]
+
+    def probe(self):
+        socket.create_connection(("127.0.0.1", self.port)).close()
+
+    @property
+    def variables(self):
+        return {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.port}",
+            "AWS_ACCESS_KEY_ID": "test",
+            "AWS_SECRET_ACCESS_KEY": PASSWORD,
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }

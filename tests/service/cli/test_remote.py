@@ -1,0 +1,37 @@
+import pytest
+
+from service.client import Client, ServiceError
+from tests.servers import free_port
+
+
+def test_a_run_on_a_server_prints_and_writes_what_a_local_one_does(cli, service, tiny, rows_file, tmp_path):
+    flags = ["align", tiny, "--data", rows_file, "--out", tmp_path / "delta", "--template", "true-false", "--epochs", 1]
+    remote = cli(*flags, "--json", "--server", service.url).json
+    asked = ["decide", tiny, "--delta", tmp_path / "delta", "--question", "Is it?"]
+    assert cli(*asked, "--server", service.url).out == cli(*asked).out != ""
+    assert remote == cli(*flags, "--json").json
+
+
+def test_a_failed_job_or_a_lost_server_is_one_message(cli, service, tmp_path):
+    for url, words in [
+        (service.url, "has no config.json"),
+        (f"http://127.0.0.1:{free_port()}", "Cannot reach"),
+        ("x", "must look like"),
+    ]:
+        run = cli("score", tmp_path, "--server", url)
+        assert (run.status, run.out, "Traceback" in run.err) == (2, "", False)
+        assert words in run.err
+
+
+def test_the_client_lists_cancels_and_deletes(service, tiny):
+    with Client(service.url) as client:
+        dataset = client.upload([{"question": "Is it?"}])
+        job = client.submit("decide", str(tiny), dataset.id, priority=5)
+        with pytest.raises(ServiceError, match="in use") as refusal:
+            client.delete(dataset.id)
+        assert (refusal.value.status, next(client.jobs()).id, client.cancel(job.id).priority) == (409, job.id, 5)
+        with pytest.raises(ServiceError, match="was cancelled"):
+            client.wait(job.id)
+        client.delete(dataset.id)
+        client.delete(job.id)
+        assert job.id not in [listed.id for listed in client.jobs()]

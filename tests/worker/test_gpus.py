@@ -1,0 +1,14 @@
+import pytest
+
+from worker.gpus import slots
+
+
+@pytest.mark.parametrize(("visible", "devices"), [(None, ["GPU-a", "GPU-b"]), ("3, 1", ["3", "1"]), ("", [None])])
+def test_each_visible_gpu_gets_a_slot(tmp_path, monkeypatch, visible, devices):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho GPU-a; echo GPU-b\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert [slot.get("CUDA_VISIBLE_DEVICES") for slot in slots()] == devices
