@@ -1,0 +1,83 @@
+"""Send decisions at ten times the rate that the service can answer, without waiting for replies."""
+
+import argparse
+import asyncio
+import itertools
+import json
+import tempfile
+import time
+from collections import Counter
+
+import numpy as np
+import psutil
+
+from benchmarks.bars import Bars
+from benchmarks.inputs import SMALL, machine, yesno
+from tests.processes import Service
+
+
+async def call(port: int, line: str, body: bytes = b"") -> int:
+    """A bare request on a new connection, which costs the shared cores far less than an HTTP client does."""
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    head = f"{line} HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: close\r\nContent-Type: application/json\r\n"
+    writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+    reply = await reader.read()
+    writer.close()
+    return int(reply.split(maxsplit=2)[1])
+
+
+async def measure(service: Service, model: str, seconds: int) -> None:
+    rows = map(json.loads, yesno("creak", "train").read_bytes().splitlines())
+    asked = ({"model": model, "questions": [{"type": "predicate", "instructions": row["question"]}]} for row in rows)
+    bodies, port = itertools.cycle(json.dumps(body).encode() for body in asked), service.http.base_url.port
+
+    def decide() -> asyncio.Task[int]:
+        return asyncio.create_task(call(port, "POST /v1/decisions", next(bodies)))
+
+    start = time.monotonic()
+    await asyncio.gather(*(decide() for _ in range(256)))
+    capacity = 256 / (time.monotonic() - start)
+    process, waits, memory, calls = psutil.Process(service.process.pid), [], [], []
+
+    async def watch() -> None:
+        while True:
+            before = time.monotonic()
+            assert await call(port, "GET /health") == 200
+            waits.append(time.monotonic() - before)
+            memory.append(process.memory_info().rss / 2**20)
+            await asyncio.sleep(0.1)
+
+    watcher, start = asyncio.create_task(watch()), time.monotonic()
+    for number in range(round(10 * capacity * seconds)):
+        await asyncio.sleep(start + number / (10 * capacity) - time.monotonic())
+        calls.append(decide())
+    rate = len(calls) / (time.monotonic() - start)
+    assert not watcher.done()
+    watcher.cancel()
+    statuses = Counter(await asyncio.gather(*calls))
+    _, middle, last = (part.mean() for part in np.array_split(memory, 3))
+    print(f"It serves {capacity:.1f} a second, and was sent {rate:.1f}. Statuses: {dict(statuses)}")
+    median, high = 1000 * np.quantile(waits, [0.5, 0.99])
+    print(f"/health, {len(waits)} calls: median {median:.1f} ms, 99th percentile {high:.1f} ms")
+    print(f"Resident MiB: {middle:.0f} in the middle third, {last:.0f} in the last")
+    bars = Bars()
+    bars.check("load over capacity", rate / capacity, least=9.9)
+    bars.check("answers that are 429", statuses[429], least=1)
+    bars.check("answers that are neither 200 nor 429", statuses.total() - statuses[200] - statuses[429], most=0)
+    bars.check("growth in memory, as a share", last / middle - 1, most=0.03)
+    bars.check("slowest /health, in ms", 1000 * max(waits), most=100)
+    bars.exit()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default=SMALL)
+    parser.add_argument("--seconds", type=int, default=45)
+    given = parser.parse_args()
+    print(machine())
+    with tempfile.TemporaryDirectory() as home, Service(home, "--model", given.model) as service:
+        asyncio.run(measure(service.ready(), given.model, given.seconds))
+
+
+if __name__ == "__main__":
+    main()
