@@ -1,10 +1,20 @@
-# docs/deployment.md explains the variables. Start it with `docker compose up`, and add `--profile gpu` for a GPU worker.
+# docs/deployment.md explains the variables.
 
 x-environment: &environment
   NASA_DATABASE_URL: postgresql://nasa:${POSTGRES_PASSWORD:?Set POSTGRES_PASSWORD to letters and digits}@postgres:5432/nasa
   NASA_BROKER_URL: redis://:${REDIS_PASSWORD:?Set REDIS_PASSWORD to letters and digits}@redis:6379/0
   NASA_STORAGE_URL: ${NASA_STORAGE_URL:-/storage}
-  NASA_ALLOWED_MODELS: ${NASA_ALLOWED_MODELS:-${MODEL:-HuggingFaceTB/SmolLM2-360M-Instruct}}
+  NASA_ALLOWED_MODELS: ${MODEL:-HuggingFaceTB/SmolLM2-360M-Instruct},${NASA_ALLOWED_MODELS:-}
+  NASA_LEASE_SECONDS:
+  NASA_JOB_TIMEOUT_SECONDS:
+  NASA_MAX_ATTEMPTS:
+  NASA_MAX_BODY_BYTES:
+  NASA_MAX_UPLOAD_BYTES:
+  NASA_MAX_ROWS:
+  NASA_MAX_REQUEST_TOKENS:
+  NASA_MAX_QUEUED_QUESTIONS:
+  NASA_MAX_QUEUED_JOBS:
+  NASA_MAX_LOADED_DELTAS:
   HF_TOKEN:
   AWS_ACCESS_KEY_ID:
   AWS_SECRET_ACCESS_KEY:

@@ -15,7 +15,11 @@ from pydantic import ValidationError
 
 
 class NasaError(Exception):
-    """Bad input. The message names the cause, and running again unchanged will not help."""
+    """The message names the cause. Unless it is `passing`, that is bad input, and running again will not help."""
+
+    def __init__(self, message: str, *, passing: bool = False) -> None:
+        super().__init__(message)
+        self.passing = passing
 
 
 class DataError(NasaError):

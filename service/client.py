@@ -5,6 +5,7 @@ import os
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -115,10 +116,10 @@ class Client:
     def jobs(self) -> Iterator[Job]:
         """All of them, newest first."""
         page = self._get(Page[Job], "GET", "jobs")
+        while page.has_more:  # asked for first, since the caller may delete the job that it goes on from
+            jobs, page = page.data, self._get(Page[Job], "GET", "jobs", params={"after": page.data[-1].id})
+            yield from jobs
         yield from page.data
-        while page.has_more:
-            page = self._get(Page[Job], "GET", "jobs", params={"after": page.data[-1].id})
-            yield from page.data
 
     def wait(self, id: str, progress: Progress = silent) -> dict[str, Any]:
         """The job's result. A job that fails or is cancelled raises."""
@@ -131,6 +132,15 @@ class Client:
         if job.result is None:
             raise ServiceError(f"The job {id} was cancelled.", "cancelled")
         return job.result
+
+    def see_through(self, id: str, progress: Progress = silent) -> dict[str, Any]:
+        """`wait`, for a job that nobody else wants: Ctrl-C cancels it."""
+        try:
+            return self.wait(id, progress)
+        except KeyboardInterrupt:
+            with suppress(ServiceError):
+                self.cancel(id)
+            raise
 
     def cancel(self, id: str) -> Job:
         return self._get(Job, "POST", f"jobs/{id}/cancel")

@@ -29,6 +29,8 @@ class Attempt:
         self._store, self._claims, self._claim = store, store.claims, claim
         self._stopping, self._variables, self._heartbeat = stopping, variables, Heartbeat(store, claim)
         self._journal_stored: int | None = None
+        self.troubled = False
+        """It failed through a fault of this machine or its storage, which the next job would meet too."""
 
     def run(self) -> None:
         with self._heartbeat:
@@ -38,6 +40,7 @@ class Attempt:
             except NasaError as error:
                 self._end(self._claims.fail, error_type(error), str(error))
             except OSError as error:
+                self.troubled = True
                 self._end(self._claims.retry, "storage_error", f"The worker cannot use its storage: {cause_of(error)}.")
         if self._claim.spec["type"] == "align" and not self._store.jobs.is_open(self._claim.id):
             self._store.files.discard(journals(self._claim.id))
@@ -68,7 +71,8 @@ class Attempt:
             self._store_journal(order.journal)
             return self._end(self._claims.retry, *child.cause_of_death)
         if child.last.error:
-            return self._end(self._claims.fail, *child.last.error)
+            self.troubled = child.last.passing
+            return self._end(self._claims.retry if self.troubled else self._claims.fail, *child.last.error)
         delta = self._store.deltas.stage(order.out, "the new delta") if order.spec.type == "align" else None
         if self._persist(partial(self._claims.succeed, self._claim, child.last.result or {}, delta)):
             _log.info("Job succeeded")
@@ -99,6 +103,10 @@ class Attempt:
     def _store_journal(self, path: Path) -> None:
         if path.exists() and (version := path.stat().st_mtime_ns) != self._journal_stored:
             file = f"{journals(self._claim.id)}/{self._claim.token}"
-            self._store.files.put(file, path)
-            self._persist(partial(self._claims.keep_journal, self._claim, file))
             self._journal_stored = version
+            try:
+                self._store.files.put(file, path)
+            except OSError as error:  # it costs only time, and only if there is a retry
+                _log.warning("The journal could not be stored", extra={"cause": cause_of(error)})
+            else:
+                self._persist(partial(self._claims.keep_journal, self._claim, file))

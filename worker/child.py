@@ -68,7 +68,7 @@ class Child:
 
     def _relay(self) -> None:
         for line in self._process.stderr or ():
-            _log.warning("The job's process printed", extra={"line": line.decode(errors="replace").rstrip()})
+            _log.warning("The job printed: %s", line.decode(errors="replace").rstrip())
 
     def _listen(self) -> None:
         assert self._process.stdin

@@ -28,9 +28,11 @@ class Order(Value):
 
 
 class Report(Value):
-    """Holds one of its fields. A result or an error is the last report."""
+    """Progress, or as the last report a result or an error."""
 
     progress: tuple[str, int, int] | None = None
     result: dict[str, JsonValue] | None = None
     error: tuple[str, str] | None = None
-    """The type and the message of a fault that another attempt would meet again."""
+    """A type and a message."""
+    passing: bool = False
+    """Another attempt may not meet this error."""

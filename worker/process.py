@@ -28,7 +28,7 @@ def main() -> None:
         result = run(order, lambda *progress: send(Report(progress=progress)))
         send(Report(result=result.model_dump(mode="json")))
     except NasaError as error:
-        send(Report(error=(error_type(error), str(error))))
+        send(Report(error=(error_type(error), str(error)), passing=error.passing))
     except (MemoryError, RuntimeError) as error:
         from nasa.engine.engine import out_of_memory
 

@@ -35,7 +35,9 @@ class Runner:
             while not self._stopping.is_set() and (claim := self._store.claims.claim(self.types)):
                 with bound_contextvars(job=claim.id, token=claim.token):
                     _log.info("Job started")
-                    Attempt(self._store, claim, self._stopping, slot).run()
+                    (attempt := Attempt(self._store, claim, self._stopping, slot)).run()
+                if attempt.troubled:  # leave the queue to other workers, or the fault time to pass
+                    self._stopping.wait(self._store.settings.lease_seconds)
         except DBAPIError as error:
             _log.warning("The database does not answer", extra={"cause": str(error.orig)})
         except Exception:  # the lease gives the job another attempt

@@ -31,7 +31,7 @@ class DomainGaps:
             for domain, logit in own:
                 gaps.setdefault(domain, []).append(logit - usual)
         found = {domain: sum(own) / (len(own) + _DOUBT) for domain, own in gaps.items()} if len(gaps) > 1 else {}
-        return _GAIN * np.array([found.get(item.domain, 0.0) for item in batch.items])
+        return np.array([_GAIN * found.get(item.domain, 0.0) for item in batch.items])
 
     def observe(self, batch: Examples, logit: Floats) -> None:
         self.recent += zip((item.domain for item in batch.items), batch.labels.tolist(), logit.tolist(), strict=True)

@@ -84,7 +84,7 @@ class Journal:
             with atomic(self._path) as stream:
                 stream.write(save(tensors, metadata))
         except OSError as error:
-            raise DeltaError(f"Cannot save the tuning's progress: {error.strerror}.") from error
+            raise DeltaError(f"Cannot save the tuning's progress: {error.strerror}.", passing=True) from error
 
 
 def by_name(tensors: Mapping[Part, Tensor]) -> dict[str, Tensor]:

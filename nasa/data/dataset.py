@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from nasa.data import builtin
+from nasa.data.answers import OPPOSITES
 from nasa.data.items import Item
 from nasa.data.jsonl import read_records
 from nasa.data.qa import QARow, qa_to_items
@@ -76,11 +77,22 @@ def _collect(records: Iterator[tuple[int, object]], name: str, unit: str, limit:
             unused |= {str(key): None for key in raw if field_name(key) not in FIELDS}
     if not rows:
         raise DataError(f"There are no rows in {name}.")
+    if all(isinstance(row, Item) or _is_label(row) for row in rows):
+        rows = [row if isinstance(row, Item) else _labelled(row) for row in rows]
     qa = [row for row in rows if isinstance(row, QARow)]
     pairs = iter(qa_to_items(qa, _pool(records, _POOL_ROWS - len(rows))) if qa else ())
     items = [item for row in rows for item in ((row,) if isinstance(row, Item) else islice(pairs, 2))]
     warnings = [f"These fields of {name} are not used: {', '.join(islice(unused, 10))}."] if unused else []
     return Dataset(tuple(items), name, len(rows), tuple(warnings))
+
+
+def _is_label(row: QARow) -> bool:
+    return row.answer.casefold() in OPPOSITES and not row.choices
+
+
+def _labelled(row: QARow) -> Item:
+    """Where every `answer` is yes or no, it is the question's label and no short answer to verify."""
+    return Item(row.question, row.context, None, row.answer.casefold() in ("yes", "true"), row.id, row.domain)
 
 
 def _pool(records: Iterator[tuple[int, object]], count: int) -> list[QARow]:

@@ -79,7 +79,8 @@ def split(
     keys, total = dict(zip(data.items, group_keys(data.items), strict=True)), len(data.items)
     most = min(HELD_OUT_MOST * total / (2 * min(counts.values())), _HELD_OUT_MOST_IF_SKEWED)
     size = min(HELD_OUT_SHARE * total, most)
-    plenty = total * max((_BUDGET_PLENTY * need / counts[label] for label, need in budget_needs.items()), default=0)
+    questions = Counter(label for _, label in {(keys[item], item.label) for item in data.items})
+    plenty = total * max((_BUDGET_PLENTY * need / questions[label] for label, need in budget_needs.items()), default=0)
     held_out, rest = _deal(data.items, keys, 0 if test else size, seed)
     if tuning:
         budget, rest = _deal(rest, keys, min(plenty, _BUDGET_SHARE * total), seed)
@@ -88,7 +89,8 @@ def split(
         validation, train = _deal(rest, keys, max(plenty, 2 * most), seed)[0], ()
         budget = validation if budget_needs else ()
     seen = frozenset(keys[item] for item in (*train, *validation, *budget))
-    budget = tuple({(keys[item], item.label): item for item in budget}.values())
+    drawn = sorted(budget, key=lambda item: hashlib.sha256(f"{seed}:{item_hash(item)}".encode()).digest())
+    budget = tuple({(keys[item], item.label): item for item in drawn}.values())
     _require_budget(budget, budget_needs, total, tuning=tuning)
     held_out = _fresh(test, seen, data.name) if test else held_out
     for name, items in {"train": train if tuning else validation, "validation": validation, "test": held_out}.items():

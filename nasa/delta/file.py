@@ -48,7 +48,7 @@ def write_delta(delta: Delta, path: Path) -> None:
         with atomic(path) as stream:
             stream.write(save(tensors, metadata))
     except OSError as error:
-        raise DeltaError(f"Cannot write the delta to {path}: {error.strerror}.") from error
+        raise DeltaError(f"Cannot write the delta to {path}: {error.strerror}.", passing=True) from error
 
 
 def read_delta(source: str | os.PathLike[str], name: str | None = None) -> Delta:

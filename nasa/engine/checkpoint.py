@@ -92,4 +92,4 @@ def _download(name: str, patterns: list[str], revision: str | None) -> Path:
     except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
         raise ModelError(f"{unknown} the hub refused it or cannot be reached. Check the name.") from error
     except OSError as error:
-        raise ModelError(f"Cannot download {name}: {error.strerror or error}.") from error
+        raise ModelError(f"Cannot download {name}: {error.strerror or error}.", passing=True) from error

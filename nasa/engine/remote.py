@@ -3,10 +3,10 @@
 import hashlib
 import json
 import shutil
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
-from pathlib import Path
 
 from filelock import FileLock
 
@@ -14,6 +14,8 @@ from nasa.errors import ModelError
 from nasa.storage import as_os_errors, cause_of, open_storage
 
 _COPIES_KEPT = 4
+_IN_USE_SECONDS = 3600
+"""Another job may still be fetching or loading a copy that is younger."""
 
 
 class RemoteFolder:
@@ -34,17 +36,24 @@ class RemoteFolder:
         self.copy = self._cache / hashlib.sha256(json.dumps([url, versions], default=str).encode()).hexdigest()[:32]
 
     def fetch(self, patterns: Sequence[str]) -> None:
-        with self._blaming(), FileLock(self._cache / "fetch.lock"):
+        with self._blaming():
             self.copy.mkdir(exist_ok=True)
             self.copy.touch()
-            for old in sorted(filter(Path.is_dir, self._cache.iterdir()), key=lambda one: -one.stat().st_mtime)[
-                _COPIES_KEPT:
-            ]:
-                shutil.rmtree(old)
+            self._make_room()
+        with self._blaming(), FileLock(self.copy / ".lock"):
             for name, entry in self._files.items():
                 if any(fnmatchcase(name, pattern) for pattern in patterns) and not (self.copy / name).exists():
                     self._system.get_file(entry["name"], str(self.copy / ".part"))
                     (self.copy / ".part").replace(self.copy / name)
+
+    def _make_room(self) -> None:
+        with FileLock(self._cache / ".lock"):
+            used = sorted(
+                ((copy.stat().st_mtime, copy) for copy in self._cache.iterdir() if copy.is_dir()), reverse=True
+            )
+            for when, copy in used[_COPIES_KEPT:]:
+                if time.time() - when > _IN_USE_SECONDS:
+                    shutil.rmtree(copy, ignore_errors=True)
 
     @contextmanager
     def _blaming(self) -> Iterator[None]:
@@ -55,4 +64,7 @@ class RemoteFolder:
             raise ModelError(f"The model {self._url} was not found: there are no files under that prefix.") from error
         except (OSError, ValueError) as error:
             cause = cause_of(error) if isinstance(error, OSError) else error
-            raise ModelError(f"Cannot fetch {self._url}: {cause}. Check the AWS_* variables.") from error
+            passing = not isinstance(error, PermissionError | ValueError)
+            raise ModelError(
+                f"Cannot fetch {self._url}: {cause}. Check the AWS_* variables.", passing=passing
+            ) from error

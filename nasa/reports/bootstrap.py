@@ -10,6 +10,7 @@ from nasa.reports.metrics import auroc, recall_at_fixed_false_accepts
 from nasa.values import Value
 
 _RESAMPLES = (200, 2000)
+_LEAST_GROUPS = 8
 _MOST_CELLS = 10_000_000
 
 
@@ -35,6 +36,8 @@ class Intervals(Value):
 def resample(groups: Sequence[str], labels: Bools, seed: int) -> Floats:  # [1 + resamples, items]
     """How often each item is drawn. Items of one question are drawn together, and row 0 is the data itself."""
     names, member = np.unique(groups, return_inverse=True)
+    if len(names) < _LEAST_GROUPS:  # resampling so few would show almost no doubt
+        names = member = np.arange(len(groups))
     count = int(np.clip(_MOST_CELLS // len(labels), *_RESAMPLES))
     drawn = np.random.default_rng(seed).multinomial(len(names), np.full(len(names), 1 / len(names)), count)
     weights = np.vstack([np.ones(len(labels)), drawn[:, member]])

@@ -47,7 +47,7 @@ def demo(
         options = {"limit": limit, **loading.model_dump()}
         with progress_bar() as progress:
             job = client.submit("align", model, datasets, options)
-            report = AlignReport.model_validate(client.wait(job.id, progress))
+            report = AlignReport.model_validate(client.see_through(job.id, progress))
             # Loading only now keeps one copy of the weights in memory at a time.
             progress("Loading the model to serve it", 0, 0)
             server.catalogue.load()

@@ -1,7 +1,6 @@
 """The runs of `nasa.runs`, done by a service: upload, submit, wait, and give the same result."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,7 +15,7 @@ from nasa.reports.score import ScoreReport
 from nasa.runs import Source
 from nasa.template import find_template
 from nasa.values import Value
-from service.client import Client, ServiceError
+from service.client import Client
 from worker.store.deltas import is_delta_id
 
 V = TypeVar("V", bound=Value)
@@ -56,18 +55,12 @@ class Remote:
     def run(
         self, kind: type[V], verb: str, source: Source, data: Given, options: Value, progress: Progress, **files: Given
     ) -> V:
-        """Ctrl-C cancels the job."""
         with Client(self._url) as client:
             progress("Uploading", 0, 0)
             asked = options.model_dump() | _loading(client, source)
             asked |= {name: _upload(client, given) for name, given in files.items()}
             job = client.submit(verb, canonical_name(source.model), _upload(client, data), asked)
-            try:
-                return kind.model_validate(client.wait(job.id, progress), extra="ignore")
-            except KeyboardInterrupt:
-                with suppress(ServiceError):
-                    client.cancel(job.id)
-                raise
+            return kind.model_validate(client.see_through(job.id, progress), extra="ignore")
 
 
 def _loading(client: Client, source: Source) -> dict[str, Any]:

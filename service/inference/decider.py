@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from nasa.model import Stages
 
 _CHARACTERS_PER_PLACE = 4000
-"""A long prompt takes more than one place in the queue, which keeps the queue's memory bounded."""
+"""Long texts take more places in the queue. A shared context counts once, as it is computed once."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ class Decider:
 
     async def decide(self, name: str, items: Sequence[Item]) -> Decided:
         """Cancelling it drops whatever work has not begun."""
-        lengths = (len(item.question) + len(item.context or "") + len(item.candidate or "") for item in items)
-        with self._batcher.admit(sum(1 + length // _CHARACTERS_PER_PLACE for length in lengths)):
+        texts = {text for item in items for text in (item.question, item.context, item.candidate) if text}
+        with self._batcher.admit(len(items) + sum(map(len, texts)) // _CHARACTERS_PER_PLACE):
             stages = self._catalogue.loaded(name) or await asyncio.to_thread(self._catalogue.find, name)
             prompts = await asyncio.wrap_future(self._tokenisers.submit(self._tokenise, stages, items))
             answers = await asyncio.wrap_future(self._batcher.submit(stages.run, prompts))

@@ -54,7 +54,7 @@ def test_the_services_take_a_checkpoint_on_s3_to_a_decision(tmp_path, postgres, 
     def start(name):
         verb, *flags = ({"0.0.0.0": "127.0.0.1", "8000": "0"}.get(word, word) for word in services[name]["command"])
         variables = services[name]["environment"].items()
-        settings = {key[5:].lower(): local(value) for key, value in variables if key.startswith("NASA_")}
+        settings = {key[5:].lower(): local(value) for key, value in variables if key.startswith("NASA_") and value}
         return {"serve": cluster.gateway, "worker": cluster.worker}[verb](*flags, **settings, lease_seconds=60)
 
     with Cluster(tmp_path) as cluster:

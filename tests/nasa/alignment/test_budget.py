@@ -89,3 +89,10 @@ def test_too_few_rows_for_a_budget_are_refused_with_a_number_that_works(method, 
     enough = int(re.search(r"about (\d+)", str(refusal.value))[1])
     assert plan(labelled_rows(enough), None, None, options, from_delta=False).splits.budget
     assert enough < 700
+
+
+def test_many_wrong_candidates_for_a_question_neither_starve_a_budget_nor_bias_it_by_their_order():
+    rows = [{"question": f"{q}?", "candidate": rank, "label": rank == 0} for q in range(1000) for rank in range(10)]
+    budget = plan(rows, None, None, AlignOptions(max_false_accept=0.05), from_delta=False).splits.budget
+    ranks = [int(item.candidate) for item in budget if not item.label]
+    assert (len(ranks), np.mean(ranks)) == pytest.approx((295, 5), rel=0.1)

@@ -108,3 +108,8 @@ def test_every_public_data_set_reads_with_both_labels(shared_data):
     labels = {path.name: {item.label for item in gather(path, 40).items} for path in shared_data.glob("*/*.jsonl")}
     assert labels
     assert labels == dict.fromkeys(labels, frozenset({True, False}))
+
+
+def test_answers_that_are_all_yes_or_no_are_labels():
+    items = gather([{"question": "Is it?", "answer": "Yes"}, {"question": "Was it?", "answer": "false"}]).items
+    assert [(item.candidate, item.label) for item in items] == [(None, True), (None, False)]

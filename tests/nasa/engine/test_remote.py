@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -15,12 +16,14 @@ def test_a_checkpoint_that_is_overwritten_on_s3_is_fetched_again(s3, tiny, other
     assert not (find_checkpoint("s3://bucket/latest").folder / "pytorch_model.bin").exists()
 
 
-def test_only_the_latest_copies_are_kept(s3, tiny):
-    for step in range(6):
-        shutil.copytree(tiny, s3.bucket / f"steps/{step}")
-        folder = find_checkpoint(f"s3://bucket/steps/{step}", with_weights=False).folder
-    assert sum(path.is_dir() for path in folder.parent.iterdir()) == 4
-    assert (folder / "config.json").exists()
+def test_copies_past_the_latest_four_go_once_they_are_surely_unused(s3, tiny):
+    def copy(step):
+        shutil.copytree(tiny, s3.bucket / f"steps/{step}", dirs_exist_ok=True)
+        return find_checkpoint(f"s3://bucket/steps/{step}", with_weights=False).folder
+
+    copies = [copy(step) for step in range(6)]
+    os.utime(copies[0], (0, 0))
+    assert [folder.exists() for folder in [*copies, copy(6)]] == [False] + [True] * 6
 
 
 def test_an_empty_prefix_is_named(s3):

@@ -85,3 +85,9 @@ def test_error_rates_and_recall_at_5pct_false_accepts_equal_scikit_learns(seed):
     rates = reference.confusion_matrix(labels, logit > 0, normalize="true")
     assert found.recall_at_5pct_false_accept == pytest.approx(recalls[false_accepts <= 0.05].max())
     assert (found.false_accept_rate, found.false_reject_rate) == pytest.approx((rates[0, 1], rates[1, 0]))
+
+
+def test_items_that_share_one_question_still_get_an_interval():
+    logit, labels = sample(0, 8, 0.5)
+    found = bootstrap.figures(Calibration().call(logit), labels, bootstrap.resample(["same"] * 8, labels, 0))
+    assert bootstrap.intervals(found).accuracy.high - bootstrap.intervals(found).accuracy.low > 0.3
