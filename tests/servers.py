@@ -15,6 +15,7 @@ import psycopg
 import pytest
 import redis
 
+from nasa.storage import open_storage
 from tests.processes import eventually
 
 PASSWORD = "onlyfortests"
@@ -138,14 +139,13 @@ class Postgres(Server):
 
 
 class S3(Server):
-    """Its bucket `bucket` is the folder `self.bucket`."""
+    """Its bucket `bucket` can be looked at in the folder `self.bucket`."""
 
     def prepare(self):
         self.bucket = self.folder / "data" / "bucket"
         self.bucket.mkdir(parents=True)
 
     def command(self):
-        fresh = ["--dir-cache-time", "0s", "--config", os.devnull]
         return [
             program("rclone"),
             "serve",
@@ -155,11 +155,17 @@ class S3(Server):
             f"127.0.0.1:{self.port}",
             "--auth-key",
             f"test,{PASSWORD}",
-            *fresh,
+            "--config",
+            os.devnull,
         ]
 
     def probe(self):
         socket.create_connection(("127.0.0.1", self.port)).close()
+
+    def put(self, folder, prefix):
+        system = open_storage("s3://bucket")[0]
+        for file in Path(folder).iterdir():
+            system.put_file(str(file), f"bucket/{prefix}/{file.name}")
 
     @property
     def variables(self):

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -42,7 +41,7 @@ def test_only_the_gateway_is_published_and_every_service_is_checked():
 
 def test_the_services_take_a_checkpoint_on_s3_to_a_decision(tmp_path, postgres, redis, s3, tiny, monkeypatch):
     model, data = "s3://bucket/checkpoints/step-500", write_rows(tmp_path / "rows.jsonl", labelled_rows(40))
-    shutil.copytree(tiny, s3.bucket / "checkpoints/step-500")
+    s3.put(tiny, "checkpoints/step-500")
     given = {**SECRETS, **s3.variables, "MODEL": model, "NASA_STORAGE_URL": "s3://bucket/state"}
     services = json.loads(compose(**given).stdout)["services"]
     hosts = {"postgres:5432": f"127.0.0.1:{postgres.port}", "redis:6379": f"127.0.0.1:{redis.port}"}

@@ -65,6 +65,7 @@ def test_a_worker_paused_past_its_lease_cannot_finish_the_job_a_second_time(clus
     gateway, paused, store = cluster.gateway(), cluster.worker(), cluster.store()
     id_ = gateway.submit("align", tiny, limit=40, epochs=1)
     child = paused.job_process()
+    eventually(lambda: (gateway.job(id_)["progress"] or {}).get("stage", "Starting") != "Starting")
     with store.database.write():  # SQLite has one write lock, and the worker must not freeze while it holds that
         paused.process.send_signal(signal.SIGSTOP)
         time.sleep(0.2)

@@ -1,5 +1,4 @@
 import os
-import shutil
 
 import pytest
 
@@ -7,10 +6,11 @@ import nasa
 from nasa.engine.checkpoint import find_checkpoint
 
 
-def test_a_checkpoint_that_is_overwritten_on_s3_is_fetched_again(s3, tiny, other_tiny):
+def test_a_checkpoint_that_is_overwritten_on_s3_is_fetched_again(s3, tiny, other_tiny, tmp_path):
+    (tmp_path / "pytorch_model.bin").write_text("pickled")
+    s3.put(tmp_path, "latest")
     for source in (tiny, other_tiny):
-        shutil.copytree(source, s3.bucket / "latest", dirs_exist_ok=True)
-        (s3.bucket / "latest/pytorch_model.bin").write_text("pickled")
+        s3.put(source, "latest")
         found = nasa.load("s3://bucket/latest/")
         assert (found.name, found.fingerprint) == ("s3://bucket/latest", nasa.load(source).fingerprint)
     assert not (find_checkpoint("s3://bucket/latest").folder / "pytorch_model.bin").exists()
@@ -18,7 +18,7 @@ def test_a_checkpoint_that_is_overwritten_on_s3_is_fetched_again(s3, tiny, other
 
 def test_copies_past_the_latest_four_go_once_they_are_surely_unused(s3, tiny):
     def copy(step):
-        shutil.copytree(tiny, s3.bucket / f"steps/{step}", dirs_exist_ok=True)
+        s3.put(tiny, f"steps/{step}")
         return find_checkpoint(f"s3://bucket/steps/{step}", with_weights=False).folder
 
     copies = [copy(step) for step in range(6)]
