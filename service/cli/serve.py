@@ -1,5 +1,6 @@
 """The command that runs the service."""
 
+import gc
 import logging
 import signal
 from collections.abc import Iterator
@@ -49,6 +50,9 @@ def serve(
         for path in deltas:
             store.deltas.add(path, str(path))
         server.catalogue.load()
+        # A full collection would otherwise walk all of torch and transformers, and stall every request meanwhile.
+        gc.collect()
+        gc.freeze()
         for path, found in deltas.items():
             for warning in server.catalogue.find(found.id).model.warnings:
                 _log.warning(warning)
