@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import itertools
 import json
 import tempfile
@@ -72,9 +73,10 @@ async def measure(service: Service, model: str, seconds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=SMALL)
-    parser.add_argument("--seconds", type=int, default=45)
+    parser.add_argument("--seconds", type=int, default=90)
     given = parser.parse_args()
     print(machine())
+    gc.disable()  # a pause in this process would count as the service's
     with tempfile.TemporaryDirectory() as home, Service(home, "--model", given.model) as service:
         asyncio.run(measure(service.ready(), given.model, given.seconds))
 

@@ -3,6 +3,7 @@
 import gc
 import logging
 import signal
+import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -50,15 +51,21 @@ def serve(
         for path in deltas:
             store.deltas.add(path, str(path))
         server.catalogue.load()
-        # A full collection would otherwise walk all of torch and transformers, and stall every request meanwhile.
-        gc.collect()
-        gc.freeze()
+        _stay_responsive()
         for path, found in deltas.items():
             for warning in server.catalogue.find(found.id).model.warnings:
                 _log.warning(warning)
             _log.info("%s is served as %s", path, found.id)
         _log.info("Ready", extra={"models": list(names)})
         server.wait()
+
+
+def _stay_responsive() -> None:
+    """A full collection would walk all of torch and transformers, and after each write to a socket the HTTP thread
+    would wait 5 ms for the model's thread to give the interpreter back."""
+    gc.collect()
+    gc.freeze()
+    sys.setswitchinterval(0.0005)
 
 
 @contextmanager
