@@ -4,6 +4,7 @@ import ipaddress
 import logging
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
@@ -41,6 +42,8 @@ class Server:
 
     def wait(self) -> None:
         """Block until a signal's handler raises."""
+        while not self._http.done():  # a signal that lands on another thread is handled only when this one wakes
+            time.sleep(0.2)
         self._http.result()
         raise UnavailableError("The HTTP server stopped. The log above says why.")
 

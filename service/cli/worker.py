@@ -1,7 +1,7 @@
 """The command that runs jobs."""
 
 import logging
-import threading
+import time
 from contextlib import closing
 from typing import Annotated
 
@@ -40,4 +40,5 @@ def worker(
 
                 listen(store.settings.broker_url, runner)
             _log.info("Ready", extra={"slots": runner.slots, "types": taken})
-            threading.Event().wait()
+            while True:  # a signal that lands on another thread is handled only when this one wakes
+                time.sleep(0.5)
