@@ -67,8 +67,7 @@ class Model:
 
     def with_delta(self, delta: FilePath | Delta | None) -> Self:
         """The same base with another delta, or with none."""
-        found = delta if delta is None or isinstance(delta, Delta) else read_delta(delta)
-        return type(self)(self._engine, self._base_prompter, found)
+        return type(self)(self._engine, self._base_prompter, _as_delta(delta))
 
     def decide(self, data: Data = None, *, limit: int | None = None, progress: Progress = silent) -> Decisions:
         """Answer each item, in order."""
@@ -159,7 +158,7 @@ def load(
 ) -> Model:
     """Load a hub id or a folder. A delta brings its own template and calibration."""
     options = parse(LoadOptions, {"dtype": dtype, "device": str(device)})
-    found = delta if delta is None or isinstance(delta, Delta) else read_delta(delta)
+    found = _as_delta(delta)
     chosen = choose_template(template, found)
     checkpoint = find_checkpoint(os.fspath(model))
     prompter = load_prompter(checkpoint, chosen)
@@ -182,6 +181,10 @@ def choose_template(template: Template | FilePath | None, delta: Delta | None) -
             "Leave the template out, or align again under the new one."
         )
     return chosen
+
+
+def _as_delta(delta: FilePath | Delta | None) -> Delta | None:
+    return delta if delta is None or isinstance(delta, Delta) else read_delta(delta)
 
 
 def _gather(data: Data, limit: int | None) -> Dataset:

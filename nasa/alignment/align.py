@@ -157,7 +157,7 @@ def _kept_heads(
 def _training(splits: Splits, options: AlignOptions) -> Training:
     return Training(
         method=options.method,
-        options=options.model_dump(mode="json", include=set(AlignOptions.model_fields)),
+        options=options.model_dump(mode="json"),
         data=splits.name,
         data_hash=data_hash(splits.train + splits.validation),
         train_rows=len(splits.train),

@@ -46,8 +46,7 @@ class Catalogue:
 
     def loaded(self, name: str) -> "Stages | None":
         """Never blocks."""
-        if not self.ready:
-            raise UnavailableError("The models are still loading. GET /ready says when they are done.")
+        self._require_ready()
         with self._lock:
             if name in self._deltas:
                 self._deltas.move_to_end(name)
@@ -73,7 +72,7 @@ class Catalogue:
                 self._deltas.pop(name, None)
 
     def served(self) -> list[ServedModel]:
-        self.loaded("")
+        self._require_ready()
         names = {base.model.fingerprint: name for name, base in self._bases.items()}
         bases = [
             ServedModel(id=name, kind="base", base=name, fingerprint=base.model.fingerprint)
@@ -83,6 +82,10 @@ class Catalogue:
             ServedModel(id=delta.id, kind="delta", base=names[delta.fingerprint], fingerprint=delta.fingerprint)
             for delta in self._store.deltas.of_bases(names)
         ]
+
+    def _require_ready(self) -> None:
+        if not self.ready:
+            raise UnavailableError("The models are still loading. GET /ready says when they are done.")
 
     def _load_delta(self, id_: str) -> "Stages":
         try:
