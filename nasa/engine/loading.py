@@ -1,5 +1,6 @@
 """Loading a checkpoint on the best device, in the fastest precision that it has."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +19,9 @@ from nasa.errors import ModelError, NasaError, OptionError
 from nasa.options import LoadOptions
 
 _NARROW = {"BF16": torch.bfloat16, "F16": torch.float16}
+# oneDNN compiles a kernel of about 0.7 MB for each pack length and weight shape, and by default keeps 1,024 of them.
+for _cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_cache, "128")
 
 
 @dataclass(frozen=True)
