@@ -17,6 +17,7 @@ from nasa.errors import PromptError
 from nasa.progress import Progress, Tick
 from nasa.reports.harm import Change, Harm
 
+Tokens = Sequence[list[int]]
 _REPLY_TOKENS = 32
 _ROWS_AT_ONCE = 16
 _OPEN_REQUESTS = (
@@ -37,7 +38,7 @@ class HarmCheck:
     def __init__(self, engine: Engine, prompter: Prompter, questions: Sequence[Item], progress: Progress) -> None:
         self._engine, self._chat, self._progress = engine, prompter.chat, progress
         asked = [(item, prompter.short_answer(item)) for item in questions]
-        asked = [(item, ids) for item, ids in asked if prompter.leaves_room(ids, SHORT_ANSWER_TOKENS)]
+        asked = [(item, ids) for item, ids in asked if prompter.leaves_room(ids, 2 * SHORT_ANSWER_TOKENS)]
         requests = [self._chat.encode(text, "").ids for text in _OPEN_REQUESTS]
         self._requests = [ids for ids in requests if prompter.leaves_room(ids, _REPLY_TOKENS)]
         if not asked or not self._requests:
@@ -66,9 +67,18 @@ class HarmCheck:
         replies = generate(self._engine, self._prompts, edits, SHORT_ANSWER_TOKENS, tick)
         pairs = zip(replies, self._references, strict=True)
         right = np.array([is_correct(self._chat.decode(reply), references) for reply, references in pairs])
-        losses = []
-        for start in range(0, len(right), _ROWS_AT_ONCE):
-            prompts, answers = (rows[start : start + _ROWS_AT_ONCE] for rows in (self._prompts, self._answers))
-            found, wanted = self._engine.log_probabilities(prompts, answers, edits), [t for a in answers for t in a]
-            losses.append(-found[range(len(wanted)), wanted])
+        spans = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(right), _ROWS_AT_ONCE)]
+        losses = [self._losses(self._prompts[span], replies[span], self._answers[span], edits) for span in spans]
         return right, float(torch.cat(losses).mean())
+
+    def _losses(self, prompts: Tokens, replies: Tokens, answers: Tokens, edits: Edits) -> torch.Tensor:
+        """Each answer is put where in the model's own reply it is likeliest to begin. Read straight after the prompt,
+        the loss would mostly tell whether the model answers in a word or in a sentence."""
+        places = [[*reply, 0][:SHORT_ANSWER_TOKENS] for reply in replies]
+        along = self._engine.log_probabilities(prompts, places, edits).split([len(own) for own in places])
+        led = [
+            ids + reply[: int(found[:, answer[0]].argmax())]
+            for ids, reply, answer, found in zip(prompts, replies, answers, along, strict=True)
+        ]
+        wanted = [token for answer in answers for token in answer]
+        return -self._engine.log_probabilities(led, answers, edits)[range(len(wanted)), wanted]

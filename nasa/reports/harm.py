@@ -21,7 +21,7 @@ class Harm(Value):
     gained: int
     """With `lost`, the questions that only one of the two answers rightly."""
     answer_loss: Change
-    """Cross-entropy of the right short answers, in nats for each token."""
+    """Cross-entropy of the right answers, each at its likeliest place in the reply, in nats for each token."""
     kl: float
     """The divergence from the base along the base's own free-form replies, in nats for each token."""
     backed_off: str | None = None
