@@ -3,21 +3,24 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
-from itertools import islice
+from dataclasses import asdict, dataclass, field, replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Literal
 
 from nasa.data import builtin
-from nasa.data.answers import OPPOSITES
-from nasa.data.items import Item
-from nasa.data.jsonl import read_records
+from nasa.data.columns import Columns
+from nasa.data.items import Item, normalise
 from nasa.data.qa import QARow, qa_to_items
-from nasa.data.rows import FIELDS, field_name, parse_row
+from nasa.data.readers import open_rows
+from nasa.data.readers.reading import MOST_BYTES, Reading
+from nasa.data.rows import parse_row
 from nasa.errors import DataError
 
 _POOL_ROWS = 1000
-"""QA rows borrow wrong answers from this many rows, even under a smaller limit."""
+"""Even under a smaller limit, this many rows say what the columns hold, and lend wrong answers to QA rows."""
+_OWN_FIELDS = Columns()
+_Records = Iterator[tuple[int, object]]
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,8 @@ class Dataset:
     """A QA row gives two items, so there can be fewer rows than items."""
     warnings: tuple[str, ...] = ()
     builtin: bool = False
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """For one file, the column that each field was read from."""
 
 
 FilePath = str | os.PathLike[str]
@@ -35,7 +40,9 @@ Row = Item | Mapping[str, object]
 Data = Dataset | FilePath | Row | Iterable[FilePath] | Iterable[Row] | None
 
 
-def gather(data: Data, limit: int | None = None, half: Literal["tune", "score"] = "score") -> Dataset:
+def gather(
+    data: Data, limit: int | None = None, half: Literal["tune", "score"] = "score", columns: str | None = None
+) -> Dataset:
     """Take a file, several files, a row or rows. With none, take a half of the built-in set."""
     if isinstance(data, Dataset):
         return data
@@ -46,73 +53,85 @@ def gather(data: Data, limit: int | None = None, half: Literal["tune", "score"] 
     paths = [Path(entry) for entry in entries if isinstance(entry, str | os.PathLike)]
     if paths and len(paths) == len(entries):
         names_differ = len({path.name for path in paths}) == len(paths)
-        return join([read_file(path, limit, path.name if names_differ else str(path)) for path in paths])
-    return _collect(enumerate(entries, start=1), "the data", "row", limit)
+        return join([read_file(path, limit, path.name if names_differ else str(path), columns) for path in paths])
+    return _collect(enumerate(entries, start=1), Reading("the data", Columns(columns)), limit, named=False)
 
 
-def read_file(path: Path, limit: int | None = None, name: str | None = None) -> Dataset:
+def read_file(
+    path: Path,
+    limit: int | None = None,
+    name: str | None = None,
+    columns: str | None = None,
+    most_bytes: int = MOST_BYTES,
+) -> Dataset:
+    """Messages call the file `name`. `columns` is as in `--columns`."""
     try:
         if not path.exists():
             raise DataError(f"The data file {path} does not exist.")
     except OSError as error:
         raise DataError(f"Cannot read the data file {name or path}: {error.strerror}.") from error
-    name = name or path.name
-    return _collect(read_records(path, name), name, "line", limit)
+    reading = Reading(name or path.name, Columns(columns), most_bytes)
+    with open_rows(path, reading) as records:
+        return _collect(records, reading, limit, named=True)
 
 
-def _parse(raw: object, where: str, default_id: str | int) -> Item | QARow:
-    """An item is checked like any row, and keeps the references that no row can hold."""
-    if not isinstance(raw, Item):
-        return parse_row(raw, where, default_id)
-    item = parse_row(asdict(raw), where, default_id)
-    return replace(item, references=raw.references) if isinstance(item, Item) else item
+def _collect(records: _Records, reading: Reading, limit: int | None, *, named: bool) -> Dataset:
+    name, (sample, rest) = reading.name, _ahead(records)
+    reading.columns.learn([raw for _, raw in sample])
 
+    def parse(number: int, raw: object) -> Item | QARow:
+        """An item is checked like any row, and keeps the references that no row can hold."""
+        where, id_ = f"{name}, {reading.unit} {number}", f"{name}:{number}" if named else number
+        if not isinstance(raw, Item):
+            return parse_row(raw, where, id_, reading.columns)
+        item = parse_row(asdict(raw), where, id_, _OWN_FIELDS)
+        return replace(item, references=raw.references) if isinstance(item, Item) else item
 
-def _collect(records: Iterator[tuple[int, object]], name: str, unit: str, limit: int | None) -> Dataset:
-    rows: list[Item | QARow] = []
-    unused: dict[str, None] = {}
-    for number, raw in islice(records, limit and min(limit, 2**62)):
-        rows.append(_parse(raw, f"{name}, {unit} {number}", f"{name}:{number}" if unit == "line" else number))
-        if isinstance(raw, Mapping):
-            unused |= {str(key): None for key in raw if field_name(key) not in FIELDS}
+    rows = [parse(*record) for record in islice(chain(sample, rest), limit and min(limit, 2**62))]
     if not rows:
         raise DataError(f"There are no rows in {name}.")
-    if all(isinstance(row, Item) or _is_label(row) for row in rows):
-        rows = [row if isinstance(row, Item) else _labelled(row) for row in rows]
+    notes, pool = [*reading.notes, *reading.columns.notes(name)], list[Item | QARow]()
     qa = [row for row in rows if isinstance(row, QARow)]
-    pairs = iter(qa_to_items(qa, _pool(records, _POOL_ROWS - len(rows))) if qa else ())
-    items = [item for row in rows for item in ((row,) if isinstance(row, Item) else islice(pairs, 2))]
-    warnings = [f"These fields of {name} are not used: {', '.join(islice(unused, 10))}."] if unused else []
-    return Dataset(tuple(items), name, len(rows), tuple(warnings))
-
-
-def _is_label(row: QARow) -> bool:
-    return row.answer.casefold() in OPPOSITES and not row.choices
-
-
-def _labelled(row: QARow) -> Item:
-    """Where every `answer` is yes or no, it is the question's label and no short answer to verify."""
-    return Item(row.question, row.context, None, row.answer.casefold() in ("yes", "true"), row.id, row.domain)
-
-
-def _pool(records: Iterator[tuple[int, object]], count: int) -> list[QARow]:
-    pool = []
     with suppress(DataError):  # a fault past the limit is no fault of this run
-        for number, raw in islice(records, max(count, 0)):
-            if isinstance(row := _parse(raw, "", number), QARow):
-                pool.append(row)
-    return pool
+        pool.extend(parse(*record) for record in sample[len(rows) :] if qa)
+    pairs = iter(qa_to_items(qa, [row for row in pool if isinstance(row, QARow)]) if qa else ())
+    items = tuple(item for row in rows for item in ((row,) if isinstance(row, Item) else islice(pairs, 2)))
+    return Dataset(items, name, len(rows), (*notes, *_contradictions(items)), columns=reading.columns.used)
+
+
+def _ahead(records: _Records) -> tuple[list[tuple[int, object]], _Records]:
+    """The first records and the rest. A fault among the first is raised only when it is reached."""
+    sample: list[tuple[int, object]] = []
+
+    def failing(error: DataError) -> _Records:
+        yield from ()
+        raise error
+
+    try:
+        sample.extend(islice(records, _POOL_ROWS))
+    except DataError as error:
+        return sample, failing(error)
+    return sample, records
+
+
+def _contradictions(items: Iterable[Item]) -> list[str]:
+    first: dict[int, Item] = {}
+    pairs = []
+    for item in items:
+        if item.label is not None:
+            texts = tuple(text and normalise(text) for text in (item.question, item.context, item.candidate))
+            if (other := first.setdefault(hash(texts), item)).label != item.label:
+                pairs.append(f"{other.id} and {item.id}")
+    examples = f"{'; '.join(pairs[:5])}{'; and more' if pairs[5:] else ''}"
+    return [f"Duplicates with opposite labels ({len(pairs)}), all of which are kept: {examples}."] if pairs else []
 
 
 def join(parts: Sequence[Dataset]) -> Dataset:
     if len(parts) == 1:
         return parts[0]
-    return Dataset(
-        items=tuple(replace(item, domain=item.domain or part.name) for part in parts for item in part.items),
-        name=", ".join(part.name for part in parts),
-        rows=sum(part.rows for part in parts),
-        warnings=tuple(warning for part in parts for warning in part.warnings),
-    )
+    items = tuple(replace(item, domain=item.domain or part.name) for part in parts for item in part.items)
+    warnings = dict.fromkeys([*(warning for part in parts for warning in part.warnings), *_contradictions(items)])
+    return Dataset(items, ", ".join(part.name for part in parts), sum(part.rows for part in parts), tuple(warnings))
 
 
 def require_both_labels(dataset: Dataset, purpose: str) -> None:

@@ -1,33 +1,111 @@
 """Understanding one row of a user's data."""
 
+import ast
 import json
 from collections.abc import Mapping
+from contextlib import suppress
+from datetime import date, time
+from decimal import Decimal
+from typing import Any
 
+from nasa.data.columns import LABELS, Columns, Layout, cell, title
 from nasa.data.items import Item
 from nasa.data.qa import QARow
 from nasa.errors import DataError
 
-FIELDS = frozenset({"id", "question", "context", "candidate", "label", "domain", "answer", "choices", "aliases"})
-_LABELS = dict.fromkeys(("yes", "y", "true", "t", "1", "1.0"), True) | dict.fromkeys(
-    ("no", "n", "false", "f", "0", "0.0"), False
-)
 
-
-def field_name(key: object) -> str:
-    return str(key).strip().casefold()
-
-
-def parse_row(raw: object, where: str, default_id: str | int) -> Item | QARow:
+def parse_row(raw: object, where: str, default_id: str | int, columns: Columns) -> Item | QARow:
     """Read an item, or a QA row if it has a short `answer` and nothing to verify. Errors begin with `where`."""
     if not isinstance(raw, Mapping):
         raise DataError(f'{where}: expected an object such as {{"question": "..."}}, found {_show(raw)}.')
-    row = {field_name(key): _native(value) for key, value in raw.items()}
     try:
-        if len(row) < len(raw):
-            raise ValueError("two fields differ only in case or spacing")
-        return _parse(row, default_id)
+        return _Row(raw, columns.layout(raw)).parse(default_id)
     except ValueError as error:
         raise DataError(f"{where}: {error}.") from error
+
+
+class _Row:
+    """Each fault is a ValueError that names the column as the user did."""
+
+    def __init__(self, raw: Mapping[Any, object], layout: Layout) -> None:
+        self._layout = layout
+        self._values = {field: _native(cell(raw, key)) for field, key in layout.items()}
+
+    def parse(self, default_id: str | int) -> Item | QARow:
+        if (question := self._text("question")) is None:
+            raise self._fault("question", "is empty")
+        context, candidate, domain = (
+            "\n".join(self._texts("context")) or None,
+            self._text("candidate"),
+            self._text("domain"),
+        )
+        label, answer, id_ = self._label(), self._values.get("answer"), self._id(default_id)
+        if isinstance(answer, bool):
+            return Item(question, context, candidate, answer if label is None else label, id_, domain)
+        if candidate is not None or (short := self._text("answer")) is None:
+            return Item(question, context, candidate, label, id_, domain)
+        if label is not None:
+            column, other = title(self._layout["answer"]), title(self._layout["label"])
+            raise ValueError(
+                f'it has both "{column}" and "{other}". If "{column}" is to be verified, give --columns '
+                f'candidate={column}. If it is the right answer, leave "{other}" out'
+            )
+        choices, aliases = self._list("choices"), self._list("aliases")
+        if len(choices) == 1:
+            raise self._fault("choices", f'must be a list such as ["iron", "salt"], found {_show(choices[0])}')
+        return QARow(question, short, id_, context, choices, aliases, domain)
+
+    def _text(self, field: str) -> str | None:
+        return self._as_text(self._values.get(field), field)
+
+    def _texts(self, field: str) -> tuple[str, ...]:
+        value = self._values.get(field)
+        parts = value if isinstance(value, list | tuple) else [value]
+        return tuple(text for part in parts if (text := self._as_text(part, field)))
+
+    def _list(self, field: str) -> tuple[str, ...]:
+        """A cell of a table holds a list as JSON or as Python writes it. ARC keeps its choices under `text`."""
+        value = self._values.get(field)
+        if isinstance(value, str) and value.lstrip().startswith("["):
+            for read in (ast.literal_eval, json.loads):
+                with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                    self._values[field] = read(value.strip())
+        elif isinstance(value, Mapping) and "text" in value:
+            self._values[field] = _native(value["text"])
+        return self._texts(field)
+
+    def _as_text(self, value: object, field: str) -> str | None:
+        if not isinstance(value, str):
+            if value is None or (isinstance(value, float) and value != value):  # NaN is pandas's empty cell
+                return None
+            if isinstance(value, bool) or not isinstance(value, int | float | Decimal | date | time):
+                raise self._fault(field, f"must be text, found {_show(value)}")
+        text = str(value).strip()
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise self._fault(field, "holds half of a surrogate pair, which is not text") from None
+        return text or None
+
+    def _label(self) -> bool | None:
+        value = self._values.get("label")
+        word = str(value).strip().casefold()
+        if value is None or word in ("", "nan"):
+            return None
+        if (word := word.replace(",", ".").replace(".00", ".0")) not in LABELS:
+            column = title(self._layout["label"])
+            hint = (
+                "" if "label" in column.casefold() else f". If it holds short answers, give --columns answer={column}"
+            )
+            raise self._fault("label", f"must be yes or no (or true/false, 1/0), found {_show(value)}{hint}")
+        return LABELS[word]
+
+    def _id(self, default: str | int) -> str | int:
+        value = self._values.get("id")
+        return value if isinstance(value, int) and not isinstance(value, bool) else self._text("id") or default
+
+    def _fault(self, field: str, cause: str) -> ValueError:
+        return ValueError(f'"{title(self._layout[field])}" {cause}')
 
 
 def _native(value: object) -> object:
@@ -35,64 +113,6 @@ def _native(value: object) -> object:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def _parse(row: Mapping[str, object], default_id: str | int) -> Item | QARow:
-    question = _text(row.get("question"), "question")
-    if question is None:
-        found = ", ".join(row) or "none"
-        raise ValueError('"question" is empty' if "question" in row else f'no "question" field (found: {found})')
-    context = "\n".join(_texts(row.get("context"), "context")) or None
-    candidate, domain = _text(row.get("candidate"), "candidate"), _text(row.get("domain"), "domain")
-    label, answer, id_ = _label(row.get("label")), row.get("answer"), _id(row.get("id"), default_id)
-    if isinstance(answer, bool):
-        return Item(question, context, candidate, answer if label is None else label, id_, domain)
-    short = _text(answer, "answer")
-    if short is None or candidate is not None:
-        return Item(question, context, candidate, label, id_, domain)
-    if label is not None:
-        raise ValueError(
-            'it has both "answer" and "label". Name an answer to verify "candidate", '
-            'or leave "label" out if "answer" is the right one'
-        )
-    choices, aliases = _texts(row.get("choices"), "choices"), _texts(row.get("aliases"), "aliases")
-    return QARow(question, short, id_, context, choices, aliases, domain)
-
-
-def _text(value: object, name: str) -> str | None:
-    if value is None:
-        return None
-    if isinstance(value, bool) or not isinstance(value, str | int | float):
-        raise ValueError(f'"{name}" must be text, found {_show(value)}')
-    if value != value:  # NaN is how pandas writes an empty cell
-        return None
-    text = str(value).strip()
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise ValueError(f'"{name}" holds half of a surrogate pair, which is not text') from None
-    return text or None
-
-
-def _texts(value: object, name: str) -> tuple[str, ...]:
-    parts = value if isinstance(value, list | tuple) else [value]
-    return tuple(text for part in parts if (text := _text(part, name)))
-
-
-def _label(value: object) -> bool | None:
-    word = str(value).strip().casefold()
-    if value is None or word in ("", "nan"):
-        return None
-    if word not in _LABELS:
-        raise ValueError(f'"label" must be yes or no (or true/false, 1/0), found {_show(value)}')
-    return _LABELS[word]
-
-
-def _id(value: object, default: str | int) -> str | int:
-    if isinstance(value, int) and not isinstance(value, bool):
-        return value
-    text = _text(value, "id")
-    return default if text is None else str(value)
-
-
 def _show(value: object) -> str:
-    text = json.dumps(value, default=repr)
+    text = json.dumps(value, default=repr, skipkeys=True)
     return text if len(text) <= 60 else f"{text[:57]}..."

@@ -28,7 +28,7 @@ def test_items_made_from_qa_rows_keep_their_references_when_gathered_again():
 
 
 def test_a_row_without_an_id_is_named_by_its_place(tmp_path):
-    (tmp_path / "a.jsonl").write_text('\n{"question": "Why?"}')
+    (tmp_path / "a.jsonl").write_text('\n{"question": "Why?"}\n{"question": "How?"}')
     assert gather(tmp_path / "a.jsonl").items[0].id == "a.jsonl:2"
     assert gather({"question": "Why?"}).items[0].id == 1
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from nasa.data.columns import Columns
 from nasa.data.items import Item
 from nasa.data.qa import QARow
 from nasa.data.rows import parse_row
@@ -8,7 +9,7 @@ from nasa.errors import DataError
 
 
 def parse(**row):
-    return parse_row({"question": "Why?"} | row, "here", 7)
+    return parse_row({"question": "Why?"} | row, "here", 7, Columns())
 
 
 @pytest.mark.parametrize(
@@ -25,7 +26,7 @@ def test_labels_are_read_in_their_usual_spellings(label, spellings):
 
 def test_field_names_ignore_case_and_text_is_trimmed():
     row = {" Question": " Why? ", "CONTEXT": ["One.", "", "Two."], "candidate": 0, "id": 0}
-    assert parse_row(row, "here", 7) == Item("Why?", "One.\nTwo.", "0", id=0)
+    assert parse_row(row, "here", 7, Columns()) == Item("Why?", "One.\nTwo.", "0", id=0)
 
 
 def test_empty_cells_are_absent_fields():
@@ -47,11 +48,11 @@ def test_a_short_answer_makes_a_qa_row_and_a_true_or_false_one_a_label():
     ("row", "cause"),
     [
         (["Why?"], "expected an object"),
-        ({"prompt": "Why?"}, r'no "question" field \(found: prompt\)'),
+        ({"ask": "Why?"}, r'no "question" field \(found: ask\)'),
         ({"question": " "}, '"question" is empty'),
         ({"question": {"a": 1}}, '"question" must be text'),
         ({"question": "\ud83d"}, "surrogate"),
-        ({"question": "a", "Question": "b"}, "differ only in case"),
+        ({"question": "a", "Question": "b"}, "could both be the question"),
         ({"question": "a", "label": "maybe"}, 'must be yes or no.*"maybe"'),
         ({"question": "a", "label": 2}, "must be yes or no"),
         ({"question": "a", "id": [1]}, '"id" must be text'),
@@ -60,7 +61,7 @@ def test_a_short_answer_makes_a_qa_row_and_a_true_or_false_one_a_label():
 )
 def test_a_bad_row_is_refused_with_its_place_and_cause(row, cause):
     with pytest.raises(DataError, match=f"^here: .*{cause}"):
-        parse_row(row, "here", 1)
+        parse_row(row, "here", 1, Columns())
 
 
 def test_a_huge_value_is_not_echoed_whole():

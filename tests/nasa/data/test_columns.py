@@ -1,0 +1,67 @@
+import pytest
+
+from nasa import DataError, Item, OptionError
+from nasa.data.dataset import gather
+
+
+@pytest.mark.parametrize(
+    ("row", "item"),
+    [
+        ({"question": "q", "title": "t", "answer": True, "passage": "p"}, Item("q", "p", label=True, id=1)),
+        ({"question": "q", "passage": "p", "idx": 4, "label": 0}, Item("q", "p", label=False, id=4)),
+        ({"qid": "a", "term": "t", "question": "q", "answer": False, "facts": ["f"]}, Item("q", label=False, id="a")),
+        ({"ex_id": "a", "sentence": "s", "explanation": "e", "label": "true"}, Item("s", label=True, id="a")),
+        ({"Claim": "c", "Target": "N"}, Item("c", label=False, id=1)),
+        ({"statement": "s", "candidate": "c", "answer": "1.0"}, Item("s", candidate="c", label=True, id=1)),
+        ({"question": "q", "answer": "yes", "ground truth": "no"}, Item("q", label=False, id=1)),
+    ],
+    ids=["BoolQ", "SuperGLUE", "StrategyQA", "CREAK", "target", "answer", "a log"],
+)
+def test_common_names_are_recognised(row, item):
+    assert gather(row).items == (item,)
+
+
+def test_a_target_that_is_no_label_is_a_short_answer():
+    assert [item.label for item in gather([{"question": "2 + 2?", "target": "4"}]).items] == [True, False]
+
+
+@pytest.mark.parametrize("choices", ['["iron", "salt"]', "['iron', 'salt']", {"text": ["iron", "salt"]}])
+def test_choices_are_read_from_a_cell(choices):
+    assert [item.candidate for item in gather({"question": "q", "choices": choices, "answer": 1}).items] == [
+        "salt",
+        "iron",
+    ]
+
+
+@pytest.mark.parametrize(
+    "columns", ["question=ask.text,label=Right, or not", "ask.text=question, label=right,  OR not"]
+)
+def test_other_columns_are_mapped_and_the_mapping_is_shown(columns):
+    found = gather({"ask": {"text": "q"}, "Right, or not": "y", "label": "spam"}, columns=columns)
+    assert (found.items[0].question, found.items[0].label) == ("q", True)
+    assert "question=ask.text, label=Right, or not" in found.warnings[0]
+
+
+@pytest.mark.parametrize("columns", ["text", "colour=red", "label=a,label=b", "label="])
+def test_a_bad_mapping_is_refused(columns):
+    with pytest.raises(OptionError, match="FIELD=COLUMN"):
+        gather({"question": "q"}, columns=columns)
+
+
+def test_what_is_ambiguous_is_refused_until_it_is_mapped():
+    with pytest.raises(DataError, match='"claim" and "statement" could both be the question'):
+        gather({"claim": "a", "statement": "b"})
+    with pytest.raises(DataError, match=r'no column "glod".*found: question, gold'):
+        gather({"question": "a", "gold": 1}, columns="label=glod")
+    rows = [{"question": f"{row}?", "answer": "maybe" if row == 7 else "yes"} for row in range(20)]
+    with pytest.raises(DataError, match=r'row 8: "answer" must be yes or no.*--columns answer=answer'):
+        gather(rows)
+    assert gather([{"question": "Is it?", "answer": "yes"}], columns="answer=answer").items[1].candidate == "no"
+
+
+def test_duplicates_with_opposite_labels_are_reported_and_kept():
+    found = gather(
+        [{"question": text, "label": label} for text, label in [("Is it?", 1), ("b", 0), ("is  IT", 0), ("b", 0)]]
+    )
+    assert found.rows == 4
+    assert found.warnings == ("Duplicates with opposite labels (1), all of which are kept: 1 and 3.",)

@@ -1,0 +1,220 @@
+import csv
+import gzip
+import io
+import json
+import os
+import threading
+from datetime import date
+
+import openpyxl
+import pyarrow
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pyarrow import parquet
+
+from nasa import DataError
+from nasa.data.dataset import read_file
+
+ROWS = [
+    {"question": 'Is "café", €5; fair?', "context": "One.\nTwo,\ttwo.", "candidate": "007", "label": "yes"},
+    {"question": "NA", "context": "None", "candidate": "=1+1", "label": "no"},
+    {"question": "Is it?", "context": "", "candidate": "", "label": "no"},
+]
+
+
+def texts(dataset):
+    return [(item.question, item.context, item.candidate, item.label) for item in dataset.items]
+
+
+def wanted(rows):
+    return [(r["question"], r["context"] or None, r["candidate"] or None, r["label"] == "yes") for r in rows]
+
+
+def grid(rows):
+    return [list(rows[0]), *(list(row.values()) for row in rows)]
+
+
+def delimited(cells, delimiter=","):
+    csv.writer(text := io.StringIO(), delimiter=delimiter, lineterminator="\n").writerows(cells)
+    return text.getvalue()
+
+
+def workbook(*sheets, change=None):
+    book = openpyxl.Workbook()
+    for number, cells in enumerate(sheets):
+        sheet = book.create_sheet(f"s{number}")
+        for row in cells:
+            sheet.append(row)
+    if change:
+        change(book["s0"])
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def columnar(rows):
+    parquet.write_table(pyarrow.Table.from_pylist(rows), file := io.BytesIO())
+    return file.getvalue()
+
+
+TEXT_FORMS = {
+    "jsonl": lambda rows: "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows),
+    "array": lambda rows: json.dumps(rows, ensure_ascii=False),
+    "array by lines": lambda rows: "[\n" + ",\n".join(map(json.dumps, rows)) + "\n]",
+    "jq": lambda rows: "\n".join(json.dumps(row, indent=2) for row in rows),
+    "wrapped": lambda rows: json.dumps({"version": 1, "data": rows}, indent=1),
+    "columns": lambda rows: json.dumps({key: dict(enumerate(row[key] for row in rows)) for key in rows[0]}),
+    "lists": lambda rows: json.dumps({key: [row[key] for row in rows] for key in rows[0]}),
+    "split": lambda rows: json.dumps({"columns": grid(rows)[0], "data": grid(rows)[1:]}),
+    "comma": lambda rows: delimited(grid(rows)),
+    "semicolon": lambda rows: delimited(grid(rows), ";"),
+    "tab": lambda rows: delimited(grid(rows), "\t"),
+    "sep": lambda rows: "sep=;\n" + delimited(grid(rows), ";"),
+    "titles": lambda rows: 'Question\n"Checks, 2026; all\n\n' + delimited(grid(rows)),
+    "gaps": lambda rows: delimited(
+        [cells for row in grid(rows) for cells in ([""] * 7, ["", row[0], "", *row[1:], ""])]
+    ),
+    "headers": lambda rows: delimited([[f" {name.upper()} " for name in rows[0]], *grid(rows)[1:]]),
+}
+FORMS = {name: lambda rows, form=form: form(rows).encode() for name, form in TEXT_FORMS.items()} | {
+    "xlsx": lambda rows: workbook([["Notes"]], [["A title"], [], *([None, *row] for row in grid(rows))]),
+    "parquet": columnar,
+    "gzip": lambda rows: gzip.compress(delimited(grid(rows)).encode("utf-16")),
+}
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("rows") / "misleading.txt"
+
+    def dataset(content, **options):
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_file(path, name="f", **options)
+
+    return dataset
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_items(read, form):
+    assert texts(read(FORMS[form](ROWS))) == wanted(ROWS)
+
+
+@pytest.mark.parametrize("form", TEXT_FORMS)
+def test_every_encoding_and_line_ending_gives_the_same_items(read, form):
+    for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"):
+        for ending in ("\n", "\r\n", "\r"):
+            assert texts(read(TEXT_FORMS[form](ROWS).replace("\n", ending).encode(encoding))) == wanted(ROWS)
+
+
+_TEXT = st.text(" ab,;\t|\"'\\\n{[é😀\u2028=0.", max_size=12).map(str.strip)
+_ROW = {"question": _TEXT.filter(bool), "context": _TEXT, "candidate": _TEXT, "label": st.sampled_from(["yes", "no"])}
+
+
+@settings(max_examples=250)
+@given(st.lists(st.fixed_dictionaries(_ROW), min_size=1, max_size=4), st.sampled_from(sorted(FORMS)))
+def test_any_text_comes_back_as_it_was_written(read, rows, form):
+    rows = [{key: row[key] for key in _ROW} for row in rows]
+    assert texts(read(FORMS[form](rows))) == wanted(rows)
+
+
+@settings(max_examples=250)
+@given(st.sampled_from(sorted(FORMS)), st.floats(0, 1), st.binary(max_size=3), st.booleans())
+def test_a_damaged_file_is_read_or_refused_by_name(read, form, place, junk, cut):
+    content = FORMS[form](ROWS)
+    at = int(place * len(content))
+    try:
+        outcome = read(content[:at] + junk + (b"" if cut else content[at + 1 :])).name
+    except DataError as error:
+        outcome = str(error)
+    assert "f" in outcome.replace(",", " ").replace(".", " ").split()
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ('question\tlabel\n"Hamlet" is a play\tY\n"Open\tN\n', ['"Hamlet" is a play', '"Open']),
+        ("question\nWell, is it?\nOr; not?", ["Well, is it?", "Or; not?"]),
+        ('question, label\n"A, b", 1.0\nIs 5" long?, FALSE', ["A, b", 'Is 5" long?']),
+        ("question,label\na,1\n\ufeffquestion,label\nb,0\n", ["a", "b"]),
+        ('{"question": 1.50}\n\n\ufeff{"question": "a\tb"}', ["1.50", "a\tb"]),
+        ("[Draft] checks\nquestion,label\na,1", ["a"]),
+        (f"question,label\n{'x' * 200_000},1", ["x" * 200_000]),
+    ],
+    ids=["raw quotes", "one column", "typed", "joined", "numbers", "bracket", "long cell"],
+)
+def test_files_as_people_type_and_join_them(read, content, expected):
+    assert [item.question for item in read(content).items] == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("Title\nquestion,Label\na,yes\n\nb,maybe", 'f, row 5: "Label" must be yes or no'),
+        ("question,label\n,yes", 'f, row 2: "question" is empty'),
+        ("label,question\nyes,Well, is it?", "f, row 2: column 3 is past"),
+        ('label,question\nyes,"cut\nno,b', "f, row 2: a quote is not closed"),
+        ("question,label,label\na,1,0", 'two columns are named "label"'),
+        ("q;gold\ntext;1", r"no header.*found: q, gold.*--columns"),
+        ('{"question": "a"}\n\n{"question": }', "f, line 3: not valid JSON.*column 14"),
+        ('{"question": }\n{"question": "a"}', "f, line 1: not valid JSON"),
+        ('[{"question": "a"},\n{"question"', "f, line 2: not valid JSON"),
+        ("[" * 100_000, "not valid JSON"),
+        ('{"train": [{"question": "a"}], "test": [{"question": "b"}]}', 'both "train" and "test"'),
+        ("question\nété à Noël\n".encode() + b"\xff", "f, line 3: not valid UTF-8"),
+        ("question\nЭто вопрос".encode("cp1251"), "f, line 2: not valid UTF-8 or Windows-1252"),  # noqa: RUF001
+        ("question\n".encode("utf-16") + b"{", "not valid UTF-16"),
+        (gzip.compress(b"question\na" * 99)[:-9], "damaged gzip"),
+        (columnar(ROWS)[:-20], "damaged Parquet"),
+        (workbook(grid(ROWS))[:-30], "no xlsx workbook"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1", "old or encrypted Excel"),
+        (b"\0" * 99, "not text"),
+        ("question,label\n", "no rows"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 40 else "",
+)
+def test_what_cannot_be_read_is_refused_with_its_place_and_cause(read, content, cause):
+    with pytest.raises(DataError, match=cause):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "note"),
+    [
+        ("A title\nquestion\na", "header of f is in row 2"),
+        ("question,,label\na,stray,1", "Column 2 of f has no name"),
+        ("question\né".encode("cp1252"), "Windows-1252"),
+        ('question\tlabel\n"a\tyes\nb"\tno', "joins 2 lines"),
+        (workbook(grid(ROWS), grid(ROWS)), "the sheet s0 is read, and not s1"),
+    ],
+    ids=["title", "unnamed", "encoding", "joined lines", "sheets"],
+)
+def test_what_is_assumed_or_passed_over_is_told(read, content, note):
+    assert note in " ".join(read(content).warnings)
+
+
+def test_a_workbooks_cells_are_read_as_they_show(read):
+    def style(sheet):
+        sheet["B2"].number_format, sheet["B3"].number_format = "000", "0%"
+
+    cells = [["question", "candidate", "label"], ["a", 7, True], ["b", 0.25, 0], ["c", date(2026, 1, 2), 1.0]]
+    found = [(item.candidate, item.label) for item in read(workbook(cells, change=style)).items]
+    assert found == [("007", True), ("25%", False), ("2026-01-02", True)]
+
+
+@pytest.mark.parametrize("form", ["comma", "gzip", "xlsx", "parquet"])
+def test_a_file_past_the_limit_is_refused_packed_or_not(read, form):
+    content = FORMS[form](
+        [ROWS[2] | {"question": f"{row if form == 'xlsx' else ''}{'a' * 3000}"} for row in range(100)]
+    )
+    assert read(content, most_bytes=10**6).rows == 100
+    assert form == "comma" or len(content) < 100_000
+    with pytest.raises(DataError, match="limit of 100,000 bytes"):
+        read(content, most_bytes=100_000)
+
+
+def test_a_pipe_is_read_and_a_folder_is_refused(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_bytes, args=[FORMS["comma"](ROWS)], daemon=True).start()
+    assert texts(read_file(pipe)) == wanted(ROWS)
+    with pytest.raises(DataError, match="Cannot read the data file"):
+        read_file(tmp_path)
