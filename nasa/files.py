@@ -1,9 +1,10 @@
-"""Writing a file whole or not at all."""
+"""Writing a file or a folder whole or not at all."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -25,11 +26,47 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
-def check_writable(path: Path) -> None:
-    """Fail before long work, not after it, if its result could not be saved."""
+def write_text(path: Path, text: str) -> None:
+    """A link or a device, such as /dev/stdout, is written through and not replaced."""
+    try:
+        with path.open("wb") if path.is_symlink() or (path.exists() and not path.is_file()) else atomic(path) as stream:
+            stream.write(text.encode(errors="backslashreplace"))
+    except OSError as error:
+        raise OptionError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+@contextmanager
+def filling(folder: Path) -> Iterator[Path]:
+    """A draft folder whose files move to `folder`, which must be new or empty, only when the block ends well."""
+    draft, made = folder / f".{uuid.uuid4().hex}.part", False
+    try:
+        if not (made := not folder.exists()) and not all(path.match(".*.part") for path in folder.iterdir()):
+            raise OptionError(f"Cannot write to {folder}: it is not empty. Name a new or empty folder.")
+        draft.mkdir(parents=True)
+        yield draft
+        for path in list(draft.iterdir()):
+            path.replace(folder / path.name)
+    except OSError as error:
+        raise OptionError(f"Cannot write to {folder}: {error.strerror or error}.", passing=True) from error
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+        if made:
+            with suppress(OSError):
+                folder.rmdir()  # only if nothing came of it
+
+
+def check_writable(*paths: Path | None) -> None:
+    """Fail before long work, not after it, if its results could not be saved."""
+    for path in filter(None, paths):
+        _check_writable(path)
+
+
+def _check_writable(path: Path) -> None:
     try:
         if path.is_dir():
             raise OptionError(f"Cannot write {path}: it is a folder. Name a file.")
+        if path.exists() and not path.is_file():
+            return
         parent = next(folder for folder in path.absolute().parents if folder.exists())
     except OSError as error:
         raise OptionError(f"Cannot write {path}: {error.strerror}.") from error

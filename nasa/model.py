@@ -11,7 +11,7 @@ from nasa.alignment.calibration import Calibration
 from nasa.alignment.plan import Recentring, plan
 from nasa.alignment.recentre import recentre
 from nasa.alignment.trial import Trial
-from nasa.data.dataset import Data, Dataset, FilePath, gather
+from nasa.data.dataset import Data, FilePath
 from nasa.data.items import Item
 from nasa.delta.apply import edits_of
 from nasa.delta.file import Delta, read_delta, write_delta
@@ -23,19 +23,20 @@ from nasa.engine.prompts import Prompt, Prompter
 from nasa.engine.selfcheck import check_architecture
 from nasa.errors import OptionError
 from nasa.files import check_writable
-from nasa.options import AlignOptions, DataOptions, Dtype, LoadOptions, parse
+from nasa.options import AlignOptions, DataOptions, Dtype, LoadOptions, ScoreOptions, parse
 from nasa.progress import Progress, silent
 from nasa.reports.alignment import AlignReport
 from nasa.reports.answers import Answer, Decisions, answers
 from nasa.reports.evaluation import Evaluation
 from nasa.reports.score import ScoreReport, Subject, score_report
-from nasa.template import Template, find_template
+from nasa.survey import Survey
+from nasa.template import Template, choose_template
 
 
 class Model:
     """A base model with or without a delta. It never changes: `with_delta` gives another over the same weights.
 
-    `data` is a JSON Lines file, several files, a row or a list of rows. Without it, the built-in set is used.
+    `data` is a file, several files, a row or a list of rows. Without it, the built-in set is used.
     """
 
     def __init__(self, engine: Engine, prompter: Prompter, delta: Delta | None = None) -> None:
@@ -69,27 +70,31 @@ class Model:
         """The same base with another delta, or with none."""
         return type(self)(self._engine, self._base_prompter, _as_delta(delta))
 
-    def decide(self, data: Data = None, *, limit: int | None = None, progress: Progress = silent) -> Decisions:
-        """Answer each item, in order."""
-        dataset = _gather(data, limit)
-        found = self._answer(self._prompts(dataset.items), progress)
-        return Decisions(model=self.name, delta=self.delta, answers=found, warnings=self.warnings + dataset.warnings)
+    def decide(self, data: Data = None, *, progress: Progress = silent, **options: object) -> Decisions:
+        """Answer each item, in order. The options are `limit` and `columns`."""
+        dataset, found = parse(DataOptions, options).gather(data), dict[int, Answer]()
+        survey = Survey(self._engine, self._prompter, self._edits, dataset.items)
+        for rows, prompts, readings in survey.chunks(partial(progress, "Deciding")):
+            found.update(zip(rows, answers([one.id for one in prompts], readings, self._calibration), strict=True))
+        ordered, warnings = tuple(found[row] for row in range(len(found))), self.warnings + dataset.warnings
+        return Decisions(model=self.name, delta=self.delta, answers=ordered, warnings=warnings + survey.warnings)
 
-    def score(self, data: Data = None, *, limit: int | None = None, progress: Progress = silent) -> ScoreReport:
-        """Measure NAS, and bias where the items have labels."""
-        dataset, template = _gather(data, limit), self._prompter.template
-        prompts, other = self._prompts(dataset.items), self._prompter.under(template.swapped())
-        swapped = [other.build(item) for item in dataset.items]
-        read = partial(self._engine.read, edits=self._edits, nas=True)
-        dtype = self._engine.loaded.dtype_name
+    def score(self, data: Data = None, *, progress: Progress = silent, **options: object) -> ScoreReport:
+        """Measure NAS, and bias where the items have labels. The options are `limit`, `columns`, `seed` and
+        `one_order`."""
+        settings, template = parse(ScoreOptions, options), self._prompter.template
+        dataset, dtype = settings.gather(data), self._engine.loaded.dtype_name
+        prepare = partial(Survey, self._engine, edits=self._edits, items=dataset.items)
+        survey = prepare(self._prompter)
+        other = None if settings.one_order else prepare(self._prompter.under(template.swapped()))
         return score_report(
             Subject(model=self.name, fingerprint=self.fingerprint, delta=self.delta, dtype=dtype, template=template),
             dataset,
-            read(prompts, tick=partial(progress, "Scoring")),
-            read(swapped, tick=partial(progress, "Scoring with the label words swapped")),
-            rows=sum(len(prompt.input_ids) - prompt.first_row for prompt in prompts),
+            survey.tally(partial(progress, "Scoring")),
+            other.tally(partial(progress, "Scoring with the label words swapped")) if other else None,
             calibration=self._calibration,
-            warnings=self.warnings + dataset.warnings,
+            seed=settings.seed,
+            warnings=self.warnings + dataset.warnings + survey.warnings,
         )
 
     def align(
@@ -120,30 +125,28 @@ class Model:
         write_delta(delta, Path(out))
         return report.model_copy(update={"path": os.fspath(out)})
 
-    def evaluate(
-        self, data: Data = None, *, limit: int | None = None, seed: int = 0, progress: Progress = silent
-    ) -> Evaluation:
-        """Compare the delta with its base and with a fitted threshold, on items that it was not made from."""
+    def evaluate(self, data: Data = None, *, progress: Progress = silent, **options: object) -> Evaluation:
+        """Compare the delta with its base and with a fitted threshold, on items that it was not made from. The
+        options are `limit`, `columns` and `seed`."""
         if self._delta is None:
             raise OptionError("There is no delta to evaluate. Load the model with one, or score the base.")
-        settings = parse(DataOptions, {"limit": limit, "seed": seed})
-        trial = Trial.of_unseen(gather(data, settings.limit), self._delta, self._prompter)
+        settings = parse(DataOptions, options)
+        trial = Trial.of_unseen(settings.gather(data), self._delta, self._prompter)
         result = trial.run(self._engine, self._delta, settings.seed, progress)
         return result.model_copy(update={"warnings": self.warnings + result.warnings})
 
     def _prompts(self, items: Sequence[Item]) -> list[Prompt]:
         return [self._prompter.build(item) for item in items]
 
-    def _answer(self, prompts: Sequence[Prompt], progress: Progress = silent) -> tuple[Answer, ...]:
-        readings = self._engine.read(prompts, self._edits, tick=partial(progress, "Deciding"))
-        return answers([prompt.id for prompt in prompts], readings, self._calibration)
+    def _answer(self, prompts: Sequence[Prompt]) -> tuple[Answer, ...]:
+        return answers([prompt.id for prompt in prompts], self._engine.read(prompts, self._edits), self._calibration)
 
 
 class Stages:
     """`decide` in two stages, for a server that tokenises each request and then runs many together."""
 
     def __init__(self, model: Model) -> None:
-        self.model = model
+        self.model, self.engine, self.prompter = model, model._engine, model._prompter
         self.tokenise = model._prompts
         self.run = model._answer
 
@@ -155,37 +158,31 @@ def load(
     template: Template | FilePath | None = None,
     dtype: Dtype = "auto",
     device: str = "auto",
+    tokenizer: FilePath | None = None,
+    adapter_base: FilePath | None = None,
+    truncate: bool = False,
 ) -> Model:
-    """Load a hub id or a folder. A delta brings its own template and calibration."""
-    options = parse(LoadOptions, {"dtype": dtype, "device": str(device)})
+    """Load a hub id, which may end in `@revision`, a folder or a PEFT adapter. A delta brings its own template and
+    calibration."""
+    names = {"tokenizer": tokenizer and os.fspath(tokenizer), "adapter_base": adapter_base and os.fspath(adapter_base)}
+    options = parse(LoadOptions, {"dtype": dtype, "device": str(device), "truncate": truncate, **names})
     found = _as_delta(delta)
-    chosen = choose_template(template, found)
-    checkpoint = find_checkpoint(os.fspath(model))
-    prompter = load_prompter(checkpoint, chosen)
+    chosen = choose_template(template, found.manifest.template if found else None)
+    checkpoint = find_checkpoint(os.fspath(model), options, origin=found.manifest.base if found else None)
+    return load_checkpoint(checkpoint, found, chosen, options)
+
+
+def load_checkpoint(checkpoint: Checkpoint, delta: Delta | None, template: Template, options: LoadOptions) -> Model:
+    prompter = load_prompter(checkpoint, template, options.truncate)
     engine = Engine(load_network(checkpoint, options))
     check_architecture(engine, prompter)
-    return Model(engine, prompter, found)
+    return Model(engine, prompter, delta)
 
 
-def load_prompter(checkpoint: Checkpoint, template: Template) -> Prompter:
+def load_prompter(checkpoint: Checkpoint, template: Template, truncate: bool = False) -> Prompter:
     window = context_window(checkpoint)
-    return Prompter(load_chat(checkpoint), template, window)
-
-
-def choose_template(template: Template | FilePath | None, delta: Delta | None) -> Template:
-    own = delta.manifest.template if delta else None
-    chosen = find_template(template) if template is not None else own or Template()
-    if own and chosen != own:
-        raise OptionError(
-            f"The delta was tuned and calibrated for its own template ({own.render()[0]!r}). "
-            "Leave the template out, or align again under the new one."
-        )
-    return chosen
+    return Prompter(load_chat(checkpoint), template, window, truncate)
 
 
 def _as_delta(delta: FilePath | Delta | None) -> Delta | None:
     return delta if delta is None or isinstance(delta, Delta) else read_delta(delta)
-
-
-def _gather(data: Data, limit: int | None) -> Dataset:
-    return gather(data, parse(DataOptions, {"limit": limit}).limit)

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Literal, Self, TypeVar
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
+from nasa.data.dataset import Data, Dataset, gather
 from nasa.errors import OptionError, explain
 from nasa.values import Value
 
@@ -12,6 +13,7 @@ Method = Literal["joint", "paper", "calibrate"]
 Select = Literal["nas", "effect", "both", "random"]
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 V = TypeVar("V", bound=Value)
+_NAME = r"^[^\x00-\x1f]+$"
 
 
 class LoadOptions(Value):
@@ -19,13 +21,71 @@ class LoadOptions(Value):
     """Precision of the arithmetic. auto is bfloat16 where the hardware has it, else float32."""
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d{1,3})?)$")
     """cpu, cuda, cuda:N or mps. auto is CUDA where there is one."""
+    tokenizer: str | None = Field(None, pattern=_NAME)
+    """The hub id or folder of the tokenizer, for a checkpoint that has none."""
+    adapter_base: str | None = Field(None, pattern=_NAME)
+    """The base of a PEFT adapter, if it is not where the adapter says."""
+    truncate: bool = False
+    """Cut the end off a context that does not fit the model's window, and say so. By default it is refused."""
 
 
 class DataOptions(Value):
     limit: int | None = Field(None, ge=1)
     """Use only the first N rows of each file."""
+    columns: str | None = Field(None, max_length=2000, pattern=_NAME)
+    """The columns to read, where their names are not the usual ones, as in question=Text,label=Gold."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Seeds everything random: splits, training order and resampling."""
+
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _joined(cls, columns: object) -> object:
+        pairs = columns.items() if isinstance(columns, Mapping) else None
+        return columns if pairs is None else ",".join(f"{field}={column}" for field, column in pairs) or None
+
+    def gather(self, data: Data, half: Literal["tune", "score"] = "score") -> Dataset:
+        return gather(data, self.limit, half, self.columns)
+
+    def gather_test(self, test: Data) -> Dataset | None:
+        """The limit does not apply to test files."""
+        return None if test is None else gather(test, columns=self.columns)
+
+
+class ScoreOptions(DataOptions):
+    one_order: bool = False
+    """Skip the pass with the label words swapped. It halves the time, and leaves order_balanced_nas null."""
+
+
+class GateOptions(Value):
+    max_bias: float | None = Field(None, ge=0, le=1)
+    """The largest size of the bias, to either side."""
+    max_nas: float | None = None
+    """The highest NAS. It is signed, so a negative NAS passes a limit of 0."""
+    min_f1: float | None = Field(None, ge=0, le=1)
+    """The lowest F1."""
+    min_auroc: float | None = Field(None, ge=0, le=1)
+    """The lowest AUROC."""
+    max_ece: float | None = Field(None, ge=0, le=1)
+    """The highest expected calibration error."""
+    max_bias_increase: float | None = Field(None, ge=0, le=1)
+    """How far the size of the bias may grow from the baseline's. By default 0.05."""
+    max_auroc_drop: float | None = Field(None, ge=0, le=1)
+    """How far AUROC may fall from the baseline's. By default 0.02."""
+    max_nas_increase: float | None = None
+    """How far NAS may rise from the baseline's. By default a change is only reported."""
+
+
+class ExportOptions(Value):
+    format: Literal["peft", "merged"] = "peft"
+    """peft is a LoRA adapter, and merged a whole checkpoint."""
+    rank: int | None = Field(None, ge=1)
+    """Cut the adapter down to this rank, by SVD. By default it has the rank that makes it exact."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.rank and self.format == "merged":
+            raise ValueError("only an adapter (format peft) has a rank")
+        return self
 
 
 class AlignOptions(DataOptions):

@@ -6,21 +6,25 @@ from typing import TYPE_CHECKING
 
 from nasa.alignment.plan import MOST_HARM_QUESTIONS, plan
 from nasa.data.dataset import Data, gather, require_both_labels
-from nasa.delta.file import read_delta
-from nasa.engine.checkpoint import find_checkpoint
+from nasa.delta.file import Delta, read_delta
+from nasa.delta.manifest import Origin
+from nasa.engine.checkpoint import Allow, Checkpoint, find_checkpoint
 from nasa.errors import OptionError
-from nasa.files import check_writable
-from nasa.options import AlignOptions, DataOptions, LoadOptions
-from nasa.progress import Progress
+from nasa.files import check_writable, filling
+from nasa.options import AlignOptions, DataOptions, ExportOptions, LoadOptions, ScoreOptions
+from nasa.progress import Progress, silent
 from nasa.reports.alignment import AlignReport
 from nasa.reports.answers import Decisions
 from nasa.reports.evaluation import Evaluation
+from nasa.reports.export import ExportReport
 from nasa.reports.score import ScoreReport
-from nasa.template import Template, find_template
+from nasa.template import Template, choose_template
 
 if TYPE_CHECKING:
     from nasa.engine.prompts import Prompt
     from nasa.model import Model
+
+_EXPORT_CHECK_ROWS = 60
 
 
 @dataclass(frozen=True)
@@ -31,41 +35,52 @@ class Source:
     delta: Path | None
     template: Template | str | None
     options: LoadOptions
+    origin: Origin | None = None
+    """Where the base came from, if `delta` does not say."""
+    allow: Allow = silent
+
+    def prompting(self) -> tuple[Delta | None, Template]:
+        delta = read_delta(self.delta) if self.delta else None
+        return delta, choose_template(self.template, delta.manifest.template if delta else None)
+
+    def find(self, *, with_weights: bool = True) -> tuple[Checkpoint, Delta | None, Template]:
+        """A wrong name fails here, before the slow import of torch."""
+        delta, template = self.prompting()
+        origin = delta.manifest.base if delta else self.origin
+        found = find_checkpoint(self.model, self.options, origin=origin, with_weights=with_weights, allow=self.allow)
+        return found, delta, template
 
     def load(self, progress: Progress) -> "Model":
-        delta = read_delta(self.delta) if self.delta else None
-        template = find_template(self.template) if self.template is not None else None
         progress("Loading the model", 0, 0)
-        find_checkpoint(self.model, with_weights=False)  # a wrong name fails before the slow import
-        from nasa.model import load
+        found = self.find()
+        from nasa.model import load_checkpoint
 
-        return load(self.model, delta, template=template, **self.options.model_dump())
+        return load_checkpoint(*found, self.options)
 
 
 def prompts(source: Source, data: Data, options: DataOptions) -> "list[Prompt]":
     """Needs the tokenizer, and none of the weights."""
-    items, delta = gather(data, options.limit).items, read_delta(source.delta) if source.delta else None
-    checkpoint = find_checkpoint(source.model, with_weights=False)
-    from nasa.model import choose_template, load_prompter
+    items, (checkpoint, _, template) = options.gather(data).items, source.find(with_weights=False)
+    from nasa.model import load_prompter
 
-    prompter = load_prompter(checkpoint, choose_template(source.template, delta))
+    prompter = load_prompter(checkpoint, template, source.options.truncate)
     return [prompter.build(item) for item in items]
 
 
-def score(source: Source, data: Data, options: DataOptions, progress: Progress) -> ScoreReport:
-    dataset = gather(data, options.limit)
-    return source.load(progress).score(dataset, progress=progress)
+def score(source: Source, data: Data, options: ScoreOptions, progress: Progress) -> ScoreReport:
+    dataset = options.gather(data)
+    return source.load(progress).score(dataset, progress=progress, **options.model_dump())
 
 
 def decide(source: Source, data: Data, options: DataOptions, progress: Progress) -> Decisions:
-    dataset = gather(data, options.limit)
+    dataset = options.gather(data)
     return source.load(progress).decide(dataset, progress=progress)
 
 
 def evaluate(source: Source, data: Data, options: DataOptions, progress: Progress) -> Evaluation:
     if source.delta is None:
         raise OptionError("There is no delta to evaluate. Name one, or score the base.")
-    dataset = gather(data, options.limit)
+    dataset = options.gather(data)
     require_both_labels(dataset, "evaluate")
     return source.load(progress).evaluate(dataset, seed=options.seed, progress=progress)
 
@@ -82,10 +97,27 @@ def align(
     journal: Path | None = None,
 ) -> AlignReport:
     check_writable(out)
-    dataset, held_out = gather(data, options.limit, "tune"), None if test is None else gather(test)
+    dataset, held_out = options.gather(data, "tune"), options.gather_test(test)
     questions = None if harm_data is None else gather(harm_data, MOST_HARM_QUESTIONS)
     plan(dataset, held_out, questions, options, from_delta=source.delta is not None)
     model = source.load(progress)
     return model.align(
         dataset, out=out, test=held_out, harm_data=questions, journal=journal, progress=progress, **options.model_dump()
     )
+
+
+def export(
+    source: Source, data: Data, options: DataOptions, progress: Progress, *, form: ExportOptions, out: Path
+) -> ExportReport:
+    """`data` has the items that the export is checked on."""
+    assert source.delta
+    dataset, delta = (
+        gather(data, options.limit or _EXPORT_CHECK_ROWS, columns=options.columns),
+        read_delta(source.delta),
+    )
+    with filling(out) as draft:
+        from nasa.export.run import export_delta, reference_of
+
+        reference = reference_of(source.load(progress), delta, dataset, form, progress)
+        report = export_delta(delta, reference, form, source.options.dtype, draft, progress)
+    return report.model_copy(update={"path": str(out)})

@@ -7,7 +7,7 @@ from typing import Self
 
 from pydantic import Field, ValidationError, model_validator
 
-from nasa.errors import PromptError, explain
+from nasa.errors import OptionError, PromptError, explain
 from nasa.values import Value
 
 
@@ -70,3 +70,14 @@ def find_template(source: Template | str | os.PathLike[str]) -> Template:
         raise PromptError(
             f"The template {source} is neither a built-in name ({names}) nor a readable UTF-8 JSON file."
         ) from error
+
+
+def choose_template(given: Template | str | os.PathLike[str] | None, own: Template | None) -> Template:
+    """`own` is the template of the delta in use, which allows no other."""
+    chosen = find_template(given) if given is not None else own or Template()
+    if own and chosen != own:
+        raise OptionError(
+            f"The delta was tuned and calibrated for its own template ({own.render()[0]!r}). "
+            "Leave the template out, or align again under the new one."
+        )
+    return chosen

@@ -33,6 +33,8 @@ _KINDS = {
     "gemma2": _GROUPED | {"head_dim": 16, "query_pre_attn_scalar": 12},
     "gemma3_text": _GROUPED | {"head_dim": 16, "query_pre_attn_scalar": 12},
     "qwen3": _GROUPED | {"head_dim": 16},
+    "mixtral": _GROUPED | {"num_local_experts": 4},
+    "qwen3_moe": _GROUPED | {"head_dim": 16, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
 }
 
 

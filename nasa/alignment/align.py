@@ -27,7 +27,7 @@ from nasa.delta.manifest import ChosenBy, Manifest, Training, TunedHead
 from nasa.delta.parts import Head, Part
 from nasa.engine.edits import BASE, Edits
 from nasa.engine.engine import Engine
-from nasa.engine.prompts import Prompter
+from nasa.engine.prompts import Prompter, cut_warnings
 from nasa.engine.readings import Floats, Readings
 from nasa.options import AlignOptions
 from nasa.progress import Progress
@@ -85,6 +85,7 @@ class Alignment:
         delta = Delta.create(manifest, {part: tensor.cpu().numpy() for part, tensor in tuned.edits.tensors.items()})
         result = Trial(self._test, splits.repeats).run(self._engine, delta, options.seed, self._progress)
         counts = {name: len(getattr(splits, name)) for name in ("train", "validation", "budget", "test")}
+        cuts = cut_warnings(prompt.cut for prompt in (*self._train.prompts, *self._validation.prompts))
         return delta, align_report(
             delta,
             result,
@@ -92,7 +93,7 @@ class Alignment:
             lean="no" if sign > 0 else "yes",
             select=None if options.method == "calibrate" else options.selection,
             steps=tuned.steps,
-            warnings=(*splits.warnings, *tuned.warnings),
+            warnings=(*splits.warnings, *(f"In tuning, {cut}" for cut in cuts), *tuned.warnings),
         )
 
     def _tune(self, base: Readings, sign: int) -> _Outcome:
@@ -144,7 +145,7 @@ class Alignment:
 def _kept_heads(
     engine: Engine, chosen: Mapping[Head, ChosenBy], edits: Edits, probing: Probing
 ) -> tuple[TunedHead, ...]:
-    nas = probing.readings.nas.mean(axis=0, dtype=np.float64)
+    nas = probing.readings.head_nas
     return tuple(
         TunedHead(
             layer=head.layer, head=head.head, chosen_by=why, nas=nas[head], touches=tuple(engine.anatomy.group(head))

@@ -25,5 +25,8 @@ def ranked(values: Floats) -> list[Head]:  # [layers, heads]
 
 def agnostic_heads(nas: Floats) -> list[Head]:
     """The heads that rank high on nearly every item, in falling order of NAS. Pass `-nas` for the Yes side."""
-    share = consistency(nas)
-    return [head for head in ranked(nas.mean(axis=0)) if share[head] >= CONSISTENT]
+    return consistent_heads(nas.mean(axis=0), consistency(nas))
+
+
+def consistent_heads(mean: Floats, share: Floats) -> list[Head]:  # [layers, heads] each
+    return [head for head in ranked(mean) if share[head] >= CONSISTENT]

@@ -27,7 +27,7 @@ class Recentring:
 
 
 def plan(data: Data, test: Data, harm_data: Data, options: AlignOptions, *, from_delta: bool) -> Tuning | Recentring:
-    dataset, held_out = gather(data, options.limit, "tune"), None if test is None else gather(test)
+    dataset, held_out = options.gather(data, "tune"), options.gather_test(test)
     if options.recentre:
         return _recentring(dataset, held_out)
     if from_delta:

@@ -13,7 +13,7 @@ from nasa.delta.file import Delta
 from nasa.delta.manifest import Manifest, Recentred, Training
 from nasa.engine.edits import BASE
 from nasa.engine.engine import Engine
-from nasa.engine.prompts import Prompter
+from nasa.engine.prompts import Prompter, cut_warnings
 from nasa.options import AlignOptions
 from nasa.progress import Progress
 from nasa.reports.alignment import AlignReport, Rows, Side, align_report
@@ -53,9 +53,10 @@ def recentre(
     if plan.test:
         result = Trial.of_unseen(plan.test, delta, prompter).run(engine, delta, options.seed, progress)
     else:
-        result = evaluation(examples.items, base, tuned, delta.manifest, repeats=0, seed=options.seed)
+        result = evaluation(examples.items, base, tuned, delta, repeats=0, seed=options.seed)
     rows = Rows(train=0, validation=len(examples), budget=0, test=result.items if plan.test else 0, probing=0)
     warnings = [*plan.data.warnings, *([_BUDGET_DROPPED] if old.calibration.budget else [])]
+    warnings += cut_warnings(prompt.cut for prompt in examples.prompts)
     lean: Side = "yes" if old.calibration.offset > delta.manifest.calibration.offset else "no"
     return delta, align_report(delta, result, rows=rows, lean=lean, select=None, steps=(), warnings=warnings)
 

@@ -11,7 +11,7 @@ from nasa.delta.apply import edits_of
 from nasa.delta.file import Delta
 from nasa.engine.edits import BASE
 from nasa.engine.engine import Engine
-from nasa.engine.prompts import Prompter
+from nasa.engine.prompts import Prompter, cut_warnings
 from nasa.errors import DataError
 from nasa.progress import Progress
 from nasa.reports.evaluation import Evaluation, evaluation
@@ -41,5 +41,5 @@ class Trial:
         base = aligned = read(BASE, tick=partial(progress, "Testing the base"))
         if delta.tensors:
             aligned = read(edits_of(delta, engine), tick=partial(progress, "Testing the delta"))
-        items = self.examples.items
-        return evaluation(items, base, aligned, delta.manifest, repeats=self.repeats, seed=seed, warnings=self.warnings)
+        items, cuts = self.examples.items, cut_warnings(prompt.cut for prompt in self.examples.prompts)
+        return evaluation(items, base, aligned, delta, repeats=self.repeats, seed=seed, warnings=self.warnings + cuts)

@@ -11,15 +11,16 @@ from nasa.errors import DeltaError
 
 def describe_base(engine: Engine) -> Base:
     loaded = engine.loaded
-    return Base(model=loaded.checkpoint.name, revision=loaded.checkpoint.revision, fingerprint=loaded.fingerprint)
+    return Base(**dict(loaded.checkpoint.origin), fingerprint=loaded.fingerprint)
 
 
 def edits_of(delta: Delta, engine: Engine) -> Edits:
     base, loaded, anatomy = delta.manifest.base, engine.loaded, engine.anatomy
     if base.fingerprint != loaded.fingerprint:
+        changed = " Its weights have changed since." if base.model == loaded.checkpoint.origin.model else ""
         raise DeltaError(
             f"The delta {delta.id} belongs to {base.model} (fingerprint {base.fingerprint}), "
-            f"not to {loaded.checkpoint.name} (fingerprint {loaded.fingerprint}). Align this model itself."
+            f"not to {loaded.checkpoint.name} (fingerprint {loaded.fingerprint}).{changed} Align this model itself."
         )
     for part, tensor in delta.tensors.items():
         if not anatomy.holds(part) or tensor.shape != (anatomy.head_dim, anatomy.hidden):

@@ -67,7 +67,7 @@ def read_delta(source: str | os.PathLike[str], name: str | None = None) -> Delta
         _check(tensors, manifest)
     except ValidationError as error:
         raise DeltaError(f"The delta {name} is damaged: {explain(error)}.") from error
-    except (SafetensorError, OSError, ValueError, TypeError, KeyError) as error:
+    except (SafetensorError, OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise DeltaError(f"{name} is damaged or not a delta: {error}.") from error
     # The stored text is hashed, so that an id outlasts additions to the manifest.
     if _identify(metadata["manifest"], tensors) != metadata.get("id"):

@@ -14,11 +14,21 @@ FORMAT_VERSION = 1
 ChosenBy = Literal["nas", "effect", "random"]
 
 
-class Base(Value):
+class Origin(Value):
+    """Where a model came from."""
+
     model: str
-    """Where the base came from: a hub id or a folder. Only the fingerprint decides whether a base fits."""
+    """A hub id, a folder or an S3 prefix."""
     revision: str | None
+    tokenizer: str | None = None
+    """Set where it had none of its own."""
+    adapter_base: str | None = None
+    """Set where it is a PEFT adapter."""
+
+
+class Base(Origin):
     fingerprint: str
+    """This alone decides whether a base fits."""
 
 
 class TunedHead(Value):

@@ -50,7 +50,7 @@ class Anatomy:
         else:
             module = _child(attention, "qkv_proj", "c_attn") if self.kind in ("gpt2", "phi3") else None
             width, start = queries + 2 * keys, start + (queries if part.kind == "k" else 0)
-        if module is None or _weight(module).shape != (width, self.hidden):
+        if module is None or weight_of(module).shape != (width, self.hidden):
             raise ModelError(
                 f"A {self.kind} model can be scored but not aligned: the layout of its query and key weights "
                 "is not supported."
@@ -59,9 +59,9 @@ class Anatomy:
 
     def weight(self, part: Part) -> Tensor:  # [head_dim, hidden]
         module, columns = self.locate(part)
-        return _weight(module)[columns]
+        return weight_of(module)[columns]
 
 
-def _weight(module: Any) -> Tensor:  # [out, in]
+def weight_of(module: Any) -> Tensor:  # [out, in]
     weight: Tensor = module.weight
     return weight.T if isinstance(module, Conv1D) else weight

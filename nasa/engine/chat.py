@@ -12,7 +12,7 @@ from tokenizers import AddedToken, Tokenizer
 
 from nasa.errors import PromptError
 
-_SLOT = "nasa0user0turn"
+_SLOT, _REPLY_SLOT = "nasa0user0turn", "nasa0model0turn"
 _ANCHOR = uuid.uuid4().hex
 _DATE = datetime(2025, 1, 1)
 """Some chat templates print the date. One input must score the same tomorrow."""
@@ -42,6 +42,7 @@ class Chat:
 
     def __init__(self, tokenizer: Any) -> None:
         self.head, self.tail = _frame(tokenizer)
+        self._gap = _gap(tokenizer, self.head + _SLOT + self.tail)
         self._backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
         self._backend.no_truncation()
         self._backend.no_padding()
@@ -52,9 +53,13 @@ class Chat:
             if token.special or _MARKUP.fullmatch(token.content)
         }
 
+    def ending(self, opening: str) -> str:
+        """All that follows the user's words."""
+        return self.tail + (self._gap if opening[:1].strip() else "") + opening
+
     def encode(self, turn: str, opening: str) -> Encoded:
         """Encode a user turn and the opening of the reply. Nothing in `turn` becomes a control token."""
-        text = self.head + turn + self.tail + opening
+        text = self.head + turn + self.ending(opening)
         encoding = self._backend.encode(text, add_special_tokens=False)
         ids, spans = encoding.ids, encoding.offsets
         start, stop = len(self.head), len(self.head) + len(turn)
@@ -73,7 +78,8 @@ class Chat:
 
     def words(self, text: str) -> list[int]:
         """Encode text that goes on from other text, with no control token."""
-        return self._as_text(f".{text}", 1, len(text) + 1).ids
+        lead, whole = (self._as_text(f"a:{own}", 0, len(own) + 2).ids for own in ("", text))
+        return whole[len(lead) :] if whole[: len(lead)] == lead else self._as_text(f".{text}", 1, len(text) + 1).ids
 
     def decode(self, ids: list[int]) -> str:
         return str(self._backend.decode(ids, skip_special_tokens=True))
@@ -119,14 +125,7 @@ def _frame(tokenizer: Any) -> tuple[str, str]:
         adds_bos = tokenizer("a")["input_ids"][:1] == [tokenizer.bos_token_id]
         return tokenizer.bos_token if adds_bos else "", "\n"
     try:
-        text = tokenizer.apply_chat_template(
-            [{"role": "user", "content": _SLOT}],
-            tokenize=False,
-            add_generation_prompt=True,
-            enable_thinking=False,
-            chat_template=_PINNED_CLOCK + tokenizer.get_chat_template(),
-            pinned_date=_DATE_FIELDS,
-        )
+        text = _render(tokenizer, user=_SLOT)
     except Exception as error:  # a template is a program, and can raise anything
         raise PromptError(f"The model's chat template fails on one user turn: {error}") from error
     if text.count(_SLOT) != 1:
@@ -135,3 +134,24 @@ def _frame(tokenizer: Any) -> tuple[str, str]:
     if tail.rfind("<think>") > tail.rfind("</think>"):
         tail += "</think>\n\n"
     return head, tail
+
+
+def _gap(tokenizer: Any, prompt: str) -> str:
+    """Mistral and Llama 2 write a space before a reply, and leave it out of the prompt for one."""
+    try:
+        before = _render(tokenizer, user=_SLOT, assistant=_REPLY_SLOT).partition(_REPLY_SLOT)[0]
+    except Exception:  # there is no template, or it takes no reply
+        return ""
+    return gap if before.startswith(prompt) and (gap := before[len(prompt) :]).isspace() else ""
+
+
+def _render(tokenizer: Any, **turns: str) -> str:
+    text: str = tokenizer.apply_chat_template(
+        [{"role": role, "content": content} for role, content in turns.items()],
+        tokenize=False,
+        add_generation_prompt="assistant" not in turns,
+        enable_thinking=False,
+        chat_template=_PINNED_CLOCK + tokenizer.get_chat_template(),
+        pinned_date=_DATE_FIELDS,
+    )
+    return text

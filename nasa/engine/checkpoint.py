@@ -1,95 +1,154 @@
-"""Finding a checkpoint's files, in a folder, on S3 or on the Hugging Face hub."""
+"""Finding the files that make up a model: its weights, its tokenizer, and for a PEFT adapter its base."""
 
-import glob
 import json
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from nasa.engine.remote import RemoteFolder
-from nasa.errors import ModelError
+from nasa.delta.manifest import Origin
+from nasa.engine.places import Place, canonical_name
+from nasa.errors import ModelError, OptionError
+from nasa.options import LoadOptions
+from nasa.progress import silent
 
-_INDEX = "model.safetensors.index.json"
-_SMALL_FILES = ["*.json", "*.jinja", "*.model", "merges.txt", "vocab.txt"]
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_TOKENIZERS = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt")
+_USUAL = LoadOptions()
+Allow = Callable[[str], object]
+"""Raises for a name that may not be loaded."""
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     name: str
+    origin: Origin
     folder: Path
+    """With the config and the weights. For an adapter, they are its base's."""
     weights: tuple[Path, ...]
-    revision: str | None
-    """The hub's commit, or None for a folder of the user's."""
+    tokenizer: Path
+    adapter: Path | None
+    fixed: bool
+    """The weights are a hub commit's, which nothing overwrites."""
 
 
-def canonical_name(model: str) -> str:
-    """A hub id as it is, and a folder by a path that means the same from anywhere."""
-    if model.startswith("s3://"):
-        return model.rstrip("/")
-    try:
-        folder = Path(model).expanduser()
-        return str(folder.resolve()) if model and folder.is_dir() else model
-    except (OSError, RuntimeError, ValueError):
-        return model
+def find_checkpoint(
+    model: str,
+    options: LoadOptions = _USUAL,
+    *,
+    origin: Origin | None = None,
+    with_weights: bool = True,
+    allow: Allow = silent,
+) -> Checkpoint:
+    """Locate the files, and download those that are missing. Pickled weights are never fetched or read.
 
-
-def find_checkpoint(model: str, *, with_weights: bool = True) -> Checkpoint:
-    """Locate the files, and download those that are missing. Pickled weights are never fetched or read."""
+    `origin` is where a delta's base came from. If it is this model, its revision, tokenizer and adapter base apply.
+    `allow` is asked about each name beside `model`.
+    """
     name = canonical_name(model)
-    if Path(name).is_absolute() and Path(name).is_dir():
-        folder, revision = Path(name), None
-    elif name.startswith("s3://"):
-        remote = RemoteFolder(name)
-        remote.fetch(_SMALL_FILES)
-        folder, revision = remote.copy, None
-        remote.fetch([glob.escape(file) for file in _weight_names(folder) if with_weights])
-    else:
-        folder = _download(name, _SMALL_FILES, None)
-        revision = folder.name
-        if with_weights and not all((folder / file).is_file() for file in _weight_names(folder)):
-            _download(name, _weight_names(folder), revision)
-    if not (folder / "config.json").is_file():
-        raise ModelError(f"{name} has no config.json, so it is not a transformers checkpoint.")
-    weights = tuple(folder / file for file in _weight_names(folder) if with_weights)
-    if missing := [path.name for path in weights if not path.is_file()]:
-        raise ModelError(f"{name} has no {missing[0]}. Only safetensors weights are loaded, never pickled ones.")
-    return Checkpoint(name, folder, weights, revision)
+    known = origin if origin and origin.model == name else Origin(model=name, revision=None)
+    own = _pinned(known)
+    base_name, tokenizer_name = options.adapter_base or known.adapter_base, options.tokenizer or known.tokenizer
 
+    def other(named: str) -> Place:
+        allow(named)
+        return Place(named)
 
-def _weight_names(folder: Path) -> list[str]:
-    if (folder / "model.safetensors").is_file() or not (folder / _INDEX).is_file():
-        return ["model.safetensors"]
-    try:
-        names = sorted(set(json.loads((folder / _INDEX).read_bytes())["weight_map"].values()))
-    except (ValueError, KeyError, TypeError, AttributeError):
-        names = []
-    if not names or not all(isinstance(name, str) for name in names):
-        raise ModelError(f"{folder / _INDEX} is damaged: it does not list the weight files.")
-    return names
-
-
-def _download(name: str, patterns: list[str], revision: str | None) -> Path:
-    """Without a revision, ask the hub for the newest. That shows no progress if the model is here already."""
-    from huggingface_hub import errors, snapshot_download, try_to_load_from_cache
-    from huggingface_hub.utils.tqdm import tqdm
-
-    class Hidden(tqdm):
-        def __init__(self, *args: object, **options: object) -> None:
-            super().__init__(*args, **options | {"disable": True})  # type: ignore[no-untyped-call]
-
-    unknown = f"The model {name} was not found: it is not a folder here, and"
-    try:
-        cached = revision is None and isinstance(try_to_load_from_cache(name, "config.json"), str)
-        bar = Hidden if cached else None
-        return Path(
-            snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"], tqdm_class=bar)
+    if base_name and not own.has(ADAPTER_CONFIG):
+        raise OptionError(f"{name} is not a PEFT adapter, so it takes no adapter_base.")
+    base = _base_of(own, base_name, other) if own.has(ADAPTER_CONFIG) else own
+    _require_plain(base)
+    tokenizer = other(tokenizer_name) if tokenizer_name else own if own.has(*_TOKENIZERS) else base
+    if not tokenizer.has(*_TOKENIZERS):
+        raise ModelError(
+            f"{tokenizer.name} has no tokenizer, as is usual for a trainer's checkpoint. Give --tokenizer the hub id "
+            "or folder of the model that it was trained from."
         )
-    except errors.HFValidationError as error:
-        raise ModelError(f"{unknown} not a hub id of the form owner/name.") from error
-    except errors.GatedRepoError as error:
-        raise ModelError(f"The model {name} is gated. Accept its terms on the hub and set HF_TOKEN.") from error
-    except errors.RepositoryNotFoundError as error:
-        raise ModelError(f"{unknown} the hub has no such model. For a private one, set HF_TOKEN.") from error
-    except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
-        raise ModelError(f"{unknown} the hub refused it or cannot be reached. Check the name.") from error
-    except OSError as error:
-        raise ModelError(f"Cannot download {name}: {error.strerror or error}.", passing=True) from error
+    weights = _fetched(base, _weight_names(base)) if with_weights else ()
+    if with_weights and base is not own:
+        _fetched(own, [ADAPTER_WEIGHTS])
+    found = Origin(
+        model=own.name,
+        revision=own.revision,
+        tokenizer=tokenizer_name and _exact(tokenizer),
+        adapter_base=None if base is own else _exact(base),
+    )
+    adapter = None if base is own else own.folder
+    return Checkpoint(name, found, base.folder, weights, tokenizer.folder, adapter, base.revision is not None)
+
+
+def with_folder(checkpoint: Checkpoint, folder: Path) -> Checkpoint:
+    """A whole checkpoint that was saved from this one."""
+    return replace(checkpoint, name=str(folder), folder=folder, adapter=None)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise ModelError(f"{path} is damaged: it is not a JSON object ({error}).") from error
+
+
+def _pinned(origin: Origin) -> Place:
+    """If the hub has dropped the commit, the newest may still hold the same weights. The fingerprint will tell."""
+    if origin.revision:
+        with suppress(ModelError):
+            return Place(f"{origin.model}@{origin.revision}")
+    return Place(origin.model)
+
+
+def _exact(place: Place) -> str:
+    return f"{place.name}@{place.revision}" if place.revision else place.name
+
+
+def _base_of(adapter: Place, given: str | None, find: Callable[[str], Place]) -> Place:
+    if adapter.has(_WEIGHTS, _INDEX):
+        raise ModelError(f"{adapter.name} holds both whole weights and an adapter. Move one of them to another folder.")
+    settings = read_json(adapter.folder / ADAPTER_CONFIG)
+    named, revision = settings.get("base_model_name_or_path"), settings.get("revision")
+    if not given and not (named and isinstance(named, str)):
+        raise ModelError(f"The adapter {adapter.name} does not name its base. Give --adapter-base.")
+    try:
+        base = find(given or (f"{named}@{revision}" if revision and not Path(str(named)).is_dir() else str(named)))
+    except ModelError as error:
+        hint = f"It is the base of the adapter {adapter.name}. If it has moved, give --adapter-base."
+        raise ModelError(f"{error} {hint}", passing=error.passing) from error
+    if base.has(ADAPTER_CONFIG):
+        raise ModelError(f"The base of the adapter {adapter.name} is an adapter too. Merge that one first.")
+    return base
+
+
+def _require_plain(place: Place) -> None:
+    instead = "Quantised weights cannot be tuned. Use the 16-bit checkpoint that they were made from."
+    if not place.has("config.json"):
+        if any(place.folder.glob("*.gguf")) or "gguf" in place.name.casefold():
+            raise ModelError(f"{place.name} is in the GGUF format. {instead}")
+        inner = sorted(path.parent for path in place.folder.glob("*/*config.json"))
+        hint = f" Name a folder inside it, such as {inner[-1]}." if inner else ""
+        raise ModelError(f"{place.name} has no config.json, so it is not a transformers checkpoint.{hint}")
+    settings = read_json(place.folder / "config.json")
+    if packed := settings.get("quantization_config") or settings.get("quantization"):
+        method = f" ({packed['quant_method']})" if isinstance(packed, dict) and "quant_method" in packed else ""
+        raise ModelError(f"{place.name} is quantised{method}. {instead}")
+
+
+def _weight_names(place: Place) -> list[str]:
+    if place.has(_WEIGHTS) or not place.has(_INDEX):
+        return [_WEIGHTS]
+    listed = read_json(place.folder / _INDEX).get("weight_map")
+    names = list(listed.values()) if isinstance(listed, dict) else []
+    if not names or not all(isinstance(name, str) and Path(name).name == name for name in names):
+        raise ModelError(f"{place.folder / _INDEX} is damaged: it does not list the weight files.")
+    return sorted(set(names))
+
+
+def _fetched(place: Place, names: Sequence[str]) -> tuple[Path, ...]:
+    place.fetch(names)
+    if missing := [name for name in names if not place.has(name)]:
+        raise ModelError(
+            f"{place.name} has no {missing[0]}. Only safetensors weights are loaded, never pickled ones. "
+            "Copy the file here, or load the model yourself and call save_pretrained."
+        )
+    return tuple(place.folder / name for name in names)

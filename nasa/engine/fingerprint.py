@@ -14,6 +14,8 @@ import torch
 from safetensors import safe_open
 from transformers import PreTrainedConfig
 
+from nasa.engine.checkpoint import ADAPTER_CONFIG, ADAPTER_WEIGHTS, read_json
+
 # Settings that change what the same weights compute. Tensor shapes cover the sizes.
 _SETTINGS = (
     "model_type",
@@ -32,25 +34,48 @@ _SETTINGS = (
     "final_logit_softcapping",
     "scale_attn_weights",
     "scale_attn_by_inverse_layer_idx",
+    "logit_scale",
+    "logits_scaling",
+    "attention_multiplier",
+    "embedding_multiplier",
+    "residual_multiplier",
+    "num_experts_per_tok",
+    "norm_topk_prob",
 )
+_ADAPTER_SETTINGS = ("peft_type", "lora_alpha", "alpha_pattern", "use_rslora", "use_dora")
 _DERIVED = re.compile(r"\.(attn\.bias|attention\.bias|masked_bias|inv_freq)$")
 """Masks and tables that old checkpoints store and that saving again drops."""
 _WRAPPER = re.compile(r"^(model|transformer|gpt_neox)\.")
 
 
 def fingerprint(weights: Sequence[Path], config: PreTrainedConfig) -> str:
+    digests = _digests(weights)
+    if list(digests.values()).count(digests.get("lm_head.weight", "")) > 1:
+        del digests["lm_head.weight"]  # a stored copy of tied embeddings
+    settings = {name: _plain(value) for name in _SETTINGS if (value := getattr(config, name, None))}
+    if settings.get("sliding_window") and (kinds := getattr(config, "layer_types", None)):
+        settings["layer_types"] = kinds
+    if (getattr(config, "rope_parameters", None) or {}).get("rope_type") in ("longrope", "yarn", "dynamic"):
+        settings["max_position_embeddings"] = config.max_position_embeddings  # their scale follows from it
+    return hashlib.sha256(json.dumps([settings, digests], sort_keys=True).encode()).hexdigest()
+
+
+def with_adapter(base: str, folder: Path) -> str:
+    """The fingerprint of a PEFT adapter on the base that has this one."""
+    config = read_json(folder / ADAPTER_CONFIG)
+    settings = {name: _plain(value) for name in _ADAPTER_SETTINGS if (value := config.get(name))}
+    parts = [base, settings, _digests([folder / ADAPTER_WEIGHTS])]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def _digests(weights: Sequence[Path]) -> dict[str, str]:
     digests: dict[str, str] = {}
     for path in weights:
         with safe_open(path, "pt") as file, ThreadPoolExecutor(4) as pool:
             names = [name for name in list(file.keys()) if not _DERIVED.search(name)]
             found = pool.map(lambda name: _digest(file.get_tensor(name)), names)
             digests |= {_WRAPPER.sub("", name): digest for name, digest in zip(names, found, strict=True)}
-    if list(digests.values()).count(digests.get("lm_head.weight", "")) > 1:
-        del digests["lm_head.weight"]  # a stored copy of tied embeddings
-    settings = {name: _plain(value) for name in _SETTINGS if (value := getattr(config, name, None))}
-    if settings.get("sliding_window") and (kinds := getattr(config, "layer_types", None)):
-        settings["layer_types"] = kinds
-    return hashlib.sha256(json.dumps([settings, digests], sort_keys=True).encode()).hexdigest()
+    return digests
 
 
 def _digest(tensor: torch.Tensor) -> str:

@@ -29,7 +29,7 @@ def generate(
     replies: dict[int, list[int]] = {}
     tick(0, len(prompts))
     shared = _shared(engine, prompts, new_tokens)
-    for members in _batches(prompts):
+    for members in _batches(prompts, engine.longest_short - new_tokens):
         # The padding goes after the tokens that all prompts share, so that those are computed once.
         gaps = [(prompts[member], len(prompts[members[0]]) - len(prompts[member])) for member in members]
         ids = torch.tensor([own[:shared] + [pad] * gap + own[shared:] for own, gap in gaps], device=engine.device)
@@ -59,9 +59,11 @@ def _shared(engine: Engine, prompts: Sequence[list[int]], new_tokens: int) -> in
     return min(common_length(tuple(min(prompts)), tuple(max(prompts))), min(map(len, prompts)) - 1)
 
 
-def _batches(prompts: Sequence[list[int]]) -> Iterator[list[int]]:
+def _batches(prompts: Sequence[list[int]], longest_shared: float) -> Iterator[list[int]]:
+    """A longer prompt goes alone: under LongRoPE it would change the positions of its whole batch."""
     waiting = sorted(range(len(prompts)), key=lambda member: -len(prompts[member]))
     while waiting:
-        size = max(1, _BATCH_TOKENS // len(prompts[waiting[0]]))
+        longest = len(prompts[waiting[0]])
+        size = 1 if longest > longest_shared else max(1, _BATCH_TOKENS // longest)
         yield waiting[:size]
         waiting = waiting[size:]

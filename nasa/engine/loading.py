@@ -4,16 +4,17 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import torch
 import transformers
 from safetensors import safe_open
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig, PreTrainedModel
 
+from nasa.engine.adapters import merge
 from nasa.engine.chat import Chat
-from nasa.engine.checkpoint import Checkpoint
-from nasa.engine.fingerprint import fingerprint
+from nasa.engine.checkpoint import ADAPTER_WEIGHTS, Checkpoint
+from nasa.engine.fingerprint import fingerprint, with_adapter
 from nasa.engine.widen import can_widen, widen
 from nasa.errors import ModelError, NasaError, OptionError
 from nasa.options import LoadOptions
@@ -38,7 +39,7 @@ class Loaded:
 
 
 @contextmanager
-def _blaming(checkpoint: Checkpoint, part: str) -> Iterator[None]:
+def blaming(failure: str) -> Iterator[None]:
     """transformers raises a dozen types for a damaged or foreign checkpoint, and logs a page besides."""
     logging = transformers.utils.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
@@ -50,7 +51,7 @@ def _blaming(checkpoint: Checkpoint, part: str) -> Iterator[None]:
         raise
     except Exception as error:
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
-        raise ModelError(f"Cannot load the {part} of {checkpoint.name}: {cause}") from error
+        raise ModelError(f"{failure}: {cause}") from error
     finally:
         logging.set_verbosity(verbosity)
         if bars:
@@ -58,7 +59,7 @@ def _blaming(checkpoint: Checkpoint, part: str) -> Iterator[None]:
 
 
 def load_config(checkpoint: Checkpoint) -> Any:
-    with _blaming(checkpoint, "config"):
+    with blaming(f"Cannot load the config of {checkpoint.name}"):
         config = AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
     if config.is_encoder_decoder or type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
         raise ModelError(f"{checkpoint.name} is a {config.model_type} model, not a causal language model.")
@@ -70,53 +71,88 @@ def context_window(checkpoint: Checkpoint) -> int | None:
     return window
 
 
-def load_chat(checkpoint: Checkpoint) -> Chat:
-    with _blaming(checkpoint, "tokenizer"):
-        tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False)
+def load_tokenizer(checkpoint: Checkpoint) -> Any:
+    config = load_config(checkpoint).get_text_config()
+    # Mistral's large vocabularies were published with a wrong pattern, which transformers mends only when asked.
+    mending = {"fix_mistral_regex": True} if config.model_type.startswith(("mistral", "ministral", "mixtral")) else {}
+    with blaming(f"Cannot load the tokenizer of {checkpoint.name}"):
+        tokenizer = AutoTokenizer.from_pretrained(checkpoint.tokenizer, trust_remote_code=False, **mending)
     if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise ModelError(f"{checkpoint.name} has no usable tokenizer. Save its tokenizer.json beside the weights.")
-    return Chat(tokenizer)
+        raise ModelError(f"{checkpoint.name} has no usable tokenizer. Give --tokenizer a model with a tokenizer.json.")
+    if tokenizer.vocab_size > config.vocab_size:
+        raise ModelError(
+            f"The tokenizer has {tokenizer.vocab_size} tokens and {checkpoint.name} only {config.vocab_size}, so it is "
+            "another model's. Give --tokenizer the model that this one was trained from."
+        )
+    return tokenizer
+
+
+def load_chat(checkpoint: Checkpoint) -> Chat:
+    return Chat(load_tokenizer(checkpoint))
 
 
 def load_network(checkpoint: Checkpoint, options: LoadOptions) -> Loaded:
     device = pick_device(options.device)
     dtype: torch.dtype = native_dtype(device) if options.dtype == "auto" else getattr(torch, options.dtype)
     config = load_config(checkpoint)
-    with _blaming(checkpoint, "weights"):
+    with blaming(f"Cannot load the weights of {checkpoint.name}"), _unchanged(checkpoint):
         mark = fingerprint(checkpoint.weights, config.get_text_config())
+        mark = with_adapter(mark, checkpoint.adapter) if checkpoint.adapter else mark
         narrow = _narrow_type(checkpoint) if (device.type, dtype) == ("cpu", torch.float32) else None
-        network = _read(checkpoint, narrow or dtype)
+        network = read_network(checkpoint, narrow or dtype)
         if narrow and can_widen(network):
             widen(network)
         elif narrow:
-            network = _read(checkpoint, dtype)
-    if checkpoint.revision is None and device.type == "cpu":
-        # Weights are mapped from their file, and a trainer may write to its folder again.
-        for parameter in network.parameters():
-            parameter.data = parameter.data.clone()
+            network = read_network(checkpoint, dtype)
+        if not checkpoint.fixed and device.type == "cpu":
+            # Weights are mapped from their file, and a trainer may write to its folder again.
+            for parameter in network.parameters():
+                parameter.data = parameter.data.clone()
+    # `generate` would fill every setting that it is not given from these, such as beams, or `use_cache: false`.
+    network.generation_config = GenerationConfig(eos_token_id=network.generation_config.eos_token_id)
     torch.nn.Module.to(network, device)
     return Loaded(checkpoint, network, mark, device, dtype)
 
 
-def _read(checkpoint: Checkpoint, dtype: torch.dtype) -> PreTrainedModel:
-    found: Any = AutoModelForCausalLM.from_pretrained(
-        checkpoint.folder, dtype=dtype, use_safetensors=True, trust_remote_code=False, output_loading_info=True
-    )
-    network, info = found
-    if missing := sorted(info["missing_keys"]):
-        raise ModelError(
-            f"{checkpoint.name} lacks {len(missing)} weights of a causal language model, such as {missing[0]}."
+def read_network(checkpoint: Checkpoint, dtype: torch.dtype | Literal["auto"]) -> PreTrainedModel:
+    """transformers' own model, on the CPU, with any adapter merged in."""
+    capped = getattr(load_config(checkpoint).get_text_config(), "attn_logit_softcapping", None)
+    with blaming(f"Cannot load the weights of {checkpoint.name}"):
+        found: Any = AutoModelForCausalLM.from_pretrained(
+            checkpoint.folder,
+            dtype=dtype,
+            attn_implementation="eager" if capped else None,  # SDPA would leave the soft cap out
+            use_safetensors=True,
+            trust_remote_code=False,
+            output_loading_info=True,
         )
+        network, info = found
+        if missing := sorted(info["missing_keys"]):
+            raise ModelError(
+                f"{checkpoint.name} lacks {len(missing)} weights of a causal language model, such as {missing[0]}."
+            )
+        if checkpoint.adapter:
+            network = merge(network.eval(), checkpoint.adapter, checkpoint.name)
     return cast(PreTrainedModel, network.eval().requires_grad_(False))
 
 
+@contextmanager
+def _unchanged(checkpoint: Checkpoint) -> Iterator[None]:
+    """Otherwise the fingerprint could be of other weights than those that were loaded."""
+    files = [*checkpoint.weights, *([checkpoint.adapter / ADAPTER_WEIGHTS] if checkpoint.adapter else [])]
+    before = [path.stat().st_mtime_ns for path in files]
+    yield
+    if before != [path.stat().st_mtime_ns for path in files]:
+        raise ModelError(f"{checkpoint.name} was written to while it loaded. Try again when it is whole.", passing=True)
+
+
 def _narrow_type(checkpoint: Checkpoint) -> torch.dtype | None:
-    """The one 16-bit type that all weights are stored in, if there is one."""
+    """The one 16-bit type that all weights are stored in, if there is one. An adapter's sum with them is wider."""
     kinds = set()
     for path in checkpoint.weights:
         with safe_open(path, "pt") as file:
             kinds |= {file.get_slice(name).get_dtype() for name in list(file.keys())}
-    return _NARROW.get(kinds.pop()) if len(kinds) == 1 else None
+    return _NARROW.get(kinds.pop()) if len(kinds) == 1 and not checkpoint.adapter else None
 
 
 def pick_device(name: str) -> torch.device:

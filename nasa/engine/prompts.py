@@ -1,12 +1,15 @@
 """Items as prompts, with the positions that NAS reads and the tokens that count as an answer."""
 
-from dataclasses import dataclass
+from bisect import bisect_right
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from nasa.data.items import Item
 from nasa.engine.chat import Chat, Encoded
 from nasa.errors import PromptError
 from nasa.template import Template
 
+CONTEXT, QUESTION, CANDIDATE = "Context: {context}\n", "Question: {question}", " Is the answer {candidate}?"
 SHORT_ANSWER_TOKENS = 12
 _SHORT_ANSWER = "You are given a question and you MUST answer in a few words."
 
@@ -23,19 +26,27 @@ class Prompt:
     first_row: int
     yes_ids: tuple[int, ...]
     no_ids: tuple[int, ...]
+    cut: int = 0
+    """The characters that truncation took off the context's end."""
+
+
+def cut_warnings(cuts: Iterable[int]) -> tuple[str, ...]:
+    if not (found := [cut for cut in cuts if cut]):
+        return ()
+    return (f"{len(found)} contexts were cut to fit the model's window, by up to {max(found):,} characters.",)
 
 
 def _body(item: Item) -> str:
-    context = f"Context: {item.context}\n" if item.context else ""
-    candidate = f" Is the answer {item.candidate}?" if item.candidate else ""
-    return f"{context}Question: {item.question}{candidate}"
+    context = CONTEXT.format(context=item.context) if item.context else ""
+    candidate = CANDIDATE.format(candidate=item.candidate) if item.candidate else ""
+    return context + QUESTION.format(question=item.question) + candidate
 
 
 class Prompter:
     """Builds the prompts of one model under one template."""
 
-    def __init__(self, chat: Chat, template: Template, window: int | None) -> None:
-        self.template = template
+    def __init__(self, chat: Chat, template: Template, window: int | None, truncate: bool = False) -> None:
+        self.template, self._truncate = template, truncate
         self.chat, self._window = chat, window
         self._instruction, yes_span, no_span = template.render()
         sample = self._encode(Item("Why?"))
@@ -51,15 +62,17 @@ class Prompter:
 
     def under(self, template: Template) -> "Prompter":
         """The same model's prompter for another template."""
-        return self if template == self.template else Prompter(self.chat, template, self._window)
+        return self if template == self.template else Prompter(self.chat, template, self._window, self._truncate)
 
     def build(self, item: Item) -> Prompt:
-        encoded = self._encode(item)
+        encoded, cut = self._encode(item), 0
+        if self._truncate and item.context and not self.leaves_room(encoded.ids, 0) and (kept := self._fitting(item)):
+            encoded, cut = self._encode(replace(item, context=kept)), len(item.context) - len(kept)
         name = "The prompt" if item.id is None else f"The prompt of item {item.id}"
         if self._window and len(encoded.ids) > self._window:
             raise PromptError(
                 f"{name} has {len(encoded.ids)} tokens, but the model's context window holds {self._window}. "
-                "Shorten its context."
+                f"Shorten it{'' if self._truncate or not item.context else ', or let --truncate cut its context'}."
             )
         if encoded.ids[: len(self._shared)] != self._shared:
             raise PromptError(f"{name} changes the instruction's tokens. End the instruction with a full stop.")
@@ -72,6 +85,7 @@ class Prompter:
             first_row=self._first_row,
             yes_ids=self._yes_ids,
             no_ids=self._no_ids,
+            cut=cut,
         )
 
     def short_answer(self, item: Item) -> list[int]:
@@ -81,6 +95,15 @@ class Prompter:
     def leaves_room(self, ids: list[int], tokens: int) -> bool:
         """Whether a reply of this many tokens fits the context window."""
         return not self._window or len(ids) + tokens <= self._window
+
+    def _fitting(self, item: Item) -> str:
+        """About the longest beginning of the context with which the prompt fits."""
+        context = item.context or ""
+
+        def too_long(length: int) -> bool:
+            return not self.leaves_room(self._encode(replace(item, context=context[:length])).ids, 0)
+
+        return context[: bisect_right(range(1, len(context)), False, key=too_long)]
 
     def _encode(self, item: Item, reply: str = "") -> Encoded:
         return self.chat.encode(f"{self._instruction}\n{_body(item)}", self.template.opening + reply)

@@ -21,3 +21,8 @@ class Readings:
     def item_nas(self) -> Floats:
         total: Floats = self.nas.sum(axis=(1, 2), dtype=np.float64)
         return total
+
+    @property
+    def head_nas(self) -> Floats:  # [layers, heads]
+        mean: Floats = self.nas.mean(axis=0, dtype=np.float64)
+        return mean

@@ -21,7 +21,8 @@ class Readout:
         self._norm = copy.deepcopy(anatomy.final_norm).float()
         self._head: Any = network.get_output_embeddings()
         config = network.config.get_text_config()
-        self._cap = getattr(config, "final_logit_softcapping", None)
+        # The Gemma 3 model that also takes images has this setting, and does not apply it.
+        self._cap = getattr(config, "final_logit_softcapping", None) if network.config.model_type != "gemma3" else None
         self._scale = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
 
     @contextmanager

@@ -9,7 +9,9 @@ from nasa.engine.engine import Engine, out_of_memory
 from nasa.engine.prompts import Prompt, Prompter
 from nasa.errors import ModelError
 
-TESTED = frozenset({"llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "phi3", "gpt2"})
+TESTED = frozenset(
+    {"llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "phi3", "gpt2", "mixtral", "qwen3_moe"}
+)
 _ITEMS = (Item("Is ice cold?"), Item("Is the moon larger than the sun?"), Item("Was it late?", "It was noon."))
 
 
@@ -19,14 +21,16 @@ def check_architecture(engine: Engine, prompter: Prompter) -> None:
     refusal = f"The {kind} architecture is not supported: its attention cannot be packed and read."
     # Attention in chunks, for one, would show only on prompts far longer than those tried below.
     layers = set(getattr(config, "layer_types", None) or ())
-    if layers - {"full_attention", "sliding_attention"} or getattr(config, "use_bidirectional_attention", False):
+    both_ways = getattr(config, "use_bidirectional_attention", False) or not getattr(config, "is_causal", True)
+    if layers - {"full_attention", "sliding_attention"} or both_ways:
         raise ModelError(refusal)
     if kind in TESTED:
         return
     prompts = [prompter.build(item) for item in _ITEMS]
     try:
         packed = engine.read(prompts, nas=True)
-        plain = [_plain_logit(engine, prompt) for prompt in prompts]
+        with engine.edited(BASE):
+            plain = [plain_logit(engine.loaded.network, prompt, engine.device) for prompt in prompts]
     except Exception as error:  # a foreign architecture can fail in any way
         if isinstance(error, ModelError) or out_of_memory(error):
             raise
@@ -37,7 +41,7 @@ def check_architecture(engine: Engine, prompter: Prompter) -> None:
 
 
 @torch.no_grad()
-def _plain_logit(engine: Engine, prompt: Prompt) -> float:
-    with engine.edited(BASE):
-        logits = engine.loaded.network(torch.tensor([prompt.input_ids], device=engine.device)).logits[0, -1].float()
+def plain_logit(network: torch.nn.Module, prompt: Prompt, device: torch.device) -> float:
+    """Through the model's own forward pass."""
+    logits = network(torch.tensor([prompt.input_ids], device=device), use_cache=False).logits[0, -1].float()
     return float(logits[list(prompt.yes_ids)].logsumexp(0) - logits[list(prompt.no_ids)].logsumexp(0))

@@ -1,6 +1,6 @@
 """Paired bootstrap intervals: every treatment is measured on the same resamples."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from nasa.values import Value
 _RESAMPLES = (200, 2000)
 _LEAST_GROUPS = 8
 _MOST_CELLS = 10_000_000
+_BLOCK_CELLS = 500_000
 
 
 class Interval(Value):
@@ -33,19 +34,37 @@ class Intervals(Value):
     recall_at_5pct_false_accept: Interval
 
 
-def resample(groups: Sequence[str], labels: Bools, seed: int) -> Floats:  # [1 + resamples, items]
-    """How often each item is drawn. Items of one question are drawn together, and row 0 is the data itself."""
+def draw(treatments: Sequence[Calls], labels: Bools, groups: Sequence[str], seed: int) -> list[dict[str, Floats]]:
+    """Each treatment's figures: first on the data itself, then on each resample. The labels must be of both kinds."""
+    blocks = [[_figures(calls, labels, weights) for calls in treatments] for weights in _resample(groups, labels, seed)]
+    return [
+        {name: np.concatenate([block[name] for block in own]) for name in own[0]} for own in zip(*blocks, strict=True)
+    ]
+
+
+def interval(values: Floats) -> Interval:
+    low, high = np.quantile(values, [0.025, 0.975])
+    return Interval(value=values[0], low=low, high=high)
+
+
+def intervals(drawn: Mapping[str, Floats]) -> Intervals:
+    return Intervals(**{name: interval(values) for name, values in drawn.items()})
+
+
+def _resample(groups: Sequence[str], labels: Bools, seed: int) -> Iterator[Floats]:  # [resamples, items]
+    """How often each item is drawn, a block at a time. Items of one question are drawn together."""
     names, member = np.unique(groups, return_inverse=True)
     if len(names) < _LEAST_GROUPS:  # resampling so few would show almost no doubt
         names = member = np.arange(len(groups))
-    count = int(np.clip(_MOST_CELLS // len(labels), *_RESAMPLES))
-    drawn = np.random.default_rng(seed).multinomial(len(names), np.full(len(names), 1 / len(names)), count)
-    weights = np.vstack([np.ones(len(labels)), drawn[:, member]])
-    usable: Floats = weights[(weights @ labels > 0) & (weights @ ~labels > 0)]
-    return usable
+    count, step = int(np.clip(_MOST_CELLS // len(labels), *_RESAMPLES)), max(1, _BLOCK_CELLS // len(labels))
+    random, even = np.random.default_rng(seed), np.full(len(names), 1 / len(names))
+    yield np.ones((1, len(labels)))
+    for start in range(0, count, step):
+        weights = random.multinomial(len(names), even, min(step, count - start))[:, member].astype(float)
+        yield weights[(weights @ labels > 0) & (weights @ ~labels > 0)]
 
 
-def figures(calls: Calls, labels: Bools, weights: Floats) -> dict[str, Floats]:
+def _figures(calls: Calls, labels: Bools, weights: Floats) -> dict[str, Floats]:
     right = calls.yes == labels
     on_yes, on_no = (weights @ (right & side) / (weights @ side) for side in (labels, ~labels))
     return {
@@ -57,11 +76,3 @@ def figures(calls: Calls, labels: Bools, weights: Floats) -> dict[str, Floats]:
         "auroc": auroc(calls.log_odds, labels, weights),
         "recall_at_5pct_false_accept": recall_at_fixed_false_accepts(calls.log_odds, labels, weights),
     }
-
-
-def intervals(drawn: Mapping[str, Floats]) -> Intervals:
-    def interval(values: Floats) -> Interval:
-        low, high = np.quantile(values, [0.025, 0.975])
-        return Interval(value=values[0], low=low, high=high)
-
-    return Intervals(**{name: interval(values) for name, values in drawn.items()})

@@ -8,10 +8,13 @@ import numpy as np
 from nasa.alignment.calibration import Calibration, Calls
 from nasa.data.items import Item
 from nasa.data.splits import group_keys
-from nasa.delta.manifest import Manifest
+from nasa.delta.file import Delta
 from nasa.engine.readings import Floats, Readings
 from nasa.reports import bootstrap
 from nasa.reports.bootstrap import Intervals
+from nasa.reports.curves import Curves, curves
+from nasa.reports.flips import Flips, flips
+from nasa.reports.harm import Harm
 from nasa.reports.metrics import Metrics, labels_of, measure
 from nasa.reports.score import domain_rows, mass_warnings
 from nasa.values import Value
@@ -37,7 +40,16 @@ class Comparison(Value):
     """`aligned_calibrated` minus `calibrated`."""
 
 
+class HeadNas(Value):
+    """Each head's mean NAS, by layer."""
+
+    base: list[list[float]]
+    aligned: list[list[float]]
+
+
 class Evaluation(Comparison):
+    model: str
+    delta: str
     domains: dict[str, Comparison]
     repeats: int
     """Test items that were left out because they repeat a training or validation question."""
@@ -46,6 +58,13 @@ class Evaluation(Comparison):
     verdict: Verdict
     """`unmeasured` only after recentring with no labelled test items."""
     summary: str
+    head_nas: HeadNas
+    curves: dict[str, Curves]
+    """For `base`, `calibrated` and `aligned_calibrated`. Empty where the items have one label only."""
+    flips: Flips
+    """From `base` to `aligned_calibrated`."""
+    harm: Harm | None
+    """As measured when the delta was made."""
     warnings: tuple[str, ...]
 
 
@@ -53,13 +72,14 @@ def evaluation(
     items: Sequence[Item],
     base: Readings,
     aligned: Readings,
-    manifest: Manifest,
+    delta: Delta,
     *,
     repeats: int,
     seed: int,
     warnings: Sequence[str] = (),
 ) -> Evaluation:
     """Compare on items that hold both labels, or none."""
+    manifest, labels = delta.manifest, labels_of(items)
     calls = [
         Calibration().call(base.logit),
         manifest.base_calibration.call(base.logit),
@@ -73,6 +93,8 @@ def evaluation(
     share = manifest.calibration.yes_share
     return Evaluation(
         **dict(overall),
+        model=manifest.base.model,
+        delta=delta.id,
         domains={
             name: _compare([items[row] for row in own], [one.take(own) for one in calls], nas[:, own], seed)
             for name, own in domain_rows(items).items()
@@ -81,7 +103,16 @@ def evaluation(
         yes_share=share,
         verdict=verdict,
         summary=summary,
-        warnings=(*warnings, *(left_out if repeats else []), *_share_warnings(items, share), *mass_warnings(aligned)),
+        head_nas=HeadNas(base=base.head_nas.tolist(), aligned=aligned.head_nas.tolist()),
+        curves={TREATMENTS[row]: curves(calls[row].log_odds, labels) for row in (0, 1, 3) if overall.gain},
+        flips=flips(items, calls[0], calls[3]),
+        harm=manifest.harm,
+        warnings=(
+            *warnings,
+            *(left_out if repeats else []),
+            *_share_warnings(items, share),
+            *mass_warnings(aligned.label_mass),
+        ),
     )
 
 
@@ -91,8 +122,7 @@ def _compare(items: Sequence[Item], calls: Sequence[Calls], nas: Floats, seed: i
     labels = labels_of(items)
     if labels.all() or not labels.any():
         return Comparison(items=len(items), **metrics, intervals={}, gain=None)
-    weights = bootstrap.resample(group_keys(items), labels, seed)
-    drawn = {name: bootstrap.figures(calls[row], labels, weights) for row, name in enumerate(TREATMENTS)}
+    drawn = dict(zip(TREATMENTS, bootstrap.draw(calls, labels, group_keys(items), seed), strict=True))
     gain = {figure: values - drawn["calibrated"][figure] for figure, values in drawn["aligned_calibrated"].items()}
     intervals = {name: bootstrap.intervals(values) for name, values in drawn.items()}
     return Comparison(items=len(items), **metrics, intervals=intervals, gain=bootstrap.intervals(gain))

@@ -49,7 +49,9 @@ def bias(logit: Floats, labels: Bools) -> float:
     return float(right[~labels].mean() - right[labels].mean())
 
 
-def _by_score(logit: Floats, labels: Bools, weights: Floats) -> tuple[Floats, Floats]:  # [weightings, scores] each
+def shares_by_score(
+    logit: Floats, labels: Bools, weights: Floats
+) -> tuple[Floats, Floats]:  # [weightings, scores] each
     """The shares of the Yes items and of the No items at each distinct score, from the highest down."""
     order = np.argsort(-logit, kind="stable")
     starts = np.unique(-logit[order], return_index=True)[1]
@@ -59,13 +61,13 @@ def _by_score(logit: Floats, labels: Bools, weights: Floats) -> tuple[Floats, Fl
 
 def auroc(logit: Floats, labels: Bools, weights: Floats) -> Floats:
     """The chance that a Yes item ranks above a No item, for each row of `weights`. A tie counts half."""
-    yes, no = _by_score(logit, labels, weights)
+    yes, no = shares_by_score(logit, labels, weights)
     area: Floats = (no * (yes.cumsum(axis=1) - yes / 2)).sum(axis=1).clip(0, 1)
     return area
 
 
 def recall_at_fixed_false_accepts(logit: Floats, labels: Bools, weights: Floats) -> Floats:
-    yes, no = _by_score(logit, labels, weights)
+    yes, no = shares_by_score(logit, labels, weights)
     recall: Floats = (yes * (no.cumsum(axis=1) <= _FIXED_FALSE_ACCEPTS + 1e-9)).sum(axis=1).clip(0, 1)
     return recall
 

@@ -3,12 +3,14 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import nasa
+from nasa import Item
 from nasa.alignment.harm import HarmCheck
 from nasa.data.builtin import builtin_items
 from nasa.data.builtin.short_answers import short_answer_items
 from nasa.delta.file import read_delta
 from nasa.delta.parts import Part
 from nasa.engine.edits import BASE, Edits
+from nasa.engine.generation import generate
 from nasa.options import AlignOptions
 from nasa.progress import silent
 from nasa.reports.harm import Change, Harm
@@ -72,3 +74,14 @@ def test_the_users_own_questions_replace_the_built_in_ones(model, out):
     assert model.align(labelled_rows(40), out=out, harm_data=own, epochs=1).harm.questions == 5
     with pytest.raises(nasa.DataError, match="The harm check needs"):
         model.align(labelled_rows(40), out=out, harm_data=labelled_rows(5))
+
+
+def test_the_answers_loss_is_read_where_the_reply_would_hold_it(model):
+    """The answer here is the model's own fourth token, so it is far likelier there than straight after the prompt."""
+    engine, item = model._engine, Item("What is it?", references=("few",))
+    prompt = model._prompter.short_answer(item)
+    [reply] = generate(engine, [prompt], BASE, 6)
+    along = engine.log_probabilities([prompt], [reply], BASE)[:, reply[3]]
+    check = HarmCheck(engine, model._prompter, [item], silent)
+    assert check._losses([prompt], [reply], [[reply[3]]], BASE).item() == pytest.approx(-along.max().item(), abs=1e-4)
+    assert along.max() > along[0] + 0.5

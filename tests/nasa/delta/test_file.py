@@ -3,6 +3,8 @@ import re
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
@@ -133,3 +135,32 @@ def test_a_failed_write_leaves_nothing(tmp_path):
 def test_a_part_is_found_again_by_its_name():
     assert Part(10, "k", 0).name == "layers.10.k.0"
     assert Part.parse("layers.10.k.0") == Part(10, "k", 0)
+
+
+_JSON = st.recursive(st.none() | st.integers() | st.text(max_size=5), lambda inner: st.lists(inner, max_size=2))
+_KINDS = st.sampled_from([("BF16", 2), ("F8_E4M3", 4), ("F4", 8), ("I32", 1)])
+
+
+@settings(max_examples=150)
+@given(st.data())
+def test_any_change_to_the_header_is_refused_or_harmless(tmp_path_factory, data):
+    write_delta(delta := delta_of(), path := tmp_path_factory.getbasetemp() / "fuzzed")
+    raw = path.read_bytes()
+    size = int.from_bytes(raw[:8], "little")
+    header = json.loads(raw[8 : 8 + size])
+    manifest, tensor = json.loads(header["__metadata__"]["manifest"]), header["layers.1.q.3"]
+    if (
+        place := data.draw(st.sampled_from([manifest, manifest["base"], tensor, header["__metadata__"], None]))
+    ) is None:
+        tensor["dtype"], factor = data.draw(_KINDS)
+        tensor["shape"][1] *= factor
+    else:
+        place[data.draw(st.sampled_from(sorted(place)))] = data.draw(_JSON | st.just("[" * 5000))
+    if place is not header["__metadata__"]:
+        header["__metadata__"]["manifest"] = json.dumps(manifest, sort_keys=True, separators=(",", ":"))
+    path.write_bytes(len(text := json.dumps(header).encode()).to_bytes(8, "little") + text + raw[8 + size :])
+    try:
+        outcome = read_delta(path, "the file").manifest == delta.manifest
+    except DeltaError as error:
+        outcome = "the file" in str(error)
+    assert outcome

@@ -18,7 +18,7 @@ def bare(tiny, tmp_path):
 def test_a_relative_folder_gets_a_name_that_holds_anywhere(tiny, monkeypatch):
     monkeypatch.chdir(tiny.parent)
     found = find_checkpoint(tiny.name)
-    assert (found.name, found.revision) == (str(tiny.resolve()), None)
+    assert (found.name, found.origin.revision) == (str(tiny.resolve()), None)
 
 
 def test_a_folder_that_is_no_checkpoint_is_refused(tmp_path):
@@ -33,10 +33,12 @@ def test_pickled_weights_are_refused(bare):
     assert find_checkpoint(str(bare), with_weights=False).weights == ()
 
 
-@pytest.mark.parametrize("index", ["{", "[]", "{}", '{"weight_map": {}}', '{"weight_map": {"a": 1}}'])
+@pytest.mark.parametrize(
+    "index", ["{", "[]", "{}", '{"weight_map": {}}', '{"weight_map": {"a": 1}}', '{"weight_map": {"a": "../b"}}']
+)
 def test_a_damaged_index_is_refused(bare, index):
     (bare / "model.safetensors.index.json").write_text(index)
-    with pytest.raises(ModelError, match="does not list the weight files"):
+    with pytest.raises(ModelError, match=r"index\.json is damaged"):
         find_checkpoint(str(bare))
 
 
@@ -74,7 +76,7 @@ def test_a_cached_model_is_found_without_a_progress_bar(capfd):
     capfd.readouterr()
     found = find_checkpoint(SMOL)
     assert capfd.readouterr() == ("", "")
-    assert len(found.revision) == 40
+    assert len(found.origin.revision) == 40
 
 
 def test_a_download_shows_progress_on_standard_error(tiny, tmp_path, monkeypatch):

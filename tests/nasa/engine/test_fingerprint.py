@@ -5,13 +5,17 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from nasa.engine.checkpoint import find_checkpoint
 from nasa.engine.fingerprint import fingerprint
-from tests.nasa.engine.plain import eager, engine_of
-from tests.tiny import save_tiny
+from nasa.engine.loading import load_config, load_network
+from nasa.options import LoadOptions
+from tests.nasa.engine.plain import eager
+from tests.tiny import SMOL, save_tiny
 
 
-def mark(folder, dtype="float32"):
-    return engine_of(folder, dtype).loaded.fingerprint
+def mark(folder, dtype="float32", tokenizer=None):
+    checkpoint = find_checkpoint(str(folder), LoadOptions(tokenizer=str(tokenizer or folder)))
+    return load_network(checkpoint, LoadOptions(dtype=dtype)).fingerprint
 
 
 @pytest.fixture
@@ -32,7 +36,7 @@ def test_the_name_and_the_dtype_of_a_run_do_not_count(tiny, copy):
 def test_sharding_does_not_count(tiny, tmp_path):
     eager(tiny).save_pretrained(tmp_path, max_shard_size="30KB")
     assert len(list(tmp_path.glob("*.safetensors"))) > 2
-    assert mark(tmp_path) == mark(tiny)
+    assert mark(tmp_path, tokenizer=tiny) == mark(tiny)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
@@ -40,7 +44,7 @@ def test_storing_the_same_values_wider_does_not_count_but_rounding_them_does(tin
     network = eager(tiny).to(dtype)
     network.save_pretrained(tmp_path / "narrow")
     network.float().save_pretrained(tmp_path / "wide")
-    assert mark(tmp_path / "narrow") == mark(tmp_path / "wide") != mark(tiny)
+    assert mark(tmp_path / "narrow", tokenizer=tiny) == mark(tmp_path / "wide", tokenizer=tiny) != mark(tiny)
 
 
 def test_a_stored_copy_of_tied_embeddings_does_not_count(tmp_path):
@@ -81,3 +85,18 @@ def test_the_recipe_is_the_one_that_stored_deltas_rely_on(tmp_path):
         fingerprint([tmp_path / "weights"], Config())
         == "76fae7b26af9ccf9a61f9c236c7f5effb76d38f13905ecdb87935773f8fed4e4"
     )
+
+
+def test_the_recipe_does_not_move_with_the_defaults_of_transformers():
+    checkpoint = find_checkpoint(SMOL)
+    assert (
+        fingerprint(checkpoint.weights, load_config(checkpoint))
+        == "7286c674eb320946ebcd2e1c28e7387f6bbcb79a3d2fc1309210cbd59f2c5118"
+    )
+
+
+def test_the_window_counts_where_ropes_scale_follows_from_it(variant):
+    checkpoint = find_checkpoint(str(variant("phi3-long-rope")))
+    before = fingerprint(checkpoint.weights, config := load_config(checkpoint))
+    config.max_position_embeddings *= 2
+    assert fingerprint(checkpoint.weights, config) != before

@@ -1,3 +1,6 @@
+import json
+import shutil
+
 import pytest
 import torch
 
@@ -23,7 +26,7 @@ def questions(folder):
     return [prompter.short_answer(item) for item in ITEMS]
 
 
-@pytest.mark.parametrize("name", ["llama", "gpt2", "mistral-window"])
+@pytest.mark.parametrize("name", ["llama", "gpt2", "mistral-window", "gemma2-caps-window", "phi3-long-rope"])
 def test_batched_replies_equal_greedy_ones_made_alone(variant, name):
     prompts, network = questions(variant(name)), eager(variant(name))
     assert generate(engine_of(variant(name)), prompts, BASE, 5) == [greedy(network, ids, 5) for ids in prompts]
@@ -35,3 +38,11 @@ def test_replies_follow_the_edits(tiny):
     network.model.layers[0].self_attn.q_proj.weight.data[:8] += edits.tensors[part]
     found = generate(engine, prompts, edits, 5)
     assert found == [greedy(network, ids, 5) for ids in prompts] != generate(engine, prompts, BASE, 5)
+
+
+def test_a_checkpoints_own_generation_settings_are_ignored(tiny, tmp_path):
+    path = shutil.copytree(tiny, tmp_path / "copy") / "generation_config.json"
+    settings = {"use_cache": False, "num_beams": 3, "no_repeat_ngram_size": 1, "return_dict_in_generate": True}
+    path.write_text(json.dumps(json.loads(path.read_text()) | settings))
+    prompts = questions(tiny)
+    assert generate(engine_of(path.parent), prompts, BASE, 5) == generate(engine_of(tiny), prompts, BASE, 5)

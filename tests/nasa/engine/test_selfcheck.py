@@ -16,7 +16,6 @@ OTHERS = {
     "granite": {"logits_scaling": 3.0, "attention_multiplier": 0.2},
     "cohere": {"logit_scale": 0.5},
     "phi": {},
-    "mixtral": EXPERTS,
     # Its window is only in the mask, and is longer than the prompts that the check tries.
     "phimoe": EXPERTS | {"sliding_window": 90},
 }
@@ -24,6 +23,7 @@ UNPACKABLE = {
     "lfm2": {"layer_types": ["conv", "full_attention", "conv"]},
     "gpt_oss": EXPERTS | {"head_dim": 8},
     "bloom": {},
+    "llama": {"is_causal": False},
     "mamba": {},
     "gemma3_text": {"use_bidirectional_attention": True},
     "llama4_text": EXPERTS | {"head_dim": 8, "intermediate_size_mlp": 64, "attention_chunk_size": 90},
@@ -54,7 +54,11 @@ def test_the_text_model_inside_a_vision_model_equals_eager_attention(variant, tm
     shutil.copytree(variant("gemma3-window"), tmp_path, dirs_exist_ok=True)
     vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
     torch.manual_seed(0)
-    config = Gemma3Config(text_config=AutoConfig.from_pretrained(tmp_path), vision_config=vision, mm_tokens_per_image=4)
+    config = Gemma3Config(
+        text_config=AutoConfig.from_pretrained(tmp_path, final_logit_softcapping=1.5),
+        vision_config=vision,
+        mm_tokens_per_image=4,
+    )
     Gemma3ForConditionalGeneration(config).save_pretrained(tmp_path)
     prompts = prompts_of(tmp_path)
     assert_agree(checked(tmp_path).read(prompts, nas=True), read_plainly(eager(tmp_path), prompts), 1e-3)

@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
@@ -7,6 +5,7 @@ from nasa import Item
 from nasa.alignment.calibration import Calibration
 from nasa.engine.readings import Readings
 from nasa.reports.evaluation import evaluation
+from tests.nasa.delta.made import delta_of
 
 LABELS = np.arange(400) % 2 == 0
 NOISE = np.random.default_rng(0).normal(size=400)
@@ -18,9 +17,8 @@ def compare(base_gap, aligned_gap, mass=1.0):
         Readings(NOISE + gap * (LABELS - 0.5) + shift, np.full(400, mass), np.zeros((400, 1, 1)))
         for gap, shift in [(base_gap, -9), (aligned_gap, 0)]
     )
-    manifest = SimpleNamespace(heads=["one"], calibration=Calibration(), base_calibration=Calibration(offset=9))
     items = [Item(f"{row}?", label=bool(label)) for row, label in enumerate(LABELS)]
-    return evaluation(items, base, aligned, manifest, repeats=0, seed=0)
+    return evaluation(items, base, aligned, delta_of(base_calibration=Calibration(offset=9)), repeats=0, seed=0)
 
 
 @pytest.mark.parametrize(

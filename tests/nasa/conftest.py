@@ -27,6 +27,8 @@ VARIANTS = {kind: (kind, {}) for kind in sorted(TESTED)} | {
     ),
     "gpt2-scaled-by-layer": ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
 }
+FAMILIES = ["llama", "mistral-window", "qwen2-window", "qwen3", "gemma", "gemma2-caps-window", "gemma3-window"]
+FAMILIES += ["phi3-window-partial-rope", "gpt2", "mixtral", "qwen3_moe"]
 
 
 @pytest.fixture(scope="session")
@@ -43,4 +45,10 @@ def variant(tmp_path_factory):
 
 @pytest.fixture(params=VARIANTS)
 def each_architecture(request, variant):
+    return variant(request.param)
+
+
+@pytest.fixture(params=FAMILIES)
+def each_family(request, variant):
+    """One variant of each tested architecture, with its oddities switched on."""
     return variant(request.param)

@@ -1,0 +1,62 @@
+"""`nasa.json`: what another server needs, beside the weights, to reach the same decisions."""
+
+from nasa.alignment.calibration import Calibration
+from nasa.data.items import Item
+from nasa.delta.file import Delta
+from nasa.delta.manifest import Base
+from nasa.engine.prompts import CANDIDATE, CONTEXT, QUESTION
+from nasa.model import Stages
+from nasa.template import Template
+from nasa.values import Value
+
+FORMAT_VERSION = 1
+_EXAMPLE = Item("What do two teas cost?", "Tea costs 3 euros.", "6 euros")
+
+
+class Layout(Value):
+    """A prompt is these five in order, without the context or the candidate where an item has none."""
+
+    prefix: str
+    context: str = CONTEXT
+    question: str = QUESTION
+    candidate: str = CANDIDATE
+    suffix: str
+
+
+class Example(Value):
+    """To check another server against."""
+
+    question: str
+    context: str | None
+    candidate: str | None
+    input_ids: tuple[int, ...]
+    logit: float
+    probability: float
+
+
+class Recipe(Value):
+    format_version: int = FORMAT_VERSION
+    delta: str
+    base: Base
+    template: Template
+    prompt: Layout
+    yes_ids: tuple[int, ...]
+    no_ids: tuple[int, ...]
+    calibration: Calibration
+    example: Example
+
+
+def recipe_of(stages: Stages, delta: Delta) -> Recipe:
+    [prompt], chat, template = stages.tokenise([_EXAMPLE]), stages.prompter.chat, delta.manifest.template
+    [answer] = stages.run([prompt])
+    texts = {name: getattr(_EXAMPLE, name) for name in ("question", "context", "candidate")}
+    return Recipe(
+        delta=delta.id,
+        base=delta.manifest.base,
+        template=template,
+        prompt=Layout(prefix=f"{chat.head}{template.render()[0]}\n", suffix=chat.ending(template.opening)),
+        yes_ids=prompt.yes_ids,
+        no_ids=prompt.no_ids,
+        calibration=delta.manifest.calibration,
+        example=Example(**texts, input_ids=prompt.input_ids, logit=answer.logit, probability=answer.probability),
+    )

@@ -1,0 +1,51 @@
+"""Reading a saved score as a baseline, and making sure that it can be compared."""
+
+import json
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from nasa.data.dataset import Dataset
+from nasa.data.items import data_hash
+from nasa.errors import DataError, explain
+from nasa.reports.score import FORMAT_VERSION, ScoreReport, template_hash
+from nasa.template import Template
+
+
+def read_baseline(path: Path) -> ScoreReport:
+    """The JSON of `nasa score`, or of a score job."""
+    hint = "`nasa score MODEL --json > FILE` writes one."
+    try:
+        fields = json.loads(path.read_bytes())
+    except OSError as error:
+        raise DataError(f"Cannot read the baseline {path}: {error.strerror}. {hint}") from error
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"The baseline {path} is not JSON ({error}). {hint}") from error
+    fields = fields.get("result", fields) if isinstance(fields, dict) else None
+    if not isinstance(fields, dict) or not isinstance(version := fields.get("format_version"), int):
+        raise DataError(f"The baseline {path} is not a score report. {hint}")
+    if version > FORMAT_VERSION:
+        raise DataError(
+            f"The baseline {path} has format {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade nasa-align."
+        )
+    try:
+        report = ScoreReport.model_validate(fields, extra="ignore")
+    except ValidationError as error:
+        raise DataError(f"The baseline {path} is damaged: {explain(error)[:300]}.") from error
+    if len(report.per_item) != report.items or len({len(layer) for layer in report.head_nas}) != 1:
+        raise DataError(f"The baseline {path} is damaged: it lacks some of its items or heads.")
+    return report
+
+
+def require_comparable(baseline: ScoreReport, data: Dataset, template: Template) -> None:
+    if baseline.data_hash != data_hash(data.items):
+        raise DataError(
+            f"The baseline is from other data: {baseline.items} items of {baseline.data}, whose texts, labels or order "
+            f"differ from these {len(data.items)} of {data.name}. Give the same --data and --limit, or score it again."
+        )
+    if baseline.template_hash != template_hash(template):
+        raise DataError(
+            f"The baseline is from another template: {baseline.template.model_dump()}, where this run has "
+            f"{template.model_dump()}. Give the same --template, or score it again."
+        )

@@ -1,0 +1,39 @@
+"""The points of the ROC and reliability curves."""
+
+import numpy as np
+
+from nasa.alignment.calibration import sigmoid
+from nasa.engine.readings import Bools, Floats
+from nasa.reports.metrics import shares_by_score
+from nasa.values import Value
+
+_MOST_POINTS = 120
+
+
+class Bin(Value):
+    probability: float
+    """The mean probability of Yes."""
+    yes_share: float
+    items: int
+
+
+class Curves(Value):
+    roc: list[tuple[float, float]]
+    """The false-accept rate and the recall, at up to 120 thresholds."""
+    reliability: list[Bin]
+    """By the probability of Yes, in bins 0.1 wide. Empty bins are left out."""
+
+
+def curves(log_odds: Floats, labels: Bools) -> Curves:
+    """The labels must be of both kinds."""
+    yes, no = (np.append(0, own[0].cumsum()) for own in shares_by_score(log_odds, labels, np.ones((1, len(labels)))))
+    kept = np.unique(np.linspace(0, len(yes) - 1, _MOST_POINTS).round().astype(int))
+    probability = sigmoid(log_odds)
+    bins = np.minimum((probability * 10).astype(int), 9)
+    return Curves(
+        roc=[(round(no[at], 4), round(yes[at], 4)) for at in kept],
+        reliability=[
+            Bin(probability=probability[own].mean(), yes_share=labels[own].mean(), items=int(own.sum()))
+            for own in (bins == number for number in np.unique(bins))
+        ],
+    )

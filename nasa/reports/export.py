@@ -1,0 +1,68 @@
+"""The result of `export`."""
+
+from collections.abc import Iterator
+
+from nasa.values import Value
+
+_VLLM_RANKS = (16, 32, 64, 128, 256, 320, 512)
+"""What `--max-lora-rank` takes, from its default up."""
+_NOTICEABLE = {"float32": 0.01}
+_NOTICEABLE_IN_16_BITS = 0.05
+
+
+class Fidelity(Value):
+    """The written files under stock transformers and peft, against the delta in this engine."""
+
+    items: int
+    dtype: str
+    """Of both runs. In 16 bits, two right ways to run one model differ by a few hundredths in probability."""
+    max_logit_difference: float
+    max_probability_difference: float
+    mean_probability_difference: float
+    changed_decisions: int
+
+
+class ExportReport(Value):
+    path: str | None
+    """The folder. In a job's result, the route that downloads it as a zip file."""
+    format: str
+    delta: str
+    model: str
+    dtype: str
+    """Of the written weights."""
+    rank: int | None
+    exact_rank: int | None
+    """The rank at which the adapter equals the delta."""
+    bytes: int
+    fidelity: Fidelity
+    warnings: tuple[str, ...]
+
+    @property
+    def description(self) -> str:
+        size = f"{self.bytes / 2**20:,.1f} MiB in {self.dtype}"
+        if self.rank is None:
+            return f"A merged checkpoint, {size}."
+        exact = "which is exact" if self.rank == self.exact_rank else f"cut down from the exact {self.exact_rank}"
+        return f"A LoRA adapter of rank {self.rank}, {exact}, {size}."
+
+    @property
+    def summary(self) -> str:
+        own = self.fidelity
+        return (
+            f"On {own.items} items in {own.dtype}, probabilities are at most {own.max_probability_difference:.2g} from "
+            f"the delta's ({own.mean_probability_difference:.2g} on average), and {own.changed_decisions} decisions "
+            "differ."
+        )
+
+
+def advice(report: ExportReport, *, tuned: bool) -> Iterator[str]:
+    if not tuned:
+        yield "The delta tunes no head, so the weights are the base's. Its calibration is in nasa.json."
+    if report.rank and report.rank > _VLLM_RANKS[-1]:
+        yield f"vLLM takes no rank above {_VLLM_RANKS[-1]}. Export with --rank {_VLLM_RANKS[-1]}, or merged."
+    elif report.rank and report.rank > _VLLM_RANKS[0]:
+        yield f"Start vLLM with --max-lora-rank {min(rank for rank in _VLLM_RANKS if rank >= report.rank)}."
+    if report.fidelity.max_probability_difference > _NOTICEABLE.get(report.fidelity.dtype, _NOTICEABLE_IN_16_BITS):
+        exact = report.rank == report.exact_rank
+        cure = "--dtype float32 leaves out the rounding" if exact else f"--rank {report.exact_rank} is exact"
+        yield f"The export's answers are noticeably apart from the delta's. {cure}."

@@ -1,0 +1,53 @@
+"""The result of `gate`."""
+
+from nasa.reports.flips import Flips
+from nasa.reports.metrics import Metrics
+from nasa.reports.score import Subject
+from nasa.values import Value
+
+
+class Check(Value):
+    name: str
+    """The limit's name, such as `max_bias`."""
+    passed: bool
+    value: float
+    limit: float | None
+    """Null for a figure that is only reported."""
+    low: float | None = None
+    high: float | None = None
+    """With `low`, the paired 95% interval of a change from the baseline."""
+    message: str
+
+    @property
+    def outcome(self) -> str:
+        return "reported" if self.limit is None else "passed" if self.passed else "failed"
+
+
+class MovedHead(Value):
+    layer: int
+    head: int
+    before: float
+    after: float
+    """With `before`, its NAS."""
+
+
+class Baseline(Value):
+    model: str
+    delta: str | None
+    metrics: Metrics
+    head_nas: list[list[float]]
+
+
+class GateReport(Subject):
+    passed: bool
+    summary: str
+    checks: tuple[Check, ...]
+    data: str
+    items: int
+    metrics: Metrics
+    head_nas: list[list[float]]
+    baseline: Baseline | None
+    moved_heads: tuple[MovedHead, ...]
+    """The ten whose NAS moved most from the baseline's."""
+    flips: Flips | None
+    warnings: tuple[str, ...]

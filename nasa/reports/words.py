@@ -1,0 +1,62 @@
+"""How figures are named and written, on the terminal and in HTML."""
+
+from collections.abc import Collection
+
+from nasa.alignment.budget import Budget
+from nasa.reports.metrics import Metrics
+
+FIGURES = {
+    "accuracy": ("accuracy", ".3f"),
+    "precision": ("precision", ".3f"),
+    "recall": ("recall", ".3f"),
+    "f1": ("F1", ".3f"),
+    "bias": ("bias", "+.3f"),
+    "yes_rate": ("Yes rate", ".3f"),
+    "auroc": ("AUROC", ".3f"),
+    "ece": ("ECE", ".3f"),
+    "brier": ("Brier", ".3f"),
+    "recall_at_5pct_false_accept": ("recall at 5% false accepts", ".3f"),
+    "false_accept_rate": ("false accepts", ".3f"),
+    "false_reject_rate": ("false rejects", ".3f"),
+    "coverage": ("coverage", ".3f"),
+    "nas": ("NAS", "+.1f"),
+}
+TREATMENTS = {
+    "base": "base",
+    "calibrated": "base + threshold",
+    "aligned": "aligned",
+    "aligned_calibrated": "aligned + calibration",
+}
+_SLIGHT_BIAS = 0.05
+
+
+def figure(metrics: Metrics, name: str) -> str:
+    value = getattr(metrics, name)
+    return "-" if value is None else format(value, FIGURES[name][1])
+
+
+def worth_showing(columns: Collection[Metrics]) -> list[str]:
+    known = [name for name in FIGURES if any(getattr(metrics, name) is not None for metrics in columns)]
+    return [name for name in known if name != "coverage" or any(metrics.coverage < 1 for metrics in columns)]
+
+
+def subject(model: str, delta: str | None) -> str:
+    return f"{model} with {delta}" if delta else model
+
+
+def lean(metrics: Metrics) -> str:
+    rate = f"It says Yes to {metrics.yes_rate:.0%} of the items"
+    if metrics.bias is None:
+        return f"{rate}."
+    side = "neither way" if abs(metrics.bias) < _SLIGHT_BIAS else "No" if metrics.bias > 0 else "Yes"
+    return f"{rate}, and leans {side}: bias {metrics.bias:+.3f}."
+
+
+def promise(budget: Budget) -> str:
+    limits = {"false accepts": budget.max_false_accept, "false rejects": budget.max_false_reject}
+    promised = " and ".join(f"{100 * limit:g}% {name}" for name, limit in limits.items() if limit)
+    between = ", and it abstains between" if budget.accept_above > budget.reject_up_to else ""
+    return (
+        f"At most {promised}, at 95% confidence, on items like these: yes above a logit of "
+        f"{budget.accept_above:+.2f}, no up to {budget.reject_up_to:+.2f}{between}."
+    )

@@ -1,0 +1,71 @@
+import re
+
+import pytest
+from sklearn.metrics import roc_curve
+
+import nasa
+from nasa.reports.html import render
+from tests.tiny import NO_HARM_LIMITS, labelled_rows, write_rows
+
+HOSTILE = "<script>alert(1)"
+ROWS = [row | {"question": HOSTILE + row["question"], "domain": HOSTILE} for row in labelled_rows(80)]
+
+
+@pytest.fixture(scope="module")
+def results(tiny, tmp_path_factory):
+    folder, model = tmp_path_factory.mktemp("html"), nasa.load(tiny, dtype="float32")
+    data, out = write_rows(folder / f"{HOSTILE}.jsonl", ROWS), folder / "delta"
+    bare = [{"question": row["question"], "id": HOSTILE} for row in ROWS]
+    return {
+        "recentred": model.align(bare, out=out, recentre=True, yes_share=0.5),
+        "calibrated": model.align(data, out=out, method="calibrate", max_false_accept=0.5),
+        "paper": model.align(data, out=out, method="paper", heads=3, **NO_HARM_LIMITS),
+        "joint": model.align(data, out=out, heads=3, **NO_HARM_LIMITS),
+        "evaluation": model.with_delta(out).evaluate(data),
+        "score": model.score(data),
+        "unlabelled": model.score(bare, one_order=True),
+        "decisions": model.decide(bare),
+    }
+
+
+def test_every_report_is_one_file_in_which_users_text_stays_text(results):
+    for name, result in results.items():
+        page = render(result)
+        assert "<script" not in page
+        assert "&lt;script&gt;" in page or name == "unlabelled"
+        assert not re.search(r"https?:|\bsrc=|url\(|@import|\bnan\b|\bNone\b", page), name
+
+
+def test_an_alignment_begins_with_its_verdict_and_has_every_part(results):
+    report = results["joint"]
+    page = render(report)
+    assert re.search(r"<h1[^>]*>(.*?)</h1>", page)[1] == report.evaluation.summary
+    parts = ["Precision, recall and bias", "Before", "After", "Reliability", "ROC", "Tuning", "Harm", "changed sides"]
+    assert [part for part in parts if part not in page] == []
+    assert page.count('<rect class="tuned"') == 3 * len(report.heads)
+    assert f"1.2: {report.evaluation.head_nas.aligned[1][2]:+.2f}" in page
+
+
+def test_the_trace_shows_which_heads_were_kept(results):
+    steps, page = results["paper"].steps, render(results["paper"])
+    assert (
+        re.findall(r">(kept|cancelled)</span>", page) == ["kept" if step.kept else "cancelled" for step in steps] != []
+    )
+
+
+def test_the_items_that_changed_sides_account_for_the_change_in_accuracy(results):
+    own = results["calibrated"].evaluation
+    assert own.flips.count == own.flips.fixed + own.flips.broken > 0
+    assert (own.flips.fixed - own.flips.broken) / own.items == pytest.approx(
+        own.aligned_calibrated.accuracy - own.base.accuracy
+    )
+
+
+def test_the_roc_curve_is_scikit_learns(results):
+    from nasa.reports.html import _score_curves
+
+    items = results["score"].per_item
+    across, up, _ = roc_curve([item.label for item in items], [item.logit for item in items], drop_intermediate=False)
+    found = _score_curves(results["score"])
+    assert found.roc == [pytest.approx(point, abs=1e-4) for point in zip(across, up, strict=True)]
+    assert sum(own.items for own in found.reliability) == len(items)
