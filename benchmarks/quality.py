@@ -116,8 +116,11 @@ def transfer(run: Run) -> None:
     """The CREAK deltas, which `creak` must have made, on other domains."""
     for name, (bare, test) in tasks.unseen_domains().items():
         labels = labels_of(test.items)
-        weights = bootstrap.resample([item.question for item in test.items], labels, 0)
-        measure = partial(bootstrap.figures, labels=labels, weights=weights)
+        groups = [item.question for item in test.items]
+
+        def measure(calls, labels=labels, groups=groups):
+            return bootstrap.draw([calls], labels, groups, 0)[0]
+
         drawn = {"base": [measure(Calibration().call(run.logits(None, name, test)))], "delta": [], "recentred": []}
         for delta in (f"creak-{seed}" for seed in tasks.creak().seeds):
             fitted = read_delta(run.out / f"{delta}.safetensors").manifest.calibration

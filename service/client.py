@@ -5,9 +5,10 @@ import os
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
+from urllib.parse import quote
 
 import httpx
 
@@ -15,7 +16,8 @@ from nasa.errors import NasaError, OptionError
 from nasa.files import atomic
 from nasa.progress import Progress, silent
 from nasa.values import Value
-from service.shapes import DecisionResponse, ModelList, ServedModel
+from service.shapes import AliasList, DecisionResponse, ModelList, ServedModel
+from worker.store.aliases import Alias
 from worker.store.datasets import StoredDataset
 from worker.store.deltas import StoredDelta
 from worker.store.events import OPEN
@@ -79,24 +81,49 @@ class Client:
     def models(self) -> list[ServedModel]:
         return self._get(ModelList, "GET", "models").data
 
-    def upload(self, data: FilePath | Iterable[Mapping[str, object]], name: str | None = None) -> StoredDataset:
-        """Store a data file, or rows."""
+    def upload(
+        self, data: FilePath | Iterable[Mapping[str, object]], name: str | None = None, *, columns: str | None = None
+    ) -> StoredDataset:
+        """Store a data file, or rows. `columns` is as in `--columns`."""
         if isinstance(data, str | os.PathLike):
             file = (name or Path(data).name, _read(data))
         else:
             file = (name or "rows.jsonl", "".join(f"{json.dumps(dict(row))}\n" for row in data).encode())
-        return self._get(StoredDataset, "POST", "datasets", files={"file": file})
+        return self._get(
+            StoredDataset, "POST", "datasets", files={"file": file}, data={"columns": columns} if columns else None
+        )
 
     def import_delta(self, path: FilePath) -> StoredDelta:
         return self._get(StoredDelta, "POST", "deltas", files={"file": (Path(path).name, _read(path))})
 
     def download_delta(self, id: str, path: FilePath) -> None:
-        content = self._call("GET", f"deltas/{id}/content").content
-        try:
-            with atomic(Path(path)) as stream:
-                stream.write(content)
-        except OSError as error:
-            raise OptionError(f"Cannot write {path}: {error.strerror}. The service still has {id}.") from error
+        self._download(f"deltas/{id}/content", path)
+
+    def download_export(self, job: str, path: FilePath) -> None:
+        """The zip file of an export job."""
+        self._download(f"jobs/{job}/content", path)
+
+    def aliases(self) -> list[Alias]:
+        return self._get(AliasList, "GET", "aliases").data
+
+    def alias(self, name: str) -> Alias:
+        return self._get(Alias, "GET", _alias(name))
+
+    def alias_history(self, name: str) -> list[Alias]:
+        """The last 100 moves, newest first."""
+        return list(self._get(Page[Alias], "GET", f"{_alias(name)}/history").data)
+
+    def move_alias(
+        self, name: str, target: str, *, expected: str | None = None, note: str | None = None, force: bool = False
+    ) -> Alias:
+        """With `expected`, it moves only if it points there now."""
+        move = {"target": target, "expected": expected, "note": note, "force": force}
+        return self._get(Alias, "PUT", _alias(name), json=move)
+
+    def roll_back(self, name: str, *, expected: str | None = None, note: str | None = None) -> Alias:
+        """Always conditional, so that a request which is sent twice cannot go two moves back."""
+        how = {"expected": expected or self.alias(name).target, "note": note}
+        return self._get(Alias, "POST", f"{_alias(name)}/rollback", json=how)
 
     def submit(
         self,
@@ -149,21 +176,31 @@ class Client:
         """Delete a dataset, a job or a delta."""
         self._call("DELETE", f"{id.partition('-')[0]}s/{id}")
 
+    def _download(self, route: str, path: FilePath) -> None:
+        try:
+            with closing(self._call("GET", route, stream=True)) as response, atomic(Path(path)) as file:
+                file.writelines(response.iter_bytes())
+        except httpx.TransportError as error:
+            raise ServiceError(f"The download of /v1/{route} broke off: {error}.", "unreachable") from error
+        except OSError as error:
+            raise OptionError(f"Cannot write {path}: {error.strerror}. The service still has /v1/{route}.") from error
+
     def _get(self, kind: type[V], method: str, path: str, **request: Any) -> V:
         try:  # a newer service may send more fields
             return kind.model_validate(self._call(method, path, **request).json(), extra="ignore")
         except ValueError as error:
             raise ServiceError(f"{self._http.base_url} did not answer as nasa-align does.", "bad_response") from error
 
-    def _call(self, method: str, path: str, **request: Any) -> httpx.Response:
+    def _call(self, method: str, path: str, *, stream: bool = False, **request: Any) -> httpx.Response:
         """Every call is safe to repeat. An address that has never answered is given up at once, as a likely typo."""
         deadline = time.monotonic() + self._patience
         while True:
             try:
-                response = self._http.request(method, f"/v1/{path}", **request)
+                response = self._http.send(self._http.build_request(method, f"/v1/{path}", **request), stream=stream)
                 self._has_answered = True
                 if response.is_success:
                     return response
+                response.read()
                 failure, passing = _refusal(response), response.status_code in _PASSING
             except httpx.TransportError as error:
                 failure = ServiceError(f"Cannot reach the service at {self._http.base_url}: {error}.", "unreachable")
@@ -171,6 +208,10 @@ class Client:
             if not passing or time.monotonic() >= deadline:
                 raise failure
             time.sleep(1)
+
+
+def _alias(name: str) -> str:
+    return f"aliases/{quote(name, safe='@')}"
 
 
 def _refusal(response: httpx.Response) -> ServiceError:

@@ -30,7 +30,7 @@ from worker.store import Store
 
 _log = logging.getLogger(__name__)
 _GRACE_SECONDS = 20
-_REFRESH_SECONDS = 1
+_REFRESH_SECONDS = 0.5
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,23 @@
-"""What the decision routes answer with. The API and the client share these."""
+"""What the routes answer with. The API and the client share these."""
 
 from typing import Literal
 
-from nasa.reports.answers import Answer
+from nasa.reports.alignment import AlignReport
+from nasa.reports.answers import Answer, Decisions
+from nasa.reports.evaluation import Evaluation
+from nasa.reports.export import ExportReport
+from nasa.reports.score import ScoreReport
 from nasa.values import Value
+from worker.store.aliases import Alias
+
+RESULTS: dict[str, type[ScoreReport | AlignReport | Evaluation | Decisions | ExportReport]] = {
+    "score": ScoreReport,
+    "align": AlignReport,
+    "evaluate": Evaluation,
+    "decide": Decisions,
+    "export": ExportReport,
+}
+"""By the job's type."""
 
 
 class PredicateAnswer(Answer):
@@ -35,6 +49,8 @@ class DecisionResponse(Value):
     """The name that was asked for."""
     delta: str | None
     """The delta that answered, or null for a base."""
+    fingerprint: str
+    """That of the base that answered."""
     answers: list[PredicateAnswer]
     usage: Usage
     warnings: tuple[str, ...]
@@ -43,12 +59,22 @@ class DecisionResponse(Value):
 class ServedModel(Value):
     id: str
     object: Literal["model"] = "model"
-    kind: Literal["base", "delta"]
+    kind: Literal["base", "delta", "alias"]
     base: str
+    source: str | None = None
+    """For a base, its hub id or full path."""
+    delta: str | None = None
     fingerprint: str
     """The base's fingerprint."""
+    created: int
+    """When it was loaded, stored or last moved, in seconds since 1970."""
+    owned_by: str = "nasa-align"
 
 
 class ModelList(Value):
     object: Literal["list"] = "list"
     data: list[ServedModel]
+
+
+class AliasList(Value):
+    data: list[Alias]

@@ -5,7 +5,7 @@ import re
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from nasa.engine.checkpoint import canonical_name
+from nasa.engine.places import canonical_name
 from worker.errors import ForbiddenError
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
@@ -22,8 +22,8 @@ def _covers(entry: str, model: str) -> bool:
         inside = f"{model}/".startswith(f"{entry.rstrip('/*')}/") and entry.startswith("s3://")
         return inside and not {".", ".."} & set(model.split("/")) and not re.search(r"::|[?*\[\\]", model)
     name = canonical_name(model)  # a folder here is what would be loaded, even if its name looks like a hub id
-    if _HUB_ID.fullmatch(name):
-        return fnmatchcase(name.lower(), entry.lower())
+    if _HUB_ID.fullmatch(repository := name.partition("@")[0]):  # a pattern with no revision allows them all
+        return any(fnmatchcase(spelling.lower(), entry.lower()) for spelling in (name, repository))
     folder = os.path.expanduser(entry)  # noqa: PTH111 - Path's raises for an unknown user
     is_folder = entry.startswith(("/", ".", "~")) or Path(folder).is_dir()
     return is_folder and Path(os.path.realpath(name)).is_relative_to(os.path.realpath(folder.rstrip("*")))

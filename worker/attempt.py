@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
+from pydantic import JsonValue
 from sqlalchemy.exc import SQLAlchemyError
 
 from nasa.errors import NasaError, error_type
@@ -17,7 +18,7 @@ from worker.orders import Order
 from worker.resolve import order_for
 from worker.store import Store
 from worker.store.claims import Claim
-from worker.store.events import JobError, journals
+from worker.store.events import JobError, exports, journals
 
 _log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.1
@@ -73,10 +74,20 @@ class Attempt:
         if child.last.error:
             self.troubled = child.last.passing
             return self._end(self._claims.retry if self.troubled else self._claims.fail, *child.last.error)
+        if order.spec.type == "export":
+            return self._store_export(order.out, child.last.result or {})
         delta = self._store.deltas.stage(order.out, "the new delta") if order.spec.type == "align" else None
         if self._persist(partial(self._claims.succeed, self._claim, child.last.result or {}, delta)):
             _log.info("Job succeeded")
         return self._store.deltas.settle(delta) if delta else None
+
+    def _store_export(self, archive: Path, result: dict[str, JsonValue]) -> None:
+        file, path = f"{exports(self._claim.id)}/{self._claim.token}", f"/v1/jobs/{self._claim.id}/content"
+        self._store.files.put(file, archive)
+        if self._persist(partial(self._claims.succeed, self._claim, result | {"path": path}, None)):
+            _log.info("Job succeeded")
+        elif self._store.jobs.export_token(self._claim.id) != self._claim.token:
+            self._store.files.discard(file)
 
     def _end(self, how: Callable[[Claim, JobError], bool], kind: str, message: str) -> None:
         self._persist(partial(how, self._claim, JobError(type=kind, message=message)))

@@ -17,8 +17,12 @@ _MESSAGE_SECONDS = 60
 
 
 def _app(url: str) -> Celery:
+    if url.startswith("rediss://") and "ssl_cert_reqs=" not in url:  # kombu would trust any certificate
+        url += f"{'&' if '?' in url else '?'}ssl_cert_reqs=required"
     app = Celery("nasa", broker=url, set_as_current=False)
     app.conf.update(
+        broker_read_url=url,  # these two win over another program's CELERY_BROKER_URL
+        broker_write_url=url,
         task_acks_late=False,  # a late one would run a long job again after Redis's visibility timeout
         task_ignore_result=True,
         task_publish_retry=False,

@@ -11,6 +11,7 @@ from worker.specs import Spec
 class DataFile(Value):
     name: str
     path: Path
+    columns: str | None
 
 
 class Order(Value):
@@ -21,8 +22,10 @@ class Order(Value):
     delta: Path | None
     files: dict[str, tuple[DataFile, ...]]
     """By the field that named them: `dataset`, `options.test` or `options.harm_data`."""
+    allowed: str | None
+    """The worker's NASA_ALLOWED_MODELS, for the tokenizer or base that a delta or an adapter names."""
     out: Path
-    """Where to write a new delta."""
+    """Where to write a new delta, or an export's zip file."""
     journal: Path
     """Where tuning saves its progress, and finds that of an earlier attempt."""
 

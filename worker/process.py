@@ -5,17 +5,21 @@ import sys
 import threading
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import TextIO
+from zipfile import ZipFile
 
 from nasa import runs
 from nasa.alignment.plan import MOST_HARM_QUESTIONS
 from nasa.data.dataset import Dataset, join, read_file
 from nasa.errors import NasaError, error_type
-from nasa.options import AlignOptions, DataOptions, LoadOptions, only
+from nasa.options import AlignOptions, DataOptions, ExportOptions, LoadOptions, ScoreOptions, only
 from nasa.progress import Progress
 from nasa.values import Value
+from worker.allowed import require_allowed
+from worker.errors import StoreError
 from worker.orders import DataFile, Order, Report
-from worker.specs import AlignJob
+from worker.specs import AlignJob, ExportJob, ScoreJob
 
 
 def main() -> None:
@@ -38,12 +42,12 @@ def main() -> None:
 
 
 def run(order: Order, progress: Progress) -> Value:
-    spec = order.spec
-    source = runs.Source(order.base, order.delta, spec.options.template, only(LoadOptions, spec.options))
-    data = _read(order.files["dataset"], spec.options.limit)
+    spec, allow = order.spec, partial(require_allowed, allowed=order.allowed)
+    source = runs.Source(order.base, order.delta, spec.options.template, only(LoadOptions, spec.options), allow=allow)
+    data = _read(order.files["dataset"], spec.options.limit, spec.options.columns)
     if isinstance(spec, AlignJob):
         test, harm = (
-            _read(order.files["options.test"], None),
+            _read(order.files["options.test"], None, spec.options.columns),
             _read(order.files["options.harm_data"], MOST_HARM_QUESTIONS),
         )
         options = only(AlignOptions, spec.options)
@@ -51,12 +55,30 @@ def run(order: Order, progress: Progress) -> Value:
             source, data, options, progress, test=test, harm_data=harm, out=order.out, journal=order.journal
         )
         return report.model_copy(update={"path": None})
-    verb = {"score": runs.score, "decide": runs.decide, "evaluate": runs.evaluate}[spec.type]
-    return verb(source, data, only(DataOptions, spec.options), progress)
+    if isinstance(spec, ScoreJob):
+        return runs.score(source, data, only(ScoreOptions, spec.options), progress)
+    reading = only(DataOptions, spec.options)
+    if isinstance(spec, ExportJob):
+        folder = order.out.with_name("export")
+        exported = runs.export(source, data, reading, progress, form=only(ExportOptions, spec.options), out=folder)
+        _zip(folder, order.out)
+        return exported
+    return {"decide": runs.decide, "evaluate": runs.evaluate}[spec.type](source, data, reading, progress)
 
 
-def _read(files: Sequence[DataFile], limit: int | None) -> Dataset | None:
-    return join([read_file(file.path, limit, file.name) for file in files]) if files else None
+def _zip(folder: Path, file: Path) -> None:
+    """Weights do not shrink, so they are stored as they are."""
+    try:
+        with ZipFile(file, "w") as archive:
+            for path in sorted(filter(Path.is_file, folder.rglob("*"))):
+                archive.write(path, path.relative_to(folder))
+                path.unlink()
+    except OSError as error:
+        raise StoreError(f"The worker cannot pack the export: {error.strerror}.", passing=True) from error
+
+
+def _read(files: Sequence[DataFile], limit: int | None, columns: str | None = None) -> Dataset | None:
+    return join([read_file(file.path, limit, file.name, columns or file.columns) for file in files]) if files else None
 
 
 def _send(channel: TextIO, report: Report) -> None:

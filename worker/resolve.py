@@ -3,12 +3,13 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from nasa.engine.checkpoint import canonical_name
+from nasa.engine.places import canonical_name
 from nasa.errors import OptionError
 from worker.allowed import require_allowed
 from worker.orders import DataFile, Order
 from worker.specs import SPEC, AlignJob, Spec
 from worker.store import Store
+from worker.store.aliases import is_alias_name
 from worker.store.claims import Claim
 from worker.store.datasets import StoredDataset
 from worker.store.deltas import StoredDelta, is_delta_id
@@ -19,23 +20,47 @@ def submit(store: Store, spec: Spec, key: str | None, served: Collection[str]) -
     """Refuse what is sure to fail, and queue the rest. `served` holds the canonical names given to --model."""
     if first := store.jobs.repeated(spec, key):
         return first
-    base, delta = _model(store, spec)
+    alias = store.aliases.find(spec.model)
+    base, delta = _model(store, spec, alias.target if alias else spec.model)
     if not (is_served := canonical_name(base) in served):
         require_allowed(base, store.settings.allowed_models)
+    for name in filter(None, (spec.options.tokenizer, spec.options.adapter_base)):
+        require_allowed(name, store.settings.allowed_models)
     datasets = {dataset.id for found in _datasets(store, spec).values() for dataset in found}
-    return store.jobs.submit(spec, Needs(datasets, delta.id if delta else None, is_served), key)
+    needs = Needs(datasets, delta.id if delta else None, is_served, alias.target if alias else None)
+    return store.jobs.submit(spec, needs, key)
+
+
+def alias_target(store: Store, name: str, target: str, served: Collection[str]) -> str:
+    """Check a move, and give its target as it is stored."""
+    if not is_alias_name(name) or canonical_name(name) in served:
+        raise OptionError(
+            f"{name} cannot be an alias. One looks like verifier@production: letters, digits, dots, dashes and "
+            "underscores, with at most one @, and no name of a delta or of a served base."
+        )
+    if other := store.aliases.find(target):
+        return other.target
+    if target.startswith("delta-") and "/" not in target:
+        return store.deltas.get(target, "target").id
+    if (base := canonical_name(target)) not in served:
+        require_allowed(base, store.settings.allowed_models)
+    return base
 
 
 def order_for(store: Store, claim: Claim, folder: Path) -> Order:
     """Fetch the job's files into `folder`."""
 
     def files(found: list[StoredDataset]) -> tuple[DataFile, ...]:
-        names = [one.name if len({one.name for one in found}) == len(found) else one.id for one in found]
-        paths = [store.datasets.fetch(one.id, folder) for one in found]
-        return tuple(DataFile(name=name, path=path) for name, path in zip(names, paths, strict=True))
+        distinct = len({one.name for one in found}) == len(found)
+        return tuple(
+            DataFile(
+                name=one.name if distinct else one.id, path=store.datasets.fetch(one.id, folder), columns=one.mapping
+            )
+            for one in found
+        )
 
     spec = SPEC.validate_python(claim.spec)
-    base, delta = _model(store, spec)
+    base, delta = _model(store, spec, claim.target or spec.model)
     if not claim.served:  # again, since a path can lead elsewhere on this machine than on the gateway
         require_allowed(base, store.settings.allowed_models)
     return Order(
@@ -43,21 +68,22 @@ def order_for(store: Store, claim: Claim, folder: Path) -> Order:
         base=base,
         delta=store.deltas.fetch(delta.id, folder) if delta else None,
         files={field: files(found) for field, found in _datasets(store, spec).items()},
-        out=folder / "delta.safetensors",
+        allowed=store.settings.allowed_models,
+        out=folder / "result",
         journal=folder / "journal.safetensors",
     )
 
 
-def _model(store: Store, spec: Spec) -> tuple[str, StoredDelta | None]:
-    named = {"model": spec.model if is_delta_id(spec.model) else None, "options.delta": spec.options.delta}
+def _model(store: Store, spec: Spec, model: str) -> tuple[str, StoredDelta | None]:
+    named = {"model": model if is_delta_id(model) else None, "options.delta": spec.options.delta}
     delta, *others = {store.deltas.get(id_, param) for param, id_ in named.items() if id_} or [None]
     if others:
         raise OptionError("The model is a delta, and options.delta names another. Give one of them.")
-    if not delta and spec.type == "evaluate":
-        raise OptionError("An evaluate job needs a delta. Give its id as the model, or in options.delta.")
+    if not delta and spec.type in ("evaluate", "export"):
+        raise OptionError(f"An {spec.type} job needs a delta. Give its id as the model, or in options.delta.")
     if delta and isinstance(spec, AlignJob) and not spec.options.recentre:
         raise OptionError(f"A delta cannot be tuned further. Align its base, {delta.base}, or recentre it.")
-    return delta.base if delta and named["model"] else spec.model, delta
+    return delta.base if delta and named["model"] else model, delta
 
 
 def _datasets(store: Store, spec: Spec) -> dict[str, list[StoredDataset]]:

@@ -4,11 +4,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
-from nasa.options import AlignOptions, DataOptions, LoadOptions
+from nasa.options import AlignOptions, DataOptions, ExportOptions, LoadOptions, ScoreOptions
 from nasa.template import Template
 from nasa.values import Value
 
-TYPES = ("score", "align", "evaluate", "decide")
+TYPES = ("score", "align", "evaluate", "decide", "export")
 Name = Annotated[str, Field(min_length=1, max_length=1000, pattern=r"^[^\x00-\x1f]+$")]
 TemplateName = Literal["yes-no", "no-yes", "true-false"]
 DatasetIds = Name | Annotated[tuple[Name, ...], Field(min_length=1, max_length=100)]
@@ -25,6 +25,14 @@ class ReadJobOptions(DataOptions, _Loading):
     pass
 
 
+class ScoreJobOptions(ScoreOptions, _Loading):
+    pass
+
+
+class ExportJobOptions(ExportOptions, DataOptions, _Loading):
+    pass
+
+
 class AlignJobOptions(AlignOptions, _Loading):
     test: DatasetIds | None = None
     """The datasets to report on. By default rows are held out of `dataset`."""
@@ -34,7 +42,7 @@ class AlignJobOptions(AlignOptions, _Loading):
 
 class _Job(Value):
     model: Name
-    """A hub id, a folder on the worker, an s3:// prefix, or a delta's id, which stands for it and its base."""
+    """A hub id, a folder on the worker, an s3:// prefix, an alias, or a delta's id, which includes its base."""
     dataset: DatasetIds | None = None
     """The id of an uploaded dataset, or several. Without it the built-in set is used."""
     priority: int = Field(0, ge=-100, le=100)
@@ -43,8 +51,13 @@ class _Job(Value):
     """Fails an attempt that runs longer. The service has its own limit too."""
 
 
+class ScoreJob(_Job):
+    type: Literal["score"]
+    options: ScoreJobOptions = ScoreJobOptions()
+
+
 class ReadJob(_Job):
-    type: Literal["score", "decide", "evaluate"]
+    type: Literal["decide", "evaluate"]
     options: ReadJobOptions = ReadJobOptions()
 
 
@@ -53,5 +66,11 @@ class AlignJob(_Job):
     options: AlignJobOptions = AlignJobOptions()
 
 
-Spec = Annotated[ReadJob | AlignJob, Field(discriminator="type")]
-SPEC: TypeAdapter[ReadJob | AlignJob] = TypeAdapter(Spec)
+class ExportJob(_Job):
+    type: Literal["export"]
+    options: ExportJobOptions = ExportJobOptions()
+
+
+AnyJob = ScoreJob | ReadJob | AlignJob | ExportJob
+Spec = Annotated[AnyJob, Field(discriminator="type")]
+SPEC: TypeAdapter[AnyJob] = TypeAdapter(Spec)

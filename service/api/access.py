@@ -16,16 +16,16 @@ from worker.errors import ForbiddenError
 from worker.settings import Settings
 
 SCOPES = ("decide", "jobs", "admin")
-_OPEN = ("/health", "/ready", "/openapi.json")
+_OPEN = ("/health", "/ready", "/openapi.json", "/", "/docs")
 
 
 def scopes_for(method: str, path: str) -> tuple[str, ...] | None:
     """The scopes of which a key needs one, or None where no key is needed. What is not listed needs admin."""
-    if path in _OPEN:
+    if path in _OPEN or path.startswith("/static/"):
         return None
     area = path.removeprefix("/v1").strip("/").partition("/")[0]
     if method in ("GET", "HEAD", "POST"):
-        if area in ("models", "metrics"):
+        if area in ("models", "metrics") or (area == "aliases" and method != "POST"):
             return SCOPES
         if area == "decisions":
             return "decide", "admin"

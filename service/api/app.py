@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import FastAPI
 
 import nasa
-from service.api import datasets, decisions, deltas, health, jobs
+from service.api import aliases, datasets, decisions, deltas, health, jobs, page
 from service.api.access import Access, Keys, scopes_for
 from service.api.context import Parts
 from service.api.errors import ErrorBody, documented, handle_errors
@@ -48,9 +48,10 @@ def routes() -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
     )
-    for module in (decisions, datasets, jobs, deltas):
+    for module in (decisions, datasets, jobs, deltas, aliases):
         app.include_router(module.router, responses=documented(401, 403, 422, 503))
     app.include_router(health.router)
+    app.include_router(page.router)
     handle_errors(app)
     return app
 

@@ -1,21 +1,26 @@
 """The routes for datasets."""
 
-from fastapi import APIRouter, UploadFile
+from typing import Annotated
 
-from service.api.context import After, Id, Limit, Service
+from fastapi import APIRouter, Form, UploadFile
+
+from service.api.context import PRINTABLE, After, Id, Limit, Service
 from service.api.errors import documented
 from service.api.uploads import received
 from worker.store.datasets import StoredDataset
 from worker.store.pages import Page
 
 router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
+Columns = Annotated[
+    str | None, Form(max_length=2000, pattern=PRINTABLE, description="Such as question=Text,label=Gold.")
+]
 
 
 @router.post("", responses=documented(413))
-def upload_dataset(file: UploadFile, service: Service) -> StoredDataset:
-    """Store a data file. Every row is checked, and a bad one is named by its line."""
+def upload_dataset(file: UploadFile, service: Service, columns: Columns = None) -> StoredDataset:
+    """Store a data file. Every row is checked, and a bad one is named."""
     with received(service.store, file) as (path, name):
-        return service.store.datasets.add(path, name)
+        return service.store.datasets.add(path, name, columns=columns)
 
 
 @router.get("", responses=documented(404))

@@ -24,7 +24,7 @@ async def decide(asked: DecisionRequest, request: Request, service: Service) -> 
 
 @router.get("/models", response_model=ModelList)
 async def list_models(request: Request, service: Service) -> ModelList | Response:
-    """The loaded bases, and the stored deltas that belong to them."""
+    """The loaded bases, and the stored deltas and aliases that belong to them."""
     if service.forwarder:
         return await service.forwarder.forward(request)
     return ModelList(data=await asyncio.to_thread(service.catalogue.served))
@@ -36,6 +36,7 @@ async def _answer(asked: DecisionRequest, service: Parts) -> DecisionResponse:
     return DecisionResponse(
         model=asked.model,
         delta=decided.decisions.delta,
+        fingerprint=decided.fingerprint,
         answers=[PredicateAnswer(name=question.name, **dict(answer)) for question, answer in pairs],
         usage=Usage(input_tokens=decided.tokens, total_tokens=decided.tokens),
         warnings=decided.decisions.warnings,

@@ -45,6 +45,6 @@ def download_delta(id: Id, service: Service) -> StreamingResponse:
 
 @router.delete("/{id}", status_code=204, responses=documented(404, 409))
 def delete_delta(id: Id, service: Service) -> None:
-    """Refused while a queued or running job uses it."""
+    """Refused while an alias points at it, or a queued or running job uses it."""
     service.store.deltas.delete(id)
     service.catalogue.refresh()

@@ -17,6 +17,7 @@ from nasa.storage import cause_of
 from nasa.values import Value
 from service.errors import AuthenticationError, UnavailableError
 from worker.errors import ConflictError, ForbiddenError, NotFoundError, OverloadedError, StoreError, TooLargeError
+from worker.specs import TYPES
 
 _log = logging.getLogger(__name__)
 _STATUSES: dict[type[NasaError], int] = {
@@ -97,7 +98,7 @@ def _explain(fault: Mapping[str, Any]) -> tuple[str | None, str]:
         return None, "Send the body as JSON, with the header Content-Type: application/json"
     # Pydantic adds the union member that it tried to the path. Callers know only the fields.
     path = [part for part in fault["loc"][1:] if isinstance(part, int) or part.replace("-", "_").isidentifier()]
-    if path[:1] in (["score"], ["decide"], ["evaluate"], ["align"]):
+    if path and path[0] in TYPES:
         del path[0]
     param = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
     return param or None, fault["msg"].removeprefix("Value error, ")

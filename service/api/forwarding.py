@@ -4,6 +4,7 @@ import httpx
 from fastapi import Request, Response
 
 from service.errors import UnavailableError
+from service.shapes import ModelList, ServedModel
 from worker.errors import OverloadedError
 
 _PASSED_BACK = ("content-type", "retry-after", "www-authenticate")
@@ -16,6 +17,15 @@ class Forwarder:
         self._room = capacity
 
     async def forward(self, request: Request) -> Response:
+        return await self._send(request, request.method, request.url.path, await request.body())
+
+    async def models(self, request: Request) -> list[ServedModel]:
+        answer = await self._send(request, "GET", "/v1/models", b"")
+        if answer.status_code != 200:
+            raise UnavailableError(f"The inference service answers {answer.status_code} when asked for its models.")
+        return ModelList.model_validate_json(bytes(answer.body), extra="ignore").data
+
+    async def _send(self, request: Request, method: str, path: str, body: bytes) -> Response:
         """The caller's key goes along, so both services need the same keys."""
         if not self._room:
             raise OverloadedError("Too many decisions are already waiting. Try again in a moment.")
@@ -23,9 +33,7 @@ class Forwarder:
         headers.append((b"x-request-id", request.scope["request_id"].encode()))
         self._room -= 1
         try:
-            answer = await self._http.request(
-                request.method, request.url.path, content=await request.body(), headers=headers
-            )
+            answer = await self._http.request(method, path, content=body, headers=headers)
         except httpx.TransportError as error:
             raise UnavailableError("The inference service (NASA_INFERENCE_URL) does not answer.") from error
         finally:

@@ -3,17 +3,22 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Header, Response
+from fastapi.responses import HTMLResponse, StreamingResponse
 
+from nasa.reports import html
 from service.api.context import PRINTABLE, After, Id, Limit, Service
 from service.api.errors import documented
 from service.api.events import EVENT_STREAM, event_response
+from service.shapes import RESULTS
 from worker import resolve
-from worker.specs import AlignJob, ReadJob
+from worker.errors import ConflictError
+from worker.specs import AnyJob
 from worker.store.events import Status
 from worker.store.jobs import Job
 from worker.store.pages import Page
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+_ZIP = "application/zip"
 Key = Annotated[
     str | None,
     Header(max_length=255, pattern=PRINTABLE, description="A request that is sent again with this key runs once."),
@@ -22,7 +27,7 @@ Key = Annotated[
 
 @router.post("", status_code=202, responses=documented(404, 409, 413, 429))
 def submit_job(
-    spec: Annotated[ReadJob | AlignJob, Body(discriminator="type")], service: Service, idempotency_key: Key = None
+    spec: Annotated[AnyJob, Body(discriminator="type")], service: Service, idempotency_key: Key = None
 ) -> Job:
     job = resolve.submit(service.store, spec, idempotency_key, service.catalogue.bases)
     service.ring(job.type)
@@ -54,7 +59,26 @@ def follow_job(id: Id, service: Service, last_event_id: Annotated[int, Header(ge
     return event_response(service.store.jobs, id, last_event_id, service.closing)
 
 
+@router.get("/{id}/report", response_class=HTMLResponse, responses=documented(404, 409))
+def get_report(id: Id, service: Service) -> HTMLResponse:
+    """The job's result as one HTML file."""
+    job = service.store.jobs.get(id)
+    if job.result is None:
+        raise ConflictError(f"Only a job that has succeeded has a report, and the status of {id} is {job.status}.")
+    page = html.render(RESULTS[job.type].model_validate(job.result, extra="ignore"))
+    return HTMLResponse(page, headers={"Content-Security-Policy": html.POLICY})
+
+
+@router.get(
+    "/{id}/content", response_class=StreamingResponse, responses={200: {"content": {_ZIP: {}}}} | documented(404, 409)
+)
+def download_export(id: Id, service: Service) -> StreamingResponse:
+    """The files of an export job, as a zip file."""
+    chunks, headers = service.store.jobs.export(id), {"Content-Disposition": f'attachment; filename="{id}.zip"'}
+    return StreamingResponse(chunks, media_type=_ZIP, headers=headers)
+
+
 @router.delete("/{id}", status_code=204, responses=documented(404, 409))
 def delete_job(id: Id, service: Service) -> None:
-    """Refused until the job has ended. Its delta stays."""
+    """Refused until the job has ended. Its delta stays, and its export goes with it."""
     service.store.jobs.delete(id)

@@ -54,6 +54,6 @@ def demo(
         tables.show_alignment(report)
         warn(report.warnings)
         request = json.dumps({"model": report.delta, "input": "", "questions": _QUESTIONS})
-        say("\nThe service is up. Try this in another terminal, and press Ctrl-C here to stop:\n", "bold")
+        say(f"\nThe service is up. Open {server.url}, or try this in another terminal. Ctrl-C stops it.\n", "bold")
         say(f"curl -s {server.url}/v1/decisions -H 'Content-Type: application/json' -d {shlex.quote(request)}")
         server.wait()

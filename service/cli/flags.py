@@ -12,7 +12,9 @@ from nasa.options import parse
 from nasa.template import NAMED
 from nasa.values import Value
 
-Model = Annotated[str, typer.Argument(metavar="MODEL", help="A hub id or a folder.", show_default=False)]
+Model = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A hub id, which may end in @revision, or a folder.", show_default=False)
+]
 Data = Annotated[
     list[Path] | None,
     typer.Option(metavar="FILE", help="A file of items or QA rows. Repeatable. Without it, the built-in set."),
@@ -22,6 +24,7 @@ TemplateName = Annotated[
     str | None, typer.Option(metavar="NAME|FILE", help=f"{', '.join(NAMED)}, or a JSON file. A delta brings its own.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document. Progress goes to standard error.")]
+Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the report as one HTML file.")]
 Server = Annotated[
     str | None, typer.Option(metavar="URL", help="Run it as a job on this service, with the key in NASA_API_KEY.")
 ]

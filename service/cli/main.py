@@ -1,4 +1,4 @@
-"""The entry point. Exit 0 is success, and 2 is bad input or a run that could not finish."""
+"""The entry point. Exit 0 is success, 1 a failed gate, and 2 is bad input or a run that could not finish."""
 
 import sys
 import traceback
@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import nasa
-from service.cli import demo, serve, verbs, worker
+from service.cli import alias, demo, export, gate, serve, verbs, worker
 from service.cli.flags import with_options
 from service.cli.terminal import note, say
 
@@ -17,12 +17,15 @@ for command in (
     verbs.align,
     verbs.decide,
     verbs.evaluate,
+    gate.gate,
+    export.export,
     verbs.prompt,
     serve.serve,
     worker.worker,
     demo.demo,
 ):
     app.command()(with_options(command))
+app.add_typer(alias.app, name="alias")
 
 
 def _version(wanted: bool) -> None:

@@ -1,32 +1,46 @@
 """The runs of `nasa.runs`, done by a service: upload, submit, wait, and give the same result."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+from zipfile import ZipFile
 
-from nasa.engine.checkpoint import canonical_name
-from nasa.files import check_writable
-from nasa.options import AlignOptions, DataOptions
+from nasa import runs
+from nasa.data.dataset import Dataset
+from nasa.engine.places import canonical_name
+from nasa.files import check_writable, filling
+from nasa.options import AlignOptions, DataOptions, ExportOptions, ScoreOptions
 from nasa.progress import Progress
 from nasa.reports.alignment import AlignReport
 from nasa.reports.answers import Decisions
 from nasa.reports.evaluation import Evaluation
+from nasa.reports.export import ExportReport
 from nasa.reports.score import ScoreReport
 from nasa.runs import Source
 from nasa.template import find_template
 from nasa.values import Value
-from service.client import Client
-from worker.store.deltas import is_delta_id
+
+if TYPE_CHECKING:
+    from service.client import Client
 
 V = TypeVar("V", bound=Value)
-Given = list[Path] | Mapping[str, object] | None
+Given = list[Path] | Mapping[str, object] | Dataset | None
+"""A dataset that has been read already is only for a local run."""
+
+
+def place(server: str | None) -> "Remote":
+    """Where to run: `nasa.runs` and `Remote` have the same functions."""
+    return cast(Remote, runs) if server is None else Remote(server)
 
 
 class Remote:
     def __init__(self, url: str) -> None:
-        self._url = url
+        from service.client import Client
 
-    def score(self, source: Source, data: Given, options: DataOptions, progress: Progress) -> ScoreReport:
+        self._client = partial(Client, url)
+
+    def score(self, source: Source, data: Given, options: ScoreOptions, progress: Progress) -> ScoreReport:
         return self.run(ScoreReport, "score", source, data, options, progress)
 
     def decide(self, source: Source, data: Given, options: DataOptions, progress: Progress) -> Decisions:
@@ -48,23 +62,47 @@ class Remote:
     ) -> AlignReport:
         check_writable(out)
         report = self.run(AlignReport, "align", source, data, options, progress, test=test, harm_data=harm_data)
-        with Client(self._url) as client:
+        with self._client() as client:
             client.download_delta(report.delta, out)
         return report.model_copy(update={"path": str(out)})
 
+    def export(
+        self, source: Source, data: Given, options: DataOptions, progress: Progress, *, form: ExportOptions, out: Path
+    ) -> ExportReport:
+        with filling(out) as draft:
+            report = self.run(ExportReport, "export", source, data, {**dict(options), **dict(form)}, progress)
+            progress("Downloading", 0, 0)
+            with self._client() as client:
+                client.download_export(str(report.path).split("/")[-2], file := draft / ".zip")
+            with ZipFile(file) as archive:
+                archive.extractall(draft)
+            file.unlink()
+        return report.model_copy(update={"path": str(out)})
+
     def run(
-        self, kind: type[V], verb: str, source: Source, data: Given, options: Value, progress: Progress, **files: Given
+        self,
+        kind: type[V],
+        verb: str,
+        source: Source,
+        data: Given,
+        options: Value | dict[str, Any],
+        progress: Progress,
+        **files: Given,
     ) -> V:
-        with Client(self._url) as client:
+        with self._client() as client:
             progress("Uploading", 0, 0)
-            asked = options.model_dump() | _loading(client, source)
-            asked |= {name: _upload(client, given) for name, given in files.items()}
-            job = client.submit(verb, canonical_name(source.model), _upload(client, data), asked)
+            asked = dict(options) | _loading(client, source)
+            columns = asked.pop("columns")
+            asked |= {name: _upload(client, own, columns if name == "test" else None) for name, own in files.items()}
+            job = client.submit(verb, canonical_name(source.model), _upload(client, data, columns), asked)
             return kind.model_validate(client.see_through(job.id, progress), extra="ignore")
 
 
-def _loading(client: Client, source: Source) -> dict[str, Any]:
+def _loading(client: "Client", source: Source) -> dict[str, Any]:
+    from worker.store.deltas import is_delta_id
+
     asked = source.options.model_dump()
+    asked |= {name: canonical_name(asked[name]) for name in ("tokenizer", "adapter_base") if asked[name]}
     if source.template is not None:
         asked["template"] = find_template(source.template).model_dump()
     if source.delta:
@@ -72,7 +110,8 @@ def _loading(client: Client, source: Source) -> dict[str, Any]:
     return asked
 
 
-def _upload(client: Client, data: Given) -> list[str] | None:
+def _upload(client: "Client", data: Given, columns: str | None) -> list[str] | None:
+    assert not isinstance(data, Dataset)
     if isinstance(data, Mapping):
         return [client.upload([{"id": 1, **data}]).id]
-    return [client.upload(path).id for path in data or []] or None
+    return [client.upload(path, columns=columns).id for path in data or []] or None

@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from nasa.delta.file import read_delta
+from nasa.engine.places import canonical_name
 from nasa.options import LoadOptions
 from nasa.runs import Source
 from service.cli import flags
@@ -44,8 +45,9 @@ def serve(
 
     start_logging()
     deltas = {path: read_delta(path) for path in delta or []}
-    names = dict.fromkeys(model or [found.manifest.base.model for found in deltas.values()])
-    sources = [Source(name, None, template, loading) for name in names]
+    origins = {found.manifest.base.model: found.manifest.base for found in deltas.values()}
+    names = dict.fromkeys(model or origins)
+    sources = [Source(name, None, template, loading, origins.get(canonical_name(name))) for name in names]
     with until_signalled(), closing(Store(read_settings())) as store, serving(store, sources, host, port) as server:
         _log.info("Listening on %s", server.url, extra={"home": str(store.settings.home)})
         for path in deltas:

@@ -10,11 +10,12 @@ from rich.table import Table
 from rich.text import Text
 
 from nasa.progress import Progress
+from nasa.text import printable
 
 
 def plain(text: object) -> Text:
     """Users' text as text: no markup, and no character that would steer the terminal."""
-    return Text("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(text)))
+    return Text(printable(text))
 
 
 def say(text: str = "", style: str = "") -> None:

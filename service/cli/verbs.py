@@ -1,27 +1,21 @@
 """The commands that run a model once: prompt, score, decide, align and evaluate."""
 
 import json
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar, cast
+from typing import Annotated
 
 import typer
 
 from nasa import runs
 from nasa.errors import OptionError
-from nasa.options import AlignOptions, DataOptions, LoadOptions
-from nasa.reports.alignment import AlignReport
-from nasa.reports.answers import Decisions
-from nasa.reports.evaluation import Evaluation
-from nasa.reports.score import ScoreReport
+from nasa.files import check_writable
+from nasa.options import AlignOptions, DataOptions, LoadOptions, ScoreOptions
 from service.cli import flags, tables
-from service.cli.terminal import print_json, progress_bar, warn
+from service.cli.output import present
+from service.cli.remote import Given, place
+from service.cli.terminal import print_json, progress_bar
 
-if TYPE_CHECKING:
-    from service.cli.remote import Given, Remote
-
-Result = TypeVar("Result", ScoreReport, Decisions, AlignReport, Evaluation)
 Question = Annotated[str | None, typer.Option(help="One question, in place of a file.")]
 Context = Annotated[str | None, typer.Option(help="The context of --question.")]
 Candidate = Annotated[str | None, typer.Option(help="A proposed answer to --question, to be verified.")]
@@ -53,17 +47,19 @@ def score(
     model: flags.Model,
     *,
     data: flags.Data = None,
-    options: DataOptions,
+    options: ScoreOptions,
     delta: flags.Delta = None,
     template: flags.TemplateName = None,
     loading: LoadOptions,
     server: flags.Server = None,
+    html: flags.Html = None,
     as_json: flags.Json = False,
 ) -> None:
     """Measure a model's yes/no bias and its negative attention score (NAS)."""
+    check_writable(html)
     with progress_bar() as progress:
-        report = _place(server).score(runs.Source(model, delta, template, loading), data or None, options, progress)
-    _print(report, tables.show_score, as_json)
+        report = place(server).score(runs.Source(model, delta, template, loading), data or None, options, progress)
+    present(report, tables.show_score, as_json, html)
 
 
 def decide(
@@ -83,8 +79,8 @@ def decide(
     """Answer yes/no questions, each with its probability."""
     asked = _asked(data, question, context, candidate)
     with progress_bar() as progress:
-        result = _place(server).decide(runs.Source(model, delta, template, loading), asked, options, progress)
-    _print(result, tables.show_decisions, as_json)
+        result = place(server).decide(runs.Source(model, delta, template, loading), asked, options, progress)
+    present(result, tables.show_decisions, as_json)
 
 
 def align(
@@ -104,15 +100,17 @@ def align(
     template: flags.TemplateName = None,
     loading: LoadOptions,
     server: flags.Server = None,
+    html: flags.Html = None,
     as_json: flags.Json = False,
 ) -> None:
     """Tune the heads behind the bias, write the change as a delta, and report on held-out rows."""
+    check_writable(html)
     source = runs.Source(model, delta, template, loading)
     with progress_bar() as progress:
-        report = _place(server).align(
+        report = place(server).align(
             source, data or None, options, progress, test=test or None, harm_data=harm_data or None, out=out
         )
-    _print(report, tables.show_alignment, as_json)
+    present(report, tables.show_alignment, as_json, html)
 
 
 def evaluate(
@@ -124,24 +122,17 @@ def evaluate(
     template: flags.TemplateName = None,
     loading: LoadOptions,
     server: flags.Server = None,
+    html: flags.Html = None,
     as_json: flags.Json = False,
 ) -> None:
     """Compare a delta with its base, and with the base under a fitted threshold."""
+    check_writable(html)
     with progress_bar() as progress:
-        result = _place(server).evaluate(runs.Source(model, delta, template, loading), data or None, options, progress)
-    _print(result, tables.show_evaluation, as_json)
+        result = place(server).evaluate(runs.Source(model, delta, template, loading), data or None, options, progress)
+    present(result, tables.show_evaluation, as_json, html)
 
 
-def _place(server: str | None) -> "Remote":
-    """The two have the same functions."""
-    if server is None:
-        return cast("Remote", runs)
-    from service.cli.remote import Remote
-
-    return Remote(server)
-
-
-def _asked(data: list[Path] | None, question: str | None, context: str | None, candidate: str | None) -> "Given":
+def _asked(data: list[Path] | None, question: str | None, context: str | None, candidate: str | None) -> Given:
     if question is None:
         if context is not None or candidate is not None:
             raise OptionError("--context and --candidate belong to --question. In a file, each row has its own.")
@@ -149,11 +140,3 @@ def _asked(data: list[Path] | None, question: str | None, context: str | None, c
     if data:
         raise OptionError("Give --question or --data, not both.")
     return {"question": question, "context": context, "candidate": candidate}
-
-
-def _print(result: Result, show: Callable[[Result], None], as_json: bool) -> None:
-    if as_json:
-        print_json(result.model_dump_json())
-    else:
-        show(result)
-    warn(result.warnings)

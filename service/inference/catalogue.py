@@ -1,22 +1,27 @@
-"""The names that `model` accepts: the loaded bases, and the stored deltas that belong to them."""
+"""The names that `model` accepts: the loaded bases, the stored deltas that belong to them, and aliases of those."""
 
+import logging
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from nasa.engine.checkpoint import canonical_name
+from nasa.engine.places import canonical_name
+from nasa.errors import NasaError
 from nasa.progress import silent
 from nasa.runs import Source
 from service.errors import UnavailableError
 from service.shapes import ServedModel
 from worker.errors import NotFoundError
 from worker.store import Store
+from worker.store.aliases import is_alias_name
 from worker.store.deltas import is_delta_id
 
 if TYPE_CHECKING:
     from nasa.model import Stages
 
+_log = logging.getLogger(__name__)
 _NAMES_SHOWN = 10
 
 
@@ -29,6 +34,8 @@ class Catalogue:
         self._bases: dict[str, Stages] = {}
         self._deltas: OrderedDict[str, Stages] = OrderedDict()
         self._loaded, self._lock, self._loading = threading.Event(), threading.Lock(), threading.Lock()
+        self._aliases: dict[str, str] = {}
+        self._following, self._started = threading.Lock(), int(time.time())
         if not sources:
             self._loaded.set()
 
@@ -44,27 +51,31 @@ class Catalogue:
             self._bases[source.model] = Stages(model)
         self._loaded.set()
 
+    def is_alias(self, name: str) -> bool:
+        return name in self._aliases
+
     def loaded(self, name: str) -> "Stages | None":
         """Never blocks."""
         self._require_ready()
-        with self._lock:
-            if name in self._deltas:
-                self._deltas.move_to_end(name)
-                return self._deltas[name]
-        return self._bases.get(name)
+        return self._bases.get(name) or self._in_memory(self._aliases.get(name, name))
 
     def find(self, name: str) -> "Stages":
         """A delta is read on first use, and the one that has gone unused the longest makes room for it."""
-        if is_delta_id(name):
-            with self._loading:
-                return self.loaded(name) or self._load_delta(name)
-        spellings = (name, canonical_name(name))
-        if found := self.loaded(name) or next((b for b in self._bases.values() if b.model.name in spellings), None):
+        if found := self.loaded(name):
             return found
-        raise self._unknown(f"The model {name} is not served here.")
+        if is_alias_name(name):
+            self._follow()
+        target = self._aliases.get(name) or canonical_name(name)
+        if found := self._delta(target) if is_delta_id(target) else self._in_memory(target):
+            return found
+        pointer = f", which points at {target}," if self.is_alias(name) else ""
+        raise self._unknown(f"The model {name}{pointer} is not served here.")
 
     def refresh(self) -> None:
-        """Unload the deltas that have been deleted, here or through another gateway."""
+        """Follow the aliases that have moved and unload the deltas that have been deleted, through any gateway."""
+        if not self._bases or not self.ready:
+            return
+        self._follow()
         with self._lock:
             names = set(self._deltas)
         for name in names - self._store.deltas.existing(names) if names else ():
@@ -75,13 +86,66 @@ class Catalogue:
         self._require_ready()
         names = {base.model.fingerprint: name for name, base in self._bases.items()}
         bases = [
-            ServedModel(id=name, kind="base", base=name, fingerprint=base.model.fingerprint)
-            for name, base in self._bases.items()
+            ServedModel(
+                id=name,
+                kind="base",
+                base=name,
+                source=b.model.name,
+                fingerprint=b.model.fingerprint,
+                created=self._started,
+            )
+            for name, b in self._bases.items()
         ]
-        return bases + [
-            ServedModel(id=delta.id, kind="delta", base=names[delta.fingerprint], fingerprint=delta.fingerprint)
-            for delta in self._store.deltas.of_bases(names)
+        deltas = [
+            ServedModel(
+                id=d.id,
+                kind="delta",
+                base=names[d.fingerprint],
+                delta=d.id,
+                fingerprint=d.fingerprint,
+                created=int(d.created_at),
+            )
+            for d in self._store.deltas.of_bases(names)
         ]
+        targets = {model.source or model.id: model for model in bases + deltas}
+        aliases = [
+            targets[a.target].model_copy(
+                update={"id": a.name, "kind": "alias", "source": None, "created": int(a.moved_at)}
+            )
+            for a in self._store.aliases.all()
+            if a.target in targets
+        ]
+        return bases + aliases + deltas
+
+    def _follow(self) -> None:
+        """An alias that is in use switches only once its new delta is in memory, so no request waits for that."""
+        with self._following:
+            targets = {alias.name: alias.target for alias in self._store.aliases.all()}
+            for name, old in self._aliases.items():
+                if is_delta_id(new := targets.get(name, "")) and new != old and self._in_memory(old):
+                    try:
+                        self._delta(new)
+                    except OSError:
+                        _log.warning(
+                            "An alias stays where it was until its new delta can be read", extra={"alias": name}
+                        )
+                        targets[name] = old
+                    except NasaError as error:
+                        _log.warning(
+                            "An alias has moved to what is not served", extra={"alias": name, "cause": str(error)}
+                        )
+            self._aliases = targets
+
+    def _in_memory(self, target: str) -> "Stages | None":
+        with self._lock:
+            if target in self._deltas:
+                self._deltas.move_to_end(target)
+                return self._deltas[target]
+        return next((base for base in self._bases.values() if base.model.name == target), None)
+
+    def _delta(self, id_: str) -> "Stages":
+        with self._loading:
+            return self._in_memory(id_) or self._load_delta(id_)
 
     def _require_ready(self) -> None:
         if not self.ready:

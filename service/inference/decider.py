@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from nasa.data.items import Item
-from nasa.engine.prompts import Prompt
+from nasa.engine.prompts import Prompt, cut_warnings
 from nasa.reports.answers import Answer, Decisions
 from service.inference.batcher import Batcher
 from service.inference.catalogue import Catalogue
@@ -25,6 +25,7 @@ _CHARACTERS_PER_PLACE = 4000
 @dataclass(frozen=True)
 class Decided:
     decisions: Decisions
+    fingerprint: str
     tokens: int
 
 
@@ -43,9 +44,10 @@ class Decider:
             prompts = await asyncio.wrap_future(self._tokenisers.submit(self._tokenise, stages, items))
             answers = await asyncio.wrap_future(self._batcher.submit(stages.run, prompts))
         model = stages.model
-        self._metrics.answered(model.delta or model.name, answers)
-        decisions = Decisions(model=model.name, delta=model.delta, answers=tuple(answers), warnings=model.warnings)
-        return Decided(decisions, sum(len(prompt.input_ids) for prompt in prompts))
+        self._metrics.answered(name if self._catalogue.is_alias(name) else model.delta or model.name, answers)
+        warnings = model.warnings + cut_warnings(prompt.cut for prompt in prompts)
+        decisions = Decisions(model=model.name, delta=model.delta, answers=tuple(answers), warnings=warnings)
+        return Decided(decisions, model.fingerprint, sum(len(prompt.input_ids) for prompt in prompts))
 
     def close(self) -> None:
         self._tokenisers.shutdown(cancel_futures=True)

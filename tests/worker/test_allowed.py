@@ -4,7 +4,7 @@ from worker import resolve
 from worker.allowed import require_allowed
 from worker.errors import ForbiddenError
 from worker.settings import Settings
-from worker.specs import ReadJob
+from worker.specs import ScoreJob
 from worker.store import Store
 
 
@@ -47,8 +47,8 @@ def test_other_models_are_refused(allowed, tmp_path, model):
 
 def test_a_worker_checks_again_unless_the_gateway_serves_the_model(tmp_path):
     gateway, worker = (Store(Settings(home=tmp_path, allowed_models=listed)) for listed in ("a/*", "b/*"))
-    resolve.submit(gateway, ReadJob(type="score", model="c/served"), None, {"c/served"})
+    resolve.submit(gateway, ScoreJob(type="score", model="c/served"), None, {"c/served"})
     assert resolve.order_for(worker, worker.claims.claim(), tmp_path).base == "c/served"
-    resolve.submit(gateway, ReadJob(type="score", model="a/listed"), None, ())
+    resolve.submit(gateway, ScoreJob(type="score", model="a/listed"), None, ())
     with pytest.raises(ForbiddenError):
         resolve.order_for(worker, worker.claims.claim(), tmp_path)

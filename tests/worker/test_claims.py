@@ -4,13 +4,14 @@ import pytest
 from sqlalchemy import update
 
 from worker.errors import ConflictError, OverloadedError
-from worker.specs import ReadJob
+from worker.specs import SPEC as ANY
+from worker.specs import ScoreJob
 from worker.store import Store
 from worker.store.events import JobError, JobProgress
 from worker.store.jobs import Needs
 from worker.store.tables import jobs
 
-SPEC = ReadJob(type="score", model="some/model")
+SPEC = ScoreJob(type="score", model="some/model")
 
 
 def expire_leases(store):
@@ -83,7 +84,7 @@ def test_racing_requests_under_one_key_make_one_job(store):
     with ThreadPoolExecutor(6) as pool:
         assert len(set(pool.map(lambda _: store.jobs.submit(SPEC, Needs(), "key").id, range(12)))) == 1
     with pytest.raises(ConflictError, match="different request"):
-        store.jobs.submit(ReadJob(type="score", model="other/model"), Needs(), "key")
+        store.jobs.submit(ScoreJob(type="score", model="other/model"), Needs(), "key")
 
 
 def test_pages_list_every_job_once(store):
@@ -96,7 +97,10 @@ def test_pages_list_every_job_once(store):
 
 def test_jobs_are_claimed_by_priority_then_age_and_only_of_the_wanted_types(store):
     asked = [("score", 0), ("decide", 9), ("score", 5), ("score", 0), ("score", -1)]
-    ids = [store.jobs.submit(ReadJob(type=kind, model="m", priority=rank), Needs()).id for kind, rank in asked]
+    ids = [
+        store.jobs.submit(ANY.validate_python({"type": kind, "model": "m", "priority": rank}), Needs()).id
+        for kind, rank in asked
+    ]
     assert [claim.id for claim in iter(lambda: store.claims.claim(["score"]), None)] == [ids[at] for at in (2, 0, 3, 4)]
 
 

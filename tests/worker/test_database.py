@@ -1,16 +1,19 @@
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from pathlib import Path
 from subprocess import PIPE, Popen
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
 
 from nasa import OptionError
 from tests.processes import environment
 from worker.errors import StoreError
 from worker.settings import Settings, read_settings
-from worker.store import Store
+from worker.store import Store, database
 from worker.store.tables import metadata
 
 
@@ -31,6 +34,18 @@ def test_processes_that_start_together_migrate_once(tmp_path, database_url):
         for process in processes:
             process.stdin.close()
     assert [process.returncode for process in processes] == [0] * 4
+
+
+def test_a_database_of_the_first_version_is_migrated_whole(tmp_path, database_url):
+    settings, config = Settings(home=tmp_path, database_url=database_url), Config()
+    config.set_main_option("script_location", str(Path(database.__file__).with_name("migrations")))
+    with (engine := database._connect(settings)).begin() as connection:
+        config.attributes["connection"] = connection
+        command.upgrade(config, "1")
+        connection.exec_driver_sql("INSERT INTO datasets VALUES ('d', 'rows', 2, 4, 'f', 9, '[]', 1)")
+    engine.dispose()
+    with closing(Store(settings)) as store:
+        assert (store.datasets.get("d").items, store.datasets.get("d").columns, store.aliases.all()) == (4, {}, [])
 
 
 def test_a_database_of_a_newer_release_is_refused(store):

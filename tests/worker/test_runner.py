@@ -4,12 +4,12 @@ from tests.processes import eventually
 from tests.tiny import labelled_rows, write_rows
 from worker import resolve
 from worker.runner import Runner
-from worker.specs import ReadJob
+from worker.specs import ScoreJob
 
 
 def test_a_worker_whose_storage_fails_does_not_use_up_the_queue(store, tmp_path):
     dataset = store.datasets.add(write_rows(tmp_path / "rows", labelled_rows(2)), "rows").id
-    ids = [resolve.submit(store, ReadJob(type="score", model="m", dataset=dataset), None, ()).id for _ in range(2)]
+    ids = [resolve.submit(store, ScoreJob(type="score", model="m", dataset=dataset), None, ()).id for _ in range(2)]
     (store.settings.home / "files").rename(tmp_path / "unmounted")
     runner = Runner(store)
     (thread := threading.Thread(target=runner.drain)).start()

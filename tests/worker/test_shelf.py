@@ -6,7 +6,7 @@ from tests.tiny import labelled_rows, write_rows
 from worker import resolve
 from worker.errors import ConflictError, NotFoundError, TooLargeError
 from worker.settings import Settings
-from worker.specs import ReadJob
+from worker.specs import ScoreJob
 from worker.store import Store
 from worker.store.jobs import Needs
 
@@ -34,7 +34,7 @@ def test_a_file_is_stored_once_fetched_whole_and_deleted(request, tmp_path, data
 
 def test_what_an_open_job_uses_cannot_be_deleted(store, data):
     dataset = store.datasets.add(data, "rows.jsonl").id
-    job = resolve.submit(store, ReadJob(type="score", model="m", dataset=dataset), None, ()).id
+    job = resolve.submit(store, ScoreJob(type="score", model="m", dataset=dataset), None, ()).id
     for delete, id_ in [(store.datasets.delete, dataset), (store.jobs.delete, job)]:
         with pytest.raises(ConflictError):
             delete(id_)
@@ -46,7 +46,7 @@ def test_what_an_open_job_uses_cannot_be_deleted(store, data):
 
 def test_a_job_whose_input_was_deleted_meanwhile_is_not_queued(store):
     with pytest.raises(NotFoundError, match="just been deleted"):
-        store.jobs.submit(ReadJob(type="score", model="m"), Needs(datasets=["dataset-0"]))
+        store.jobs.submit(ScoreJob(type="score", model="m"), Needs(datasets=["dataset-0"]))
     assert store.claims.claim() is None
 
 

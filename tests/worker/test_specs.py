@@ -1,7 +1,7 @@
 from typing import get_args
 
 from nasa.template import NAMED
-from worker.specs import TYPES, AlignJob, ReadJob, TemplateName
+from worker.specs import TYPES, AnyJob, TemplateName
 
 
 def test_jobs_take_every_named_template():
@@ -9,4 +9,4 @@ def test_jobs_take_every_named_template():
 
 
 def test_workers_know_every_job_type():
-    assert set(TYPES) == {name for job in (ReadJob, AlignJob) for name in get_args(job.model_fields["type"].annotation)}
+    assert set(TYPES) == {name for job in get_args(AnyJob) for name in get_args(job.model_fields["type"].annotation)}

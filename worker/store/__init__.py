@@ -1,6 +1,7 @@
 """What outlasts a restart: SQL rows, and the files that they point to."""
 
 from worker.settings import Settings
+from worker.store.aliases import Aliases
 from worker.store.claims import Claims
 from worker.store.database import Database
 from worker.store.datasets import Datasets
@@ -18,8 +19,9 @@ class Store:
         self.scratch = Scratch(settings.home)
         self.files = Files(settings)
         self.database = Database(settings)
-        self.datasets = Datasets(self.database, self.files, settings.max_rows)
+        self.datasets = Datasets(self.database, self.files, settings)
         self.deltas = Deltas(self.database, self.files)
+        self.aliases = Aliases(self.database)
         self.jobs = Jobs(self.database, self.files, settings.max_queued_jobs)
         self.claims = Claims(self.database, settings)
 

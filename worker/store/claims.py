@@ -24,6 +24,7 @@ class Claim:
     spec: dict[str, JsonValue]
     served: bool
     journal: str | None
+    target: str | None = None
 
 
 class Claims:
@@ -35,7 +36,7 @@ class Claims:
 
     def claim(self, types: Collection[str] = TYPES) -> Claim | None:
         """Take the oldest queued job of the highest priority."""
-        queued = select(jobs.c.id, jobs.c.token + 1, jobs.c.spec, jobs.c.served, jobs.c.journal)
+        queued = select(jobs.c.id, jobs.c.token + 1, jobs.c.spec, jobs.c.served, jobs.c.journal, jobs.c.target)
         queued = queued.where(jobs.c.status == "queued", jobs.c.type.in_(list(types)))
         first = queued.order_by(jobs.c.priority.desc(), jobs.c.created_at, jobs.c.id).limit(1)
         with self._database.write() as connection:

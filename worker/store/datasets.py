@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from nasa.data.dataset import read_file
+from nasa.data.readers.reading import MOST_BYTES, FileTooLargeError
 from nasa.values import Value
 from worker.errors import TooLargeError
+from worker.settings import Settings
 from worker.store.database import Database
 from worker.store.files import Files
 from worker.store.shelf import Shelf
@@ -20,6 +22,10 @@ class StoredDataset(Value):
     items: int
     """A QA row gives two items."""
     bytes: int
+    columns: dict[str, str]
+    """The column that each field is read from."""
+    mapping: str | None
+    """The `columns` that came with the upload."""
     warnings: tuple[str, ...]
     created_at: float
 
@@ -27,15 +33,19 @@ class StoredDataset(Value):
 class Datasets(Shelf[StoredDataset]):
     table, noun, kind = datasets, "dataset", StoredDataset
 
-    def __init__(self, database: Database, files: Files, max_rows: int) -> None:
+    def __init__(self, database: Database, files: Files, settings: Settings) -> None:
         super().__init__(database, files)
-        self._max_rows = max_rows
+        self._max_rows, self._max_bytes = settings.max_rows, min(settings.max_upload_bytes, MOST_BYTES)
 
-    def _describe(self, source: Path, name: str) -> dict[str, Any]:
-        data = read_file(source, self._max_rows + 1, name)
+    def _describe(self, source: Path, name: str, columns: str | None = None) -> dict[str, Any]:
+        try:
+            data = read_file(source, self._max_rows + 1, name, columns, self._max_bytes)
+        except FileTooLargeError as error:
+            raise TooLargeError(f"{error} NASA_MAX_UPLOAD_BYTES sets the limit, up to 1 GiB.") from error
         if data.rows > self._max_rows:
             raise TooLargeError(f"{name} has more than {self._max_rows:,} rows (NASA_MAX_ROWS). Split it.")
+        prefix = "".join(f"{part}\0" for part in (name, columns) if part)
         with source.open("rb") as file:
-            digest = hashlib.file_digest(file, lambda: hashlib.sha256(f"{name}\0".encode())).hexdigest()
-        counts = {"rows": data.rows, "items": len(data.items)}
-        return {"id": f"dataset-{digest[:24]}", "name": name, "warnings": data.warnings, **counts}
+            digest = hashlib.file_digest(file, lambda: hashlib.sha256(prefix.encode())).hexdigest()
+        read = {"rows": data.rows, "items": len(data.items), "columns": data.columns, "warnings": data.warnings}
+        return {"id": f"dataset-{digest[:24]}", "name": name, "mapping": columns, **read}

@@ -31,6 +31,7 @@ def is_delta_id(name: str) -> bool:
 
 class Deltas(Shelf[StoredDelta]):
     table, noun, kind = deltas, "delta", StoredDelta
+    users = f"an alias, or {Shelf.users}"
 
     def of_bases(self, fingerprints: Collection[str]) -> list[StoredDelta]:
         query = select(deltas).where(deltas.c.fingerprint.in_(list(fingerprints))).order_by(deltas.c.created_at.desc())

@@ -1,7 +1,7 @@
 """Jobs as their submitter sees them. `claims` is the worker's side."""
 
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from pydantic import JsonValue
@@ -11,7 +11,7 @@ from sqlalchemy.exc import IntegrityError
 from worker.errors import ConflictError, NotFoundError, OverloadedError
 from worker.specs import SPEC, Spec
 from worker.store.database import Database
-from worker.store.events import OPEN, JobState, Status, change, ending, journals
+from worker.store.events import OPEN, JobState, Status, change, ending, exports, journals
 from worker.store.files import Files
 from worker.store.pages import Page, read_page
 from worker.store.tables import job_events, job_inputs, jobs
@@ -20,6 +20,8 @@ from worker.store.tables import job_events, job_inputs, jobs
 class Job(JobState):
     type: str
     model: str
+    target: str | None
+    """If `model` is an alias, what it pointed at when the job was submitted. That is what runs."""
     dataset: str | tuple[str, ...] | None
     options: dict[str, JsonValue]
     priority: int
@@ -39,6 +41,7 @@ class Needs:
     delta: str | None = None
     served: bool = False
     """Its model is one that the gateway serves, which is allowed whatever a worker's list says."""
+    target: str | None = None
 
 
 class Jobs:
@@ -94,6 +97,19 @@ class Jobs:
             rows, more = read_page(connection, jobs, query, limit, after)
         return Page[Job](data=tuple(map(_job, rows)), has_more=more)
 
+    def export_token(self, id_: str) -> int | None:
+        """That of the attempt whose zip file is the result."""
+        done = select(jobs.c.token).where(jobs.c.id == id_, jobs.c.type == "export", jobs.c.status == "succeeded")
+        with self._database.read() as connection:
+            token: int | None = connection.scalar(done)
+        return token
+
+    def export(self, id_: str) -> Iterator[bytes]:
+        if (token := self.export_token(id_)) is None:
+            job = self.get(id_)
+            raise ConflictError(f"Only an export that has succeeded has content. {id_} is {job.type}, {job.status}.")
+        return self._files.stream(f"{exports(id_)}/{token}")
+
     def counts(self) -> dict[tuple[str, str], int]:
         """By type and status."""
         query = select(jobs.c.type, jobs.c.status, func.count()).group_by(jobs.c.type, jobs.c.status)
@@ -116,6 +132,7 @@ class Jobs:
         if not deleted:
             raise ConflictError(f"The job {id_} is {self.get(id_).status}. Cancel it first.")
         self._files.discard(journals(id_))
+        self._files.discard(exports(id_))
 
     def _insert(self, connection: Connection, spec: Spec, needs: Needs, key: str | None) -> Job:
         queued = connection.scalar(select(func.count()).where(jobs.c.status == "queued")) or 0
@@ -123,7 +140,7 @@ class Jobs:
             raise OverloadedError(f"{queued} jobs are already queued (NASA_MAX_QUEUED_JOBS). Try again later.")
         id_ = f"job-{secrets.token_hex(12)}"
         row = insert(jobs).values(id=id_, type=spec.type, priority=spec.priority, spec=spec.model_dump(mode="json"))
-        row = row.values(served=needs.served, idempotency_key=key, created_at=self._database.now)
+        row = row.values(served=needs.served, target=needs.target, idempotency_key=key, created_at=self._database.now)
         row = row.values(status="queued", attempts=0, token=0, events=0)
         job = _job(connection.execute(row.returning(jobs)).mappings().one())
         for dataset in needs.datasets:

@@ -32,21 +32,22 @@ class Staged:
 class Shelf(Generic[V]):
     table: ClassVar[Table]
     noun: ClassVar[str]
+    users: ClassVar[str] = "a job that is queued or running"
     kind: type[V]
 
     def __init__(self, database: Database, files: Files) -> None:
         self._database, self._files = database, files
 
-    def add(self, source: Path, name: str) -> V:
+    def add(self, source: Path, name: str, **how: Any) -> V:
         """Check and store a file. Errors call it `name`. Storing the same again changes nothing."""
-        staged = self.stage(source, name)
+        staged = self.stage(source, name, **how)
         with self._database.write() as connection:
             staged.publish(connection)
         self.settle(staged)
         return self.get(staged.id)
 
-    def stage(self, source: Path, name: str) -> Staged:
-        fields = self._describe(source, name)
+    def stage(self, source: Path, name: str, **how: Any) -> Staged:
+        fields = self._describe(source, name, **how)
         file = f"{self.table.name}/{fields['id']}.{secrets.token_hex(6)}"
         self._files.put(file, source)
         row = insert(self.table).values(**fields, file=file, bytes=source.stat().st_size, created_at=self._database.now)
@@ -79,7 +80,7 @@ class Shelf(Generic[V]):
             with self._database.write() as connection:
                 file = connection.scalar(delete(self.table).where(self.table.c.id == id_).returning(self.table.c.file))
         except IntegrityError as error:
-            raise ConflictError(f"The {self.noun} {id_} is in use by a job that is queued or running.") from error
+            raise ConflictError(f"The {self.noun} {id_} is in use by {self.users}.") from error
         if file is None:
             raise self._missing(id_, None)
         self._files.discard(file)

@@ -19,6 +19,8 @@ datasets = Table(
     Column("rows", Integer, nullable=False),
     Column("items", Integer, nullable=False),
     Column("warnings", JSON, nullable=False),
+    Column("columns", JSON, nullable=False, server_default="{}"),  # as they were read
+    Column("mapping", Text),  # as the uploader gave them
     Column("file", Text, nullable=False),
     Column("bytes", BigInteger, nullable=False),
     Column("created_at", Double, nullable=False),
@@ -44,6 +46,7 @@ jobs = Table(
     Column("type", Text, nullable=False),
     Column("priority", Integer, nullable=False),
     Column("spec", JSON, nullable=False),
+    Column("target", Text),  # what its model pointed at when it was submitted, if that is an alias
     Column("served", Boolean, nullable=False),  # its model was given to the gateway's --model, and so is allowed
     Column("idempotency_key", Text, unique=True),
     Column("status", Text, nullable=False),
@@ -76,4 +79,25 @@ job_inputs = Table(
     Column("job", Text, ForeignKey("jobs.id"), nullable=False, index=True),
     Column("dataset", Text, ForeignKey("datasets.id")),
     Column("delta", Text, ForeignKey("deltas.id")),
+)
+
+aliases = Table(
+    "aliases",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("version", Integer, nullable=False),  # of the move that stands
+    Column("delta", Text, ForeignKey("deltas.id")),  # keeps its target from being deleted
+)
+
+alias_moves = Table(
+    "alias_moves",
+    metadata,
+    Column("name", Text, ForeignKey("aliases.name", ondelete="CASCADE"), primary_key=True),
+    Column("version", Integer, primary_key=True),
+    Column("target", Text, nullable=False),
+    Column("previous", Text),
+    Column("undo", Integer),  # the version that a rollback from here restores
+    Column("rollback", Boolean, nullable=False),
+    Column("note", Text),
+    Column("moved_at", Double, nullable=False),
 )

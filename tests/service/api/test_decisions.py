@@ -37,6 +37,7 @@ def test_the_openai_client_gets_the_librarys_answers(client, aligned, tiny, delt
 
 def test_the_openai_client_lists_the_base_and_its_deltas(client, aligned, tiny):
     assert {model.id for model in client.models.list()} >= {str(tiny), aligned["delta"]}
+    openai.types.Model.model_validate(client.models.list().data[0].model_dump())
 
 
 @pytest.mark.parametrize(
@@ -48,6 +49,15 @@ def test_the_openai_client_lists_the_base_and_its_deltas(client, aligned, tiny):
             "A\nB",
         ),
         ([{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Ho"}], "User: Hi\nAssistant: Ho"),
+        ([{"role": "user", "content": [{"type": "input_json", "data": {"é": 1}}]}], '{"é": 1}'),
+        (
+            [
+                {"type": "function_call", "call_id": "c", "name": "add", "arguments": "[1]"},
+                {"type": "function_call_output", "call_id": "c", "output": "2"},
+                {"role": "assistant", "content": [{"type": "refusal", "refusal": "No."}]},
+            ],
+            "Call of add: [1]\nTool output: 2\nAssistant: No.",
+        ),
         ([], ""),
     ],
 )
@@ -85,6 +95,7 @@ def test_an_unknown_model_gets_a_404_that_lists_what_is_served(service, tiny, mo
         ({"questions": []}, "questions", "at least 1"),
         ({"questions": [PREDICATE] * 401}, "questions", "at most 400"),
         ({"questions": [PREDICATE | {"type": "choice", "choices": []}]}, "questions[0].type", "'predicate'"),
+        ({"questions": [PREDICATE | {"type": "score", "levels": []}]}, "questions[0].type", "'predicate'"),
         ({"questions": [PREDICATE | {"instructions": " "}]}, "questions[0].instructions", "empty"),
         ({"questions": [PREDICATE | {"candidat": "x"}]}, "questions[0].candidat", "not permitted"),
         ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "input[0].content[0].type", "input_text"),

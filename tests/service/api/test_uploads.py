@@ -1,3 +1,6 @@
+import gzip
+
+
 def upload(service, route, name, content):
     return service.http.post(f"/v1/{route}", files={"file": (name, content)})
 
@@ -31,3 +34,18 @@ def test_a_cut_delta_is_refused(service, delta_file):
     response = upload(service, "deltas", "cut.safetensors", delta_file.read_bytes()[:-10])
     assert (response.status_code, response.json()["error"]["type"]) == (422, "delta_error")
     assert "cut.safetensors" in response.json()["error"]["message"]
+
+
+def test_a_job_reads_an_upload_with_the_columns_that_came_with_it(service, tiny):
+    file = {"file": ("log.csv.gz", gzip.compress(b"Ask;Right\nIs it?;y\nWas it?;n"))}
+    assert service.http.post("/v1/datasets", files=file).status_code == 422
+    stored = service.http.post("/v1/datasets", files=file, data={"columns": "question=ask,label=right"}).json()
+    assert (stored["rows"], stored["columns"]) == (2, {"question": "Ask", "label": "Right"})
+    job = service.finished(service.submit("score", tiny, stored["id"]))
+    assert [item["label"] for item in job["result"]["per_item"]] == [True, False]
+    assert "It says Yes to" in service.http.get(f"/v1/jobs/{job['id']}/report").text
+
+
+def test_an_upload_that_unpacks_past_the_limit_gets_a_413(service):
+    response = service.http.post("/v1/datasets", files={"file": ("a.gz", gzip.compress(b"question\n" * 10**6))})
+    assert (response.status_code, "NASA_MAX_UPLOAD_BYTES" in response.text) == (413, True)

@@ -1,0 +1,74 @@
+"""The gate on the built-in set: a checkpoint against its own baseline, and a copy with nudged Q/K weights."""
+
+import argparse
+import json
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import nasa
+from benchmarks.bars import Bars
+from benchmarks.inputs import SMALL, machine
+from nasa.alignment.examples import Examples
+from nasa.alignment.trainer import backpropagate, blank
+from nasa.data.dataset import gather
+from nasa.delta.parts import Part
+from nasa.engine.edits import Edits
+from nasa.export.merged import write_merged
+from nasa.reports.metrics import bias
+from tests.processes import NASA
+
+GROWTH = 0.2
+
+
+def command(*arguments: object) -> tuple[int, dict, float]:
+    start = time.monotonic()
+    done = subprocess.run([NASA, *map(str, arguments), "--json"], stdout=subprocess.PIPE)
+    return done.returncode, json.loads(done.stdout), time.monotonic() - start
+
+
+def nudge(name: str, lean: float, folder: Path) -> None:
+    """Step one late layer's Q/K weights the way that the model leans, until its bias on a sample has grown enough."""
+    model = nasa.load(name)
+    engine, anatomy = model._engine, model._engine.anatomy
+    sample = Examples.of(gather(None, 200).items, model._prompter)
+    layer, counts = len(anatomy.layers) * 3 // 4, {"q": anatomy.heads, "k": anatomy.key_heads}
+    edits = Edits({Part(layer, k, n): blank(engine).requires_grad_() for k in counts for n in range(counts[k])})
+    losing = sample.take(sample.sample(lean > 0, 16, np.random.default_rng(0)))
+    backpropagate(engine, losing, np.ones(len(losing)), edits, None)
+    size = torch.stack([tensor.grad for tensor in edits.tensors.values()]).square().sum()
+    start = abs(bias(engine.read(sample.prompts).logit, sample.labels))
+    for step in (1.5**power for power in range(20)):
+        moved = Edits({part: step * tensor.grad / size for part, tensor in edits.tensors.items()})
+        if abs(bias(engine.read(sample.prompts, moved).logit, sample.labels)) >= start + GROWTH:
+            tensors = {part: tensor.numpy() for part, tensor in moved.tensors.items()}
+            write_merged(engine.loaded.checkpoint, tensors, "auto", folder)
+            return
+    raise SystemExit(f"The size of the bias is {start:.2f}, and no nudge made it grow by {GROWTH}.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default=SMALL)
+    model, bars = parser.parse_args().model, Bars()
+    print(machine())
+    with tempfile.TemporaryDirectory() as scratch:
+        baseline, copy = Path(scratch, "baseline.json"), Path(scratch, "nudged")
+        _, score, _ = command("score", model, "--one-order")
+        baseline.write_text(json.dumps(score))
+        status, _, seconds = command("gate", model, "--baseline", baseline)
+        bars.check("exit status against its own baseline", status, most=0)
+        bars.check(f"seconds for {score['items']} items, from start to exit", seconds, most=60)
+        nudge(model, score["metrics"]["bias"], copy)
+        status, report, _ = command("gate", copy, "--baseline", baseline)
+    print(*(check["message"] for check in report["checks"]), sep="\n")
+    bars.check("exit status of the nudged copy", status, least=1, most=1)
+    bars.exit()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,89 @@
+"""Time and memory as files, item counts and prompts grow. Each figure comes from a process of its own."""
+
+import csv
+import gzip
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.bars import Bars
+from benchmarks.inputs import SMALL, machine, yesno
+from tests.processes import NASA
+from tests.tiny import labelled_rows, write_rows
+
+_READ = (
+    "import sys, time, nasa.data.dataset as d; "
+    "start = time.monotonic(); d.gather(sys.argv[1]); print(time.monotonic() - start)"
+)
+
+
+def run(*command: object, status: int = 0) -> tuple[str, float, float]:
+    """Its output, its seconds and its peak resident MiB."""
+    start = time.monotonic()
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+    output, (_, code, usage) = process.stdout.read(), os.wait4(process.pid, 0)
+    assert os.waitstatus_to_exitcode(code) == status, command
+    return output, time.monotonic() - start, usage.ru_maxrss / 1024
+
+
+def reading(folder: Path, bars: Bars) -> None:
+    seconds = {}
+    for count in (100_000, 1_000_000):
+        write_rows(folder / "jsonl", rows := labelled_rows(count))
+        with (folder / "csv").open("w", newline="") as file:
+            csv.writer(file).writerows([list(rows[0]), *(row.values() for row in rows)])
+        seconds |= {
+            (form, count): float(run(sys.executable, "-c", _READ, folder / form)[0]) for form in ("jsonl", "csv")
+        }
+    for form in ("jsonl", "csv"):
+        few, many = seconds[form, 100_000], seconds[form, 1_000_000]
+        bars.check(f"{form}: {many:.1f} s for 1,000,000 rows, over {few:.2f} s for 100,000", many / few, most=13)
+
+
+def refusing(folder: Path, bars: Bars) -> None:
+    (folder / "packed").write_bytes(gzip.compress(b"Is it so?\n" * 2**22) * 100)
+    with (folder / "plain").open("wb") as file:
+        file.truncate(2**30 + 1)
+    for name in ("packed", "plain"):
+        bars.check(
+            f"seconds to refuse a {name} file", run(NASA, "score", SMALL, "--data", folder / name, status=2)[1], most=10
+        )
+
+
+def items(folder: Path, bars: Bars) -> None:
+    """On a narrow random model with 128 heads, since the weights and the arithmetic do not grow with the items."""
+    shape = "num_hidden_layers=2, num_attention_heads=64, num_key_value_heads=1, hidden_size=128"
+    run(sys.executable, "-c", f"import sys, tests.tiny as t; t.save_tiny(sys.argv[1], {shape})", folder / "model")
+    peaks = []
+    for count in (1000, 10_000):
+        data = write_rows(folder / "rows", labelled_rows(count))
+        peaks.append(run(NASA, "score", folder / "model", "--data", data, "--one-order", "--json")[2])
+    print(f"Peak MiB: {peaks[0]:.0f} for 1,000 items, {peaks[1]:.0f} for 10,000")
+    bars.check("KiB for each further item and its result", (peaks[1] - peaks[0]) * 1024 / 9000, most=3)
+
+
+def long_prompt(folder: Path, bars: Bars) -> None:
+    text = " ".join(json.loads(line)["context"] for line in yesno("boolq", "test").read_bytes().splitlines())
+    data = write_rows(folder / "long", [{"question": "Is it long?", "context": text[:17_500]}])
+    tokens = len(json.loads(run(NASA, "prompt", SMALL, "--data", data, "--json")[0])["items"][0]["input_ids"])
+    bars.check("tokens in the prompt", tokens, least=4000)
+    _, seconds, peak = run(NASA, "score", SMALL, "--data", data, "--one-order")
+    bars.check(f"peak GiB to score it, in {seconds:.0f} s", peak / 1024, most=3)
+
+
+def main() -> None:
+    print(machine())
+    bars = Bars()
+    # A child's peak counts what its parent held at the fork, so the part that makes a million rows comes last.
+    for part in (items, long_prompt, refusing, reading):
+        with tempfile.TemporaryDirectory() as folder:
+            part(Path(folder), bars)
+    bars.exit()
+
+
+if __name__ == "__main__":
+    main()

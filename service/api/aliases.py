@@ -1,0 +1,108 @@
+"""The routes for aliases."""
+
+import asyncio
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query, Request
+from pydantic import Field
+from sqlalchemy.exc import SQLAlchemyError
+
+from nasa.engine.places import canonical_name
+from nasa.errors import NasaError
+from nasa.values import Value
+from service.api.context import PRINTABLE, Limit, Parts, Service
+from service.api.errors import documented
+from service.shapes import AliasList
+from worker import resolve
+from worker.errors import ConflictError
+from worker.specs import Name
+from worker.store.aliases import Alias
+from worker.store.pages import Page
+
+router = APIRouter(prefix="/v1/aliases", tags=["aliases"])
+AliasName = Annotated[str, Path(pattern=PRINTABLE, description="Such as verifier@production.")]
+
+
+class Rollback(Value):
+    expected: str | None = Field(None, max_length=1000, pattern=r"^[^\x00-\x1f]*$")
+    """Move only if the alias points here now. An empty string means that it must not exist yet."""
+    note: Name | None = None
+    """Kept in the alias's history."""
+
+
+class Move(Rollback):
+    target: Name
+    """A delta's id, a base's name, or another alias, which stands for its present target."""
+    force: bool = False
+    """Move an alias that is being served even to a target that is not."""
+
+
+@router.put("/{name}", responses=documented(404, 409, 413))
+async def move_alias(name: AliasName, move: Move, request: Request, service: Service) -> Alias:
+    """Create or move an alias, atomically. This process follows at once, and other replicas within a second."""
+    store = service.store
+    target = await asyncio.to_thread(resolve.alias_target, store, name, move.target, service.catalogue.bases)
+    if not move.force:
+        await _require_servable(name, target, request, service)
+    expected = move.expected and canonical_name(move.expected)
+    moved = await asyncio.to_thread(store.aliases.move, name, target, expected, move.note)
+    await asyncio.to_thread(_follow, service)
+    return moved
+
+
+@router.post("/{name}/rollback", responses=documented(404, 409, 413))
+def roll_back_alias(name: AliasName, service: Service, how: Rollback | None = None) -> Alias:
+    """Undo the last move that still stands. A second rollback goes further back."""
+    how = how or Rollback()
+    moved = service.store.aliases.roll_back(name, how.expected and canonical_name(how.expected), how.note)
+    _follow(service)
+    return moved
+
+
+@router.get("")
+def list_aliases(service: Service) -> AliasList:
+    return AliasList(data=service.store.aliases.all())
+
+
+@router.get("/{name}", responses=documented(404))
+def get_alias(name: AliasName, service: Service) -> Alias:
+    return service.store.aliases.get(name)
+
+
+@router.get("/{name}/history", responses=documented(404))
+def list_alias_moves(
+    name: AliasName,
+    service: Service,
+    limit: Limit = 100,
+    after: Annotated[int | None, Query(ge=1, lt=2**31, description="The last version of the page before.")] = None,
+) -> Page[Alias]:
+    """Every move, newest first."""
+    moves = service.store.aliases.history(name, limit + 1, after)
+    return Page(data=tuple(moves[:limit]), has_more=len(moves) > limit)
+
+
+@router.delete("/{name}", status_code=204, responses=documented(404))
+def delete_alias(name: AliasName, service: Service) -> None:
+    """Its history goes with it."""
+    service.store.aliases.delete(name)
+    _follow(service)
+
+
+async def _require_servable(name: str, target: str, request: Request, service: Parts) -> None:
+    """A slip of the keyboard must not turn every decision under a name into a 404."""
+    if await asyncio.to_thread(service.store.aliases.find, name) is None:
+        return
+    forwarder = service.forwarder
+    served = await (forwarder.models(request) if forwarder else asyncio.to_thread(service.catalogue.served))
+    if name in {model.id for model in served} and not any(target in (model.id, model.source) for model in served):
+        raise ConflictError(
+            f"{name} is being served, and {target} cannot be, since its base is not loaded. "
+            "Load that base first, or move with force."
+        )
+
+
+def _follow(service: Parts) -> None:
+    """The move is made, whatever happens here, and the next refresh tries again."""
+    with suppress(NasaError, OSError, SQLAlchemyError):
+        service.catalogue.refresh()

@@ -1,0 +1,21 @@
+"""Handing a result to the user."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from nasa.files import write_text
+from nasa.reports.html import Report, render
+from service.cli.terminal import print_json, warn
+
+R = TypeVar("R", bound=Report)
+
+
+def present(result: R, show: Callable[[R], None], as_json: bool, html: Path | None = None) -> None:
+    if as_json:
+        print_json(result.model_dump_json())
+    else:
+        show(result)
+    warn(result.warnings)
+    if html:
+        write_text(html, render(result))

@@ -1,0 +1,33 @@
+import json
+
+from safetensors.numpy import load_file
+
+
+def test_an_export_through_a_service_is_the_local_one(cli, service, aligned, delta_file, tmp_path):
+    shared = ["--format", "peft", "--dtype", "float32", "--limit", 4, "--json"]
+    here = cli("export", delta_file, "--out", tmp_path / "here", *shared).json
+    there = cli("export", aligned["delta"], "--out", tmp_path / "there", "--server", service.url, *shared).json
+    assert (here["path"], there["path"]) == (str(tmp_path / "here"), str(tmp_path / "there"))
+    assert max(own["fidelity"]["max_logit_difference"] for own in (here, there)) < 1e-3
+    ours, theirs = (load_file(tmp_path / name / "adapter_model.safetensors") for name in ("here", "there"))
+    assert all((ours[name] == theirs[name]).all() for name in ours | theirs)
+    assert json.loads((tmp_path / "there/nasa.json").read_text())["calibration"] == aligned["calibration"]
+
+    job = next(own["id"] for own in service.http.get("/v1/jobs").json()["data"] if own["type"] == "export")
+    assert "LoRA adapter" in service.http.get(f"/v1/jobs/{job}/report").text
+    stored = service.log.parent / "files/exports" / job
+    assert stored.exists()
+    service.http.delete(f"/v1/jobs/{job}")
+    assert not stored.exists()
+
+
+def test_the_alias_commands_move_list_and_roll_back(cli, service, tiny, aligned):
+    def alias(*arguments):
+        return cli("alias", *arguments, "--server", service.url)
+
+    alias("set", "cli@test", tiny)
+    assert alias("set", "cli@test", aligned["delta"], "--expected", "other").status == 2
+    assert alias("set", "cli@test", aligned["delta"], "--expected", tiny, "--note", "[bold]<b>").status == 0
+    assert aligned["delta"] in alias("list").out
+    assert alias("rollback", "cli@test", "--json").json["target"] == str(tiny)
+    assert "[bold]<b>" in alias("history", "cli@test").out

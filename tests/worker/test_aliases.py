@@ -1,0 +1,75 @@
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+
+from nasa.delta.file import write_delta
+from tests.nasa.delta.made import delta_of
+from worker import resolve
+from worker.errors import ConflictError, NotFoundError
+from worker.specs import SPEC
+
+NAME = "verifier@production"
+
+
+@pytest.fixture
+def delta(store, tmp_path):
+    write_delta(delta_of(), tmp_path / "delta")
+    return store.deltas.add(tmp_path / "delta", "delta").id
+
+
+def test_each_rollback_goes_one_move_further_back_and_all_is_recorded(store):
+    for target in "abbc":
+        store.aliases.move(NAME, target, note=f"to {target}")
+    assert store.aliases.roll_back(NAME).target == "b"
+    store.aliases.move(NAME, "d")
+    assert [store.aliases.roll_back(NAME).target for _ in range(2)] == ["b", "a"]
+    with pytest.raises(ConflictError, match="no earlier target"):
+        store.aliases.roll_back(NAME)
+    moves = store.aliases.history(NAME, 100)[::-1]
+    assert "".join(move.target.upper() if move.rollback else move.target for move in moves) == "abcBdBA"
+    assert (moves[1].previous, moves[1].note, moves[1].version) == ("a", "to b", 2)
+
+
+def test_a_conditional_move_needs_the_old_value(store):
+    with pytest.raises(ConflictError, match="does not exist"):
+        store.aliases.move(NAME, "a", expected="b")
+    store.aliases.move(NAME, "a", expected="")
+    for expected in ("", "c"):
+        with pytest.raises(ConflictError, match="points at a"):
+            store.aliases.move(NAME, "b", expected)
+    assert store.aliases.move(NAME, "b", expected="a").version == 2
+    with pytest.raises(ConflictError, match="points at b"):
+        store.aliases.roll_back(NAME, expected="a")
+
+
+def test_of_racing_conditional_moves_one_wins_and_of_plain_ones_none_is_lost(store):
+    def move(target, expected):
+        with suppress(ConflictError):
+            return store.aliases.move(NAME, target, expected)
+
+    with ThreadPoolExecutor(8) as pool:
+        assert sum(map(bool, pool.map(move, "abcdefgh", [""] * 8))) == 1
+        assert sum(map(bool, pool.map(move, "ijklmnop", [store.aliases.get(NAME).target] * 8))) == 1
+        assert sorted(moved.version for moved in pool.map(move, "qrstuvwx", [None] * 8)) == list(range(3, 11))
+
+
+def test_a_delta_is_kept_while_an_alias_points_at_it(store, delta):
+    store.aliases.move(NAME, delta)
+    with pytest.raises(ConflictError, match="an alias"):
+        store.deltas.delete(delta)
+    store.aliases.move(NAME, "owner/base")
+    store.deltas.delete(delta)
+    with pytest.raises(ConflictError, match="has been deleted"):
+        store.aliases.roll_back(NAME)
+    with pytest.raises(NotFoundError, match="no delta"):
+        store.aliases.move(NAME, delta)
+    assert store.aliases.get(NAME).target == "owner/base"
+
+
+def test_a_job_runs_what_its_alias_pointed_at_when_it_was_submitted(store, delta, tmp_path):
+    store.aliases.move(NAME, delta)
+    job = resolve.submit(store, SPEC.validate_python({"type": "score", "model": NAME}), None, ())
+    store.aliases.move(NAME, "owner/other")
+    order = resolve.order_for(store, store.claims.claim(), tmp_path)
+    assert (job.model, job.target, order.base, order.delta.name) == (NAME, delta, "owner/base", delta)
