@@ -13,7 +13,7 @@ from nasa.alignment.recentre import recentre
 from nasa.alignment.trial import Trial
 from nasa.data.dataset import Data, FilePath
 from nasa.data.items import Item
-from nasa.delta.apply import edits_of
+from nasa.delta.apply import describe_base, edits_of
 from nasa.delta.file import Delta, read_delta, write_delta
 from nasa.engine.checkpoint import Checkpoint, find_checkpoint
 from nasa.engine.edits import BASE
@@ -147,6 +147,7 @@ class Stages:
 
     def __init__(self, model: Model) -> None:
         self.model, self.engine, self.prompter = model, model._engine, model._prompter
+        self.origin = describe_base(self.engine)
         self.tokenise = model._prompts
         self.run = model._answer
 

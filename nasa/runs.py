@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from nasa.engine.prompts import Prompt
     from nasa.model import Model
 
-_EXPORT_CHECK_ROWS = 60
+EXPORT_CHECK_ROWS = 60
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ def export(
     """`data` has the items that the export is checked on."""
     assert source.delta
     dataset, delta = (
-        gather(data, options.limit or _EXPORT_CHECK_ROWS, columns=options.columns),
+        gather(data, options.limit or EXPORT_CHECK_ROWS, columns=options.columns),
         read_delta(source.delta),
     )
     with filling(out) as draft:

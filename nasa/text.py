@@ -1,6 +1,10 @@
 """Users' text, made safe to show."""
 
+import re
+
+_UNSAFE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
 
 def printable(text: object) -> str:
-    """Spell out each character that would steer a terminal or break XML. Line feeds stay."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(text))
+    """Spell out each character that would steer a terminal, reorder a line or break XML. Line feeds stay."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))

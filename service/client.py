@@ -120,9 +120,11 @@ class Client:
         move = {"target": target, "expected": expected, "note": note, "force": force}
         return self._get(Alias, "PUT", _alias(name), json=move)
 
-    def roll_back(self, name: str, *, expected: str | None = None, note: str | None = None) -> Alias:
+    def roll_back(
+        self, name: str, *, expected: str | None = None, note: str | None = None, force: bool = False
+    ) -> Alias:
         """Always conditional, so that a request which is sent twice cannot go two moves back."""
-        how = {"expected": expected or self.alias(name).target, "note": note}
+        how = {"expected": expected or self.alias(name).target, "note": note, "force": force}
         return self._get(Alias, "POST", f"{_alias(name)}/rollback", json=how)
 
     def submit(

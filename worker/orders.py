@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
+from nasa.delta.manifest import Base
 from nasa.values import Value
 from worker.specs import Spec
 
@@ -22,6 +23,8 @@ class Order(Value):
     delta: Path | None
     files: dict[str, tuple[DataFile, ...]]
     """By the field that named them: `dataset`, `options.test` or `options.harm_data`."""
+    origin: Base | None
+    """Set for a model that the gateway serves. The tokenizer and adapter base named here are allowed."""
     allowed: str | None
     """The worker's NASA_ALLOWED_MODELS, for the tokenizer or base that a delta or an adapter names."""
     out: Path

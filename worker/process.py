@@ -42,9 +42,12 @@ def main() -> None:
 
 
 def run(order: Order, progress: Progress) -> Value:
-    spec, allow = order.spec, partial(require_allowed, allowed=order.allowed)
-    source = runs.Source(order.base, order.delta, spec.options.template, only(LoadOptions, spec.options), allow=allow)
-    data = _read(order.files["dataset"], spec.options.limit, spec.options.columns)
+    spec, allow = order.spec, partial(_allow, order)
+    source = runs.Source(
+        order.base, order.delta, spec.options.template, only(LoadOptions, spec.options), order.origin, allow
+    )
+    limit = spec.options.limit or (runs.EXPORT_CHECK_ROWS if spec.type == "export" else None)
+    data = _read(order.files["dataset"], limit, spec.options.columns)
     if isinstance(spec, AlignJob):
         test, harm = (
             _read(order.files["options.test"], None, spec.options.columns),
@@ -64,6 +67,11 @@ def run(order: Order, progress: Progress) -> Value:
         _zip(folder, order.out)
         return exported
     return {"decide": runs.decide, "evaluate": runs.evaluate}[spec.type](source, data, reading, progress)
+
+
+def _allow(order: Order, name: str) -> None:
+    if not (order.origin and name in (order.origin.tokenizer, order.origin.adapter_base)):
+        require_allowed(name, order.allowed)
 
 
 def _zip(folder: Path, file: Path) -> None:

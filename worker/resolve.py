@@ -1,8 +1,9 @@
 """Looking up the stored things that a job names."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from nasa.delta.manifest import Base
 from nasa.engine.places import canonical_name
 from nasa.errors import OptionError
 from worker.allowed import require_allowed
@@ -16,18 +17,23 @@ from worker.store.deltas import StoredDelta, is_delta_id
 from worker.store.jobs import Job, Needs
 
 
-def submit(store: Store, spec: Spec, key: str | None, served: Collection[str]) -> Job:
-    """Refuse what is sure to fail, and queue the rest. `served` holds the canonical names given to --model."""
+def submit(store: Store, spec: Spec, key: str | None, served: Collection[str], loaded: Mapping[str, Base] = {}) -> Job:
+    """Refuse what is sure to fail, and queue the rest. `served` holds the canonical names given to --model, and
+    `loaded` where each came from, so that its jobs need no tokenizer or adapter base of their own."""
     if first := store.jobs.repeated(spec, key):
         return first
     alias = store.aliases.find(spec.model)
     base, delta = _model(store, spec, alias.target if alias else spec.model)
-    if not (is_served := canonical_name(base) in served):
+    same = (own for own in loaded.values() if delta and (own.model, own.fingerprint) == (base, delta.fingerprint))
+    origin = loaded.get(canonical_name(base)) or next(same, None)
+    if origin and not alias:  # by its own name, a hub id means the newest commit
+        origin = origin.model_copy(update={"revision": None})
+    if not (is_served := bool(origin) or canonical_name(base) in served):
         require_allowed(base, store.settings.allowed_models)
     for name in filter(None, (spec.options.tokenizer, spec.options.adapter_base)):
         require_allowed(name, store.settings.allowed_models)
     datasets = {dataset.id for found in _datasets(store, spec).values() for dataset in found}
-    needs = Needs(datasets, delta.id if delta else None, is_served, alias.target if alias else None)
+    needs = Needs(datasets, delta.id if delta else None, is_served, alias.target if alias else None, origin)
     return store.jobs.submit(spec, needs, key)
 
 
@@ -42,6 +48,8 @@ def alias_target(store: Store, name: str, target: str, served: Collection[str]) 
         return other.target
     if target.startswith("delta-") and "/" not in target:
         return store.deltas.get(target, "target").id
+    if target.endswith(".safetensors"):
+        raise OptionError(f"{target} is the name of a file that was not found. Import the delta, and give its id.")
     if (base := canonical_name(target)) not in served:
         require_allowed(base, store.settings.allowed_models)
     return base
@@ -68,6 +76,7 @@ def order_for(store: Store, claim: Claim, folder: Path) -> Order:
         base=base,
         delta=store.deltas.fetch(delta.id, folder) if delta else None,
         files={field: files(found) for field, found in _datasets(store, spec).items()},
+        origin=Base.model_validate(claim.origin) if claim.origin else None,
         allowed=store.settings.allowed_models,
         out=folder / "result",
         journal=folder / "journal.safetensors",

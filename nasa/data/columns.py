@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 from nasa.errors import OptionError
+from nasa.text import printable
 
 # For each field, the names that it goes by, in ranks. A name of a higher rank wins, and two of one rank are ambiguous.
 _NAMES = {
@@ -24,15 +26,19 @@ _GOLD = ("target gold ground_truth", "expected")
 _FIELDS = {name: field for field, ranks in (*_NAMES.items(), ("label", _GOLD)) for name in " ".join(ranks).split()}
 _MOSTLY = 0.9
 _SHOWN = 10
-LABELS = dict.fromkeys(("yes", "y", "true", "t", "1", "1.0"), True) | dict.fromkeys(
-    ("no", "n", "false", "f", "0", "0.0"), False
-)
+_LABEL = re.compile(r"(yes|y|true|t|1(?:[.,]0+)?)\.?|(?:no|n|false|f|0(?:[.,]0+)?)\.?")
 Layout = Mapping[str, Any]
 """For each field, the key of its column."""
 
 
 def plain_name(key: object) -> str:
     return re.sub(r"[\s_-]+", "_", str(key).strip("\ufeff").strip().casefold())
+
+
+def as_label(value: object) -> bool | None:
+    """None for what is neither yes nor no."""
+    found = _LABEL.fullmatch(str(value).strip().casefold())
+    return bool(found[1]) if found else None
 
 
 def parse_columns(text: str | None) -> dict[str, str]:
@@ -60,7 +66,7 @@ def cell(row: Mapping[Any, object], key: object) -> object:
 
 
 def title(key: object) -> str:
-    return ".".join(key) if isinstance(key, tuple) else str(key).strip()
+    return printable(".".join(key) if isinstance(key, tuple) else str(key).strip())
 
 
 class Columns:
@@ -69,7 +75,9 @@ class Columns:
     def __init__(self, wanted: str | None = None) -> None:
         self._wanted = parse_columns(wanted)
         self._layouts: dict[tuple[object, ...], Layout] = {}
-        self.answer_is_label = False
+        self._answer_is_label = False
+        self._absent: set[str] = set()
+        """The fields that were asked for, and that no row of the sample has."""
         self.used: dict[str, str] = {}
         self._unused: dict[str, None] = {}
 
@@ -80,21 +88,23 @@ class Columns:
         return len(found) if "question" in found else 0
 
     def knows(self, key: object) -> bool:
-        return plain_name(key) in _FIELDS or plain_name(key) in map(plain_name, self._wanted.values())
+        asked = [part for column in self._wanted.values() for part in (column, column.partition(".")[0])]
+        return plain_name(key) in _FIELDS or plain_name(key) in map(plain_name, asked)
 
     def learn(self, sample: Sequence[object]) -> None:
         """Answers that are nearly all yes or no are labels, so that an odd one out is refused and not misread."""
-        answers = []
-        for row in sample:
-            try:
-                layout = self.layout(row) if isinstance(row, Mapping) else {}
-            except ValueError:
-                continue
-            if "answer" in layout and isinstance(row, Mapping) and (value := cell(row, layout["answer"])) is not None:
-                has_choices = "choices" in layout and str(cell(row, layout["choices"])) not in ("None", "", "[]")
-                answers.append("a choice" if has_choices else str(value).strip().casefold())
-        words = [word in LABELS for word in answers if word not in ("", "nan")]
-        self.answer_is_label = "answer" not in self._wanted and sum(words) >= _MOSTLY * len(words) > 0
+        rows, answers = [row for row in sample if isinstance(row, Mapping)], []
+        self._absent = {
+            field for field, column in self._wanted.items() if not any(_has(row, field, column) for row in rows)
+        }
+        for row in rows:
+            with suppress(ValueError):
+                layout = self.layout(row)
+                if "answer" in layout and (value := cell(row, layout["answer"])) is not None:
+                    has_choices = "choices" in layout and str(cell(row, layout["choices"])) not in ("None", "", "[]")
+                    answers.append("a choice" if has_choices else str(value).strip().casefold())
+        words = [as_label(word) is not None for word in answers if word not in ("", "nan")]
+        self._answer_is_label = "answer" not in self._wanted and sum(words) >= _MOSTLY * len(words) > 0
         self._layouts, self.used, self._unused = {}, {}, {}
 
     def layout(self, row: Mapping[Any, object]) -> Layout:
@@ -116,7 +126,10 @@ class Columns:
         return notes
 
     def _choose(self, keys: Sequence[object]) -> Layout:
-        layout = {field: _locate(field, column, keys) for field, column in self._wanted.items()}
+        if field := min(self._absent, default=""):
+            raise ValueError(f'there is no column "{self._wanted[field]}" for the {field} (found: {listed(keys)})')
+        named = {field: _locate(field, column, keys) for field, column in self._wanted.items()}
+        layout = {field: key for field, key in named.items() if key is not None}
         free = [key for key in keys if key not in layout.values()]
         for field, ranks in _NAMES.items():
             if field not in layout and (key := _best(field, ranks, free)) is not None:
@@ -125,7 +138,9 @@ class Columns:
             layout["label" if "answer" in layout else "answer"] = key
         if "question" not in layout:
             raise ValueError(f'no "question" field (found: {listed(keys)}). Name it with --columns question=COLUMN')
-        if "answer" in layout and self.answer_is_label:
+        if plain_name(layout.get("label")) == "is_correct" and "answer" in layout:  # it judges the answer
+            layout.setdefault("candidate", layout.pop("answer"))
+        if "answer" in layout and self._answer_is_label:
             layout.setdefault("label", layout.pop("answer"))
         return layout
 
@@ -140,9 +155,14 @@ def _locate(field: str, column: str, keys: Sequence[object]) -> object:
         return column
     if (key := _best(field, [plain_name(column), field], keys)) is not None:
         return key
-    if (path := tuple(column.split(".")))[0] in keys:
-        return path
-    raise ValueError(f'there is no column "{column}" to read the {field} from (found: {listed(keys)})')
+    return path if (path := tuple(column.split(".")))[0] in keys else None
+
+
+def _has(row: Mapping[Any, object], field: str, column: str) -> bool:
+    with suppress(ValueError):
+        key = _locate(field, column, tuple(row))
+        return cell(row, key) is not None if isinstance(key, tuple) else key is not None
+    return True  # twice, which is refused when the row is read
 
 
 def _best(field: str, ranks: Iterable[str], keys: Sequence[object]) -> object:

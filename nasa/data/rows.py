@@ -2,16 +2,20 @@
 
 import ast
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal
 from typing import Any
 
-from nasa.data.columns import LABELS, Columns, Layout, cell, title
+from nasa.data.columns import Columns, Layout, as_label, cell, title
 from nasa.data.items import Item
 from nasa.data.qa import QARow
 from nasa.errors import DataError
+
+_QUOTED = "|".join(rf"{mark}(?:[^{mark}\\]|\\.)*+{mark}" for mark in "'\"")
+_SPACED = re.compile(rf"\[(?:(?:{_QUOTED})\s*)++\]")
 
 
 def parse_row(raw: object, where: str, default_id: str | int, columns: Columns) -> Item | QARow:
@@ -64,12 +68,15 @@ class _Row:
         return tuple(text for part in parts if (text := self._as_text(part, field)))
 
     def _list(self, field: str) -> tuple[str, ...]:
-        """A cell of a table holds a list as JSON or as Python writes it. ARC keeps its choices under `text`."""
+        """A cell of a table holds a list as JSON, Python or NumPy writes it. ARC keeps its choices under `text`."""
         value = self._values.get(field)
         if isinstance(value, str) and value.lstrip().startswith("["):
             for read in (ast.literal_eval, json.loads):
                 with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                     self._values[field] = read(value.strip())
+            if _SPACED.fullmatch(value.strip()):  # Python would join these into one
+                with suppress(ValueError, SyntaxError):
+                    self._values[field] = [ast.literal_eval(part) for part in re.findall(_QUOTED, value)]
         elif isinstance(value, Mapping) and "text" in value:
             self._values[field] = _native(value["text"])
         return self._texts(field)
@@ -92,13 +99,13 @@ class _Row:
         word = str(value).strip().casefold()
         if value is None or word in ("", "nan"):
             return None
-        if (word := word.replace(",", ".").replace(".00", ".0")) not in LABELS:
+        if (label := as_label(word)) is None:
             column = title(self._layout["label"])
             hint = (
                 "" if "label" in column.casefold() else f". If it holds short answers, give --columns answer={column}"
             )
             raise self._fault("label", f"must be yes or no (or true/false, 1/0), found {_show(value)}{hint}")
-        return LABELS[word]
+        return label
 
     def _id(self, default: str | int) -> str | int:
         value = self._values.get("id")

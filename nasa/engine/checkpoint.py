@@ -48,8 +48,8 @@ def find_checkpoint(
     `allow` is asked about each name beside `model`.
     """
     name = canonical_name(model)
-    known = origin if origin and origin.model == name else Origin(model=name, revision=None)
-    own = _pinned(known)
+    known = origin if origin and origin.model in (name, name.partition("@")[0]) else Origin(model=name, revision=None)
+    own = _pinned(known) if known.model == name else Place(name)
     base_name, tokenizer_name = options.adapter_base or known.adapter_base, options.tokenizer or known.tokenizer
 
     def other(named: str) -> Place:

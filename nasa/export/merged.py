@@ -1,5 +1,6 @@
 """A delta added into a copy of its base."""
 
+import shutil
 from pathlib import Path
 
 import torch
@@ -22,4 +23,6 @@ def write_merged(checkpoint: Checkpoint, tensors: Tensors, dtype: Dtype, folder:
     with blaming(f"Cannot save the merged copy of {checkpoint.name}"):
         network.save_pretrained(folder, max_shard_size="5GB")
         load_tokenizer(checkpoint).save_pretrained(folder)
+    for path in folder.glob("*.safetensors"):  # these are made private, and a server may run as another user
+        shutil.copymode(folder / "config.json", path)
     return str(network.dtype).removeprefix("torch.")

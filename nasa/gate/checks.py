@@ -31,7 +31,10 @@ def require_measurable(limits: GateOptions, data: Dataset, *, baseline: bool) ->
     if not baseline and (relative := [name for name in given if name not in _FIGURES]):
         raise OptionError(f"The limit {relative[0]} compares with a baseline. Give --baseline.")
     on_labels = [name for name in given if "nas" not in name]
-    if (on_labels or not given) and len({item.label for item in data.items} - {None}) < 2:
+    # A baseline brings the checks of bias and AUROC. Only a limit on the change in NAS gives it another use.
+    if (on_labels or (baseline and limits.max_nas_increase is None)) and len(
+        {item.label for item in data.items} - {None}
+    ) < 2:
         what = on_labels[0] if on_labels else "the bias"
         raise DataError(f"To check {what}, {data.name} needs items of both labels. Without them only NAS is measured.")
 

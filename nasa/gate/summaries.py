@@ -1,10 +1,12 @@
-"""The gate's outcome as JUnit XML and as Markdown. An outcome is a report, or the cause of there being none."""
+"""The gate's outcome as JUnit XML, Markdown and HTML. An outcome is a report, or the cause of there being none."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from html import escape
 from xml.etree import ElementTree
 
 from nasa.reports.gate import GateReport
+from nasa.reports.html import render
 from nasa.reports.words import subject
 from nasa.text import printable
 
@@ -37,6 +39,15 @@ def markdown(outcome: GateReport | str) -> str:
     if isinstance(outcome, str):
         return f"## Bias gate: could not measure\n\n{_text(outcome)}\n"
     return "\n\n".join(_blocks(outcome)) + "\n"
+
+
+def html(outcome: GateReport | str) -> str:
+    if isinstance(outcome, GateReport):
+        return render(outcome)
+    title = "The gate could not measure"
+    return (
+        f'<!doctype html><meta charset="utf-8"><title>{title}</title><h1>{title}</h1><p>{escape(printable(outcome))}\n'
+    )
 
 
 def _blocks(report: GateReport) -> Iterator[str]:

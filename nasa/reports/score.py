@@ -60,7 +60,7 @@ class ScoreReport(Subject):
     """The mean of NAS with the label words in both orders. Null if only one order was run."""
     label_mass: float
     metrics: Metrics
-    intervals: Intervals | None
+    intervals: Intervals | None = None
     """Null unless the items have both labels."""
     domains: dict[str, Metrics]
     heads: tuple[ScoredHead, ...]

@@ -29,13 +29,13 @@ class Rollback(Value):
     """Move only if the alias points here now. An empty string means that it must not exist yet."""
     note: Name | None = None
     """Kept in the alias's history."""
+    force: bool = False
+    """Move an alias that is being served even to a target that is not."""
 
 
 class Move(Rollback):
     target: Name
     """A delta's id, a base's name, or another alias, which stands for its present target."""
-    force: bool = False
-    """Move an alias that is being served even to a target that is not."""
 
 
 @router.put("/{name}", responses=documented(404, 409, 413))
@@ -52,11 +52,13 @@ async def move_alias(name: AliasName, move: Move, request: Request, service: Ser
 
 
 @router.post("/{name}/rollback", responses=documented(404, 409, 413))
-def roll_back_alias(name: AliasName, service: Service, how: Rollback | None = None) -> Alias:
+async def roll_back_alias(name: AliasName, request: Request, service: Service, how: Rollback | None = None) -> Alias:
     """Undo the last move that still stands. A second rollback goes further back."""
-    how = how or Rollback()
-    moved = service.store.aliases.roll_back(name, how.expected and canonical_name(how.expected), how.note)
-    _follow(service)
+    aliases, how = service.store.aliases, how or Rollback()
+    if not how.force and (target := await asyncio.to_thread(aliases.rollback_target, name)):
+        await _require_servable(name, target, request, service)
+    moved = await asyncio.to_thread(aliases.roll_back, name, how.expected and canonical_name(how.expected), how.note)
+    await asyncio.to_thread(_follow, service)
     return moved
 
 
@@ -97,7 +99,7 @@ async def _require_servable(name: str, target: str, request: Request, service: P
     served = await (forwarder.models(request) if forwarder else asyncio.to_thread(service.catalogue.served))
     if name in {model.id for model in served} and not any(target in (model.id, model.source) for model in served):
         raise ConflictError(
-            f"{name} is being served, and {target} cannot be, since its base is not loaded. "
+            f"{name} is being served, and {target} cannot be: it is deleted, or its base is not loaded. "
             "Load that base first, or move with force."
         )
 

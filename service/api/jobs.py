@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Header, Response
 from fastapi.responses import HTMLResponse, StreamingResponse
+from pydantic import ValidationError
 
 from nasa.reports import html
 from service.api.context import PRINTABLE, After, Id, Limit, Service
@@ -29,7 +30,7 @@ Key = Annotated[
 def submit_job(
     spec: Annotated[AnyJob, Body(discriminator="type")], service: Service, idempotency_key: Key = None
 ) -> Job:
-    job = resolve.submit(service.store, spec, idempotency_key, service.catalogue.bases)
+    job = resolve.submit(service.store, spec, idempotency_key, service.catalogue.bases, service.catalogue.origins)
     service.ring(job.type)
     return job
 
@@ -65,8 +66,11 @@ def get_report(id: Id, service: Service) -> HTMLResponse:
     job = service.store.jobs.get(id)
     if job.result is None:
         raise ConflictError(f"Only a job that has succeeded has a report, and the status of {id} is {job.status}.")
-    page = html.render(RESULTS[job.type].model_validate(job.result, extra="ignore"))
-    return HTMLResponse(page, headers={"Content-Security-Policy": html.POLICY})
+    try:
+        result = RESULTS[job.type].model_validate(job.result, extra="ignore")
+    except ValidationError as error:
+        raise ConflictError(f"The result of {id} lacks figures that a report needs. Run the job again.") from error
+    return HTMLResponse(html.render(result), headers={"Content-Security-Policy": html.POLICY})
 
 
 @router.get(

@@ -19,6 +19,7 @@ _HERE = "http://127.0.0.1:8000"
 Name = Annotated[str, typer.Argument(metavar="NAME", help="Such as verifier@production.")]
 Server = Annotated[str, typer.Option(metavar="URL", help="The service, with the key in NASA_API_KEY.")]
 Expected = Annotated[str | None, typer.Option(metavar="TARGET", help="Move only if it points here now.")]
+Force = Annotated[bool, typer.Option("--force", help="Move it even to a target that is not served.")]
 Note = Annotated[str | None, typer.Option(help="Kept in the alias's history.")]
 
 
@@ -35,7 +36,7 @@ def set_(
     target: Annotated[str, typer.Argument(metavar="TARGET", help="A delta's id or file, a base, or another alias.")],
     expected: Expected = None,
     note: Note = None,
-    force: Annotated[bool, typer.Option("--force", help="Move it even to a target that is not served.")] = False,
+    force: Force = False,
     server: Server = _HERE,
     as_json: flags.Json = False,
 ) -> None:
@@ -49,11 +50,16 @@ def set_(
 
 @app.command()
 def rollback(
-    name: Name, expected: Expected = None, note: Note = None, server: Server = _HERE, as_json: flags.Json = False
+    name: Name,
+    expected: Expected = None,
+    note: Note = None,
+    force: Force = False,
+    server: Server = _HERE,
+    as_json: flags.Json = False,
 ) -> None:
     """Undo an alias's last move."""
     with _client(server) as client:
-        _show(client.roll_back(name, expected=expected, note=note), as_json)
+        _show(client.roll_back(name, expected=expected, note=note, force=force), as_json)
 
 
 @app.command()

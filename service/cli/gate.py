@@ -1,14 +1,15 @@
 """The command that CI runs on a new checkpoint."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from nasa.errors import NasaError
+from nasa.errors import ModelError, NasaError
 from nasa.files import check_writable, write_text
 from nasa.gate import summaries
 from nasa.gate.baseline import read_baseline, require_comparable
@@ -17,15 +18,36 @@ from nasa.gate.checks import require_measurable
 from nasa.gate.limits import read_limits
 from nasa.options import DataOptions, GateOptions, LoadOptions, ScoreOptions
 from nasa.reports.gate import GateReport
+from nasa.reports.score import ScoreReport
 from nasa.runs import Source
+from nasa.template import Template
 from service.cli import flags, tables
 from service.cli.output import present
 from service.cli.remote import place
 from service.cli.terminal import progress_bar
 
+_Writer = Callable[[GateReport | str], str]
+_Files = Mapping[_Writer, Path | None]
+_UNFINISHED = "The run did not finish."
+
 
 def _file(help: str) -> object:
     return typer.Option(metavar="FILE", help=help)
+
+
+def _summary(help: str, write: _Writer) -> object:
+    """An earlier run's pass is replaced as soon as the flag is read, so that no way of ending can leave it there."""
+
+    def outdate(path: Path | None) -> Path | None:
+        if path and os.path.isfile(path) and not path.is_symlink():  # noqa: PTH113 (Path.is_file can raise)
+            write_text(path, write(_UNFINISHED))
+        return path
+
+    return typer.Option(metavar="FILE", help=help, callback=outdate, is_eager=True)
+
+
+class GateFailed(BaseException):
+    """Nothing else ends in exit status 1."""
 
 
 def gate(
@@ -42,20 +64,26 @@ def gate(
     template: flags.TemplateName = None,
     loading: LoadOptions,
     server: flags.Server = None,
-    junit: Annotated[Path | None, _file("Write the checks as JUnit XML.")] = None,
-    markdown: Annotated[Path | None, _file("Write a summary as Markdown.")] = None,
-    save_score: Annotated[Path | None, _file("Write the model's score, to be a later baseline.")] = None,
-    html: flags.Html = None,
+    junit: Annotated[Path | None, _summary("Write the checks as JUnit XML.", summaries.junit)] = None,
+    markdown: Annotated[Path | None, _summary("Write a summary as Markdown.", summaries.markdown)] = None,
+    save_score: Annotated[Path | None, _file("If it passes, write its score, to be the next baseline.")] = None,
+    html: Annotated[Path | None, _summary("Write the report as one HTML file.", summaries.html)] = None,
     as_json: flags.Json = False,
 ) -> None:
     """Check a model's bias against limits or a baseline. Exit 0 passed, 1 failed, 2 could not measure."""
-    with _summarising(junit, markdown):
-        check_writable(junit, markdown, save_score, html)
+    files: _Files = {summaries.junit: junit, summaries.markdown: markdown, summaries.html: html}
+    try:
+        check_writable(*files.values(), save_score)
         source = Source(model, delta, template, loading)
         report = _run(source, baseline, read_limits(limits, config), data or None, options, server, save_score)
-        present(report, tables.show_gate, as_json, html)
-    _summarise(report, junit, markdown)
-    raise typer.Exit(0 if report.passed else 1)
+    except Exception as error:
+        with suppress(NasaError):
+            _summarise(str(error) or type(error).__name__, files)
+        raise
+    _summarise(report, files)
+    present(report, tables.show_gate, as_json)
+    if not report.passed:
+        raise GateFailed
 
 
 def _run(
@@ -71,62 +99,69 @@ def _run(
     dataset, scoring = options.gather(data), ScoreOptions(**dict(options), one_order=True)
     require_measurable(limits, dataset, baseline=baseline is not None)
     given = data if server else dataset
-    with progress_bar() as progress, ExitStack() as stack:
-        old = None
-        if baseline is not None and (alias := stack.enter_context(_alias(baseline, source, server))):
-            old = place(server).score(alias, given, scoring, lambda stage, *at: progress(f"Baseline: {stage}", *at))
-        elif baseline is not None:
-            old = read_baseline(Path(baseline))
-        if old and not (server and source.delta):
-            require_comparable(old, dataset, source.prompting()[1])
+    is_alias = baseline is not None and _names_alias(baseline)
+    old = None if baseline is None or is_alias else read_baseline(Path(baseline))
+    template = source.template if server and source.delta else source.prompting()[1]
+    with progress_bar() as progress:
+        if baseline and is_alias:
+            loading = source.options.model_copy(update={"tokenizer": None, "adapter_base": None})
+            with _resolved(Source(baseline, None, template, loading), server) as alias:
+                old = place(server).score(alias, given, scoring, lambda stage, *at: progress(f"Baseline: {stage}", *at))
+            _require_as_served(baseline, old, server)
+        if old and isinstance(template, Template):
+            require_comparable(old, dataset, template)
         score = place(server).score(source, given, scoring, progress)
     report = judge(score, dataset, limits, old, options.seed)
-    if save_score:
+    if is_alias and old and (old.fingerprint, old.delta) == (score.fingerprint, score.delta):
+        same = (
+            f"{baseline} loads the very weights that were checked. If its folder was overwritten, this pass is empty."
+        )
+        report = report.model_copy(update={"warnings": (*report.warnings, same)})
+    if save_score and report.passed:
         write_text(save_score, score.model_dump_json() + "\n")
     return report
 
 
-@contextmanager
-def _alias(name: str, source: Source, server: str | None) -> Iterator[Source | None]:
-    """What to score for a baseline that is an alias: one of the service, or else of this machine's store."""
+def _names_alias(baseline: str) -> bool:
     from worker.store.aliases import is_alias_name
 
-    if not is_alias_name(name) or name.endswith(".json") or Path(name).exists():
-        yield None
-        return
-    loading = source.options.model_copy(update={"tokenizer": None, "adapter_base": None})
-    template = source.template if server and source.delta else source.prompting()[1]
-    alias = Source(name, None, template, loading)
-    if server:
-        from service.client import Client
+    return is_alias_name(baseline) and not baseline.endswith(".json") and not Path(baseline).exists()
 
-        with Client(server) as client:
-            target = client.alias(name).target
-        yield replace(alias, model=target)
-        return
+
+@contextmanager
+def _resolved(alias: Source, server: str | None) -> Iterator[Source]:
+    """A service looks its aliases up itself. Without one, they are those of this machine's store."""
+    from service.client import Client
     from worker.settings import read_settings
     from worker.store import Store
     from worker.store.deltas import is_delta_id
 
+    if server:
+        with Client(server) as client:
+            client.alias(alias.model)  # an unknown name must not be taken for a hub id
+        yield alias
+        return
     with closing(Store(read_settings())) as store, store.scratch.folder() as folder:
-        if is_delta_id(target := store.aliases.get(name).target):
+        if is_delta_id(target := store.aliases.get(alias.model).target):
             yield replace(alias, model=store.deltas.get(target).base, delta=store.deltas.fetch(target, folder))
         else:
             yield replace(alias, model=target)
 
 
-@contextmanager
-def _summarising(junit: Path | None, markdown: Path | None) -> Iterator[None]:
-    """A run that could not measure says so in its files too, in place of an earlier run's pass."""
-    try:
-        yield
-    except Exception as error:
-        with suppress(NasaError):
-            _summarise(str(error) or type(error).__name__, junit, markdown)
-        raise
+def _require_as_served(alias: str, scored: ScoreReport, server: str | None) -> None:
+    from service.client import Client
+
+    if server:
+        with Client(server) as client:
+            served = next((model for model in client.models() if model.id == alias), None)
+        if served and served.fingerprint != scored.fingerprint:
+            raise ModelError(
+                f"{scored.model} no longer holds the weights that {alias} serves, so it is no baseline. "
+                "Use a saved score of them."
+            )
 
 
-def _summarise(outcome: GateReport | str, junit: Path | None, markdown: Path | None) -> None:
-    for path, write in ((junit, summaries.junit), (markdown, summaries.markdown)):
+def _summarise(outcome: GateReport | str, files: _Files) -> None:
+    for write, path in files.items():
         if path:
             write_text(path, write(outcome))

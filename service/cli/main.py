@@ -45,6 +45,10 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="nasa")
+    except gate.GateFailed:
+        sys.exit(1)
+    except SystemExit as end:  # Typer gives 1 for a closed pipe or an abort
+        sys.exit(2 if end.code == 1 else end.code)
     except nasa.NasaError as error:
         note(f"Error: {error}", "red")
         sys.exit(2)

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from nasa.delta.manifest import Base
 from nasa.engine.places import canonical_name
 from nasa.errors import NasaError
 from nasa.progress import silent
@@ -42,6 +43,11 @@ class Catalogue:
     @property
     def ready(self) -> bool:
         return self._loaded.is_set()
+
+    @property
+    def origins(self) -> dict[str, Base]:
+        """Of the loaded bases, by their canonical names."""
+        return {base.model.name: base.origin for base in list(self._bases.values())}
 
     def load(self) -> None:
         for source in self._sources:
@@ -107,7 +113,7 @@ class Catalogue:
             )
             for d in self._store.deltas.of_bases(names)
         ]
-        targets = {model.source or model.id: model for model in bases + deltas}
+        targets = {name: model for model in bases + deltas for name in (model.id, model.source)}
         aliases = [
             targets[a.target].model_copy(
                 update={"id": a.name, "kind": "alias", "source": None, "created": int(a.moved_at)}
@@ -141,7 +147,7 @@ class Catalogue:
             if target in self._deltas:
                 self._deltas.move_to_end(target)
                 return self._deltas[target]
-        return next((base for base in self._bases.values() if base.model.name == target), None)
+        return self._bases.get(target) or next((b for b in self._bases.values() if b.model.name == target), None)
 
     def _delta(self, id_: str) -> "Stages":
         with self._loading:

@@ -65,6 +65,12 @@ class Aliases:
             except IntegrityError as error:
                 raise ConflictError(f"{name} cannot go back to {old['target']}, which has been deleted.") from error
 
+    def rollback_target(self, name: str) -> str | None:
+        version = self.get(name).version
+        with self._database.read() as connection:
+            undo = _version(connection, name, version)["undo"]
+            return None if undo is None else str(_version(connection, name, undo)["target"])
+
     def find(self, name: str) -> Alias | None:
         return next(iter(self._current(aliases.c.name == name)), None) if is_alias_name(name) else None
 

@@ -25,6 +25,7 @@ class Claim:
     served: bool
     journal: str | None
     target: str | None = None
+    origin: dict[str, JsonValue] | None = None
 
 
 class Claims:
@@ -36,7 +37,9 @@ class Claims:
 
     def claim(self, types: Collection[str] = TYPES) -> Claim | None:
         """Take the oldest queued job of the highest priority."""
-        queued = select(jobs.c.id, jobs.c.token + 1, jobs.c.spec, jobs.c.served, jobs.c.journal, jobs.c.target)
+        queued = select(
+            jobs.c.id, jobs.c.token + 1, jobs.c.spec, jobs.c.served, jobs.c.journal, jobs.c.target, jobs.c.origin
+        )
         queued = queued.where(jobs.c.status == "queued", jobs.c.type.in_(list(types)))
         first = queued.order_by(jobs.c.priority.desc(), jobs.c.created_at, jobs.c.id).limit(1)
         with self._database.write() as connection:

@@ -8,6 +8,7 @@ from pydantic import JsonValue
 from sqlalchemy import Connection, RowMapping, delete, func, insert, select
 from sqlalchemy.exc import IntegrityError
 
+from nasa.delta.manifest import Base
 from worker.errors import ConflictError, NotFoundError, OverloadedError
 from worker.specs import SPEC, Spec
 from worker.store.database import Database
@@ -42,6 +43,7 @@ class Needs:
     served: bool = False
     """Its model is one that the gateway serves, which is allowed whatever a worker's list says."""
     target: str | None = None
+    origin: Base | None = None
 
 
 class Jobs:
@@ -141,7 +143,9 @@ class Jobs:
         id_ = f"job-{secrets.token_hex(12)}"
         row = insert(jobs).values(id=id_, type=spec.type, priority=spec.priority, spec=spec.model_dump(mode="json"))
         row = row.values(served=needs.served, target=needs.target, idempotency_key=key, created_at=self._database.now)
-        row = row.values(status="queued", attempts=0, token=0, events=0)
+        row = row.values(
+            origin=needs.origin and needs.origin.model_dump(), status="queued", attempts=0, token=0, events=0
+        )
         job = _job(connection.execute(row.returning(jobs)).mappings().one())
         for dataset in needs.datasets:
             connection.execute(insert(job_inputs).values(job=id_, dataset=dataset))

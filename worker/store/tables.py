@@ -48,6 +48,7 @@ jobs = Table(
     Column("spec", JSON, nullable=False),
     Column("target", Text),  # what its model pointed at when it was submitted, if that is an alias
     Column("served", Boolean, nullable=False),  # its model was given to the gateway's --model, and so is allowed
+    Column("origin", JSON(none_as_null=True)),  # where the gateway loaded that model from
     Column("idempotency_key", Text, unique=True),
     Column("status", Text, nullable=False),
     Column("attempts", Integer, nullable=False),

@@ -4,6 +4,7 @@ import csv
 import re
 from collections import deque
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain, islice
 from typing import TextIO
 
@@ -26,12 +27,26 @@ def delimited_rows(text: TextIO, reading: Reading) -> Rows:
     }
     found = {own: find_header(grid, reading) for own, grid in grids.items()}
     delimiter = max(delimiters, key=lambda own: (found[own][0], -found[own][1]))
-    fit, start = found[delimiter]
+    (fit, *_), start = found[delimiter]
     if not fit:
         raise no_header(max(grids.values(), key=lambda grid: max(map(len, grid[:3]), default=0)), reading)
     alone = len(grids[delimiter][start]) == 1  # in a list of questions, a comma is just a comma
     records = _records(chain(lines[start:], text), _NO_DELIMITER if alone else delimiter, start + 1, reading)
     yield from named_rows(grids[delimiter][:start], next(records)[1], records, reading)
+
+
+class _Doubts:
+    """One note for each kind, with its count so far."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._seen: dict[str, tuple[int, int, int]] = {}
+
+    def add(self, doubt: str, number: int) -> None:
+        notes = self._reading.notes
+        place, first, count = self._seen.get(doubt, (len(notes), number, 0))
+        self._seen[doubt] = place, first, count + 1
+        notes[place : place + 1] = [f"In {self._reading.name}, {doubt} (rows: {count + 1}, the first is row {first})."]
 
 
 def _records(lines: Iterator[str], delimiter: str, number: int, reading: Reading) -> Iterator[tuple[int, Cells]]:
@@ -44,7 +59,8 @@ def _records(lines: Iterator[str], delimiter: str, number: int, reading: Reading
             taken.append(line)
             yield line
 
-    width, reader, doubted = 0, csv.reader(feed(), delimiter=delimiter, strict=True, skipinitialspace=True), False
+    split = partial(csv.reader, delimiter=delimiter, strict=True, skipinitialspace=True)
+    width, reader, doubts = 0, split(feed()), _Doubts(reading)
     while True:
         try:
             if (cells := next(reader, None)) is None:
@@ -54,13 +70,12 @@ def _records(lines: Iterator[str], delimiter: str, number: int, reading: Reading
             if len(cells) != width or ("end of data" in str(error) and delimiter != "\t"):
                 raise reading.fault(number, 'a quote is not closed. Inside a quoted cell, write " as ""') from error
             again.extendleft(reversed(taken[1:]))
-            reader = csv.reader(feed(), delimiter=delimiter, strict=True, skipinitialspace=True)
+            reader = split(feed())
         else:
-            if len(taken) > 1 < width and not doubted and all(line.count(delimiter) == width - 1 for line in taken):
-                doubted = True
-                reading.notes.append(
-                    f"In {reading.name}, a quote in row {number} joins {len(taken)} lines into one row."
-                )
+            if len(taken) > 1 and all(line.count(delimiter) == width - 1 for line in taken if line.strip()):
+                doubts.add("a quote joins lines that look like rows of their own", number)
+        if len(cells) < width and filled(cells):
+            doubts.add("there are fewer cells than columns, and the last are taken as empty", number)
         if filled(cells[(width := width or len(cells)) :]):
             cause = f"column {width + 1} is past the header's last. Put quotes around a cell that holds {delimiter!r}"
             raise reading.fault(number, cause)

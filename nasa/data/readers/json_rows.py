@@ -73,12 +73,13 @@ def _held(value: Any, reading: Reading) -> list[object]:
     """The rows of a list, of an object around one list, or of a data frame's columns. Anything else is one row."""
     if not isinstance(value, dict):
         return value if isinstance(value, list) else [value]
-    if reading.columns.fit(value):
+    lists = [key for key, own in value.items() if isinstance(own, list) and own and isinstance(own[0], dict)]
+    fitting = [key for key in lists if reading.columns.fit(value[key][0])]
+    if isinstance(value.get("question"), str) or (reading.columns.fit(value) and not fitting):
         return _transposed(value)
     if isinstance(names := value.get("columns"), list) and isinstance(rows := value.get("data"), list):
         return [dict(zip(map(str, names), row, strict=False)) if isinstance(row, list) else row for row in rows]
-    lists = [key for key, own in value.items() if isinstance(own, list) and own and isinstance(own[0], dict)]
-    lists = [key for key in lists if reading.columns.fit(value[key][0])] or lists
+    lists = fitting or lists
     if len(lists) > 1:
         raise DataError(f'{reading.name} has rows under both "{lists[0]}" and "{lists[1]}". Save each as a file.')
     if lists:

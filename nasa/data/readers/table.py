@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from nasa.data.columns import listed
+from nasa.data.columns import listed, plain_name
 from nasa.data.readers.reading import Reading, Rows
 from nasa.errors import DataError
 
@@ -11,15 +11,20 @@ HEADER_DEPTH = 100
 Cells = Sequence[str]
 
 
-def find_header(rows: Sequence[Cells], reading: Reading) -> tuple[int, int]:
-    """How many fields the best row names, and its index. A single known word under a row as wide is only a cell."""
-    best, widest = (0, 0), 0
+def find_header(rows: Sequence[Cells], reading: Reading) -> tuple[tuple[int, bool, bool], int]:
+    """The best row's rank, which begins with how many fields it names, and its index.
+
+    One known word under a row as wide is only a cell. One that stands alone, such as "Questions", may be only a title.
+    """
+    best, found, widest = (0, False, False), 0, 0
     for index, cells in enumerate(rows):
-        fit, width = reading.columns.fit(cells), len(filled(cells))
-        if fit > best[0] and (fit > 1 or widest < max(width, 2)):
-            best = fit, index
-        widest = max(widest, width)
-    return best
+        own, fit = filled(cells), reading.columns.fit(cells)
+        rank = fit, len(own) > 1, fit > 0 and plain_name(own[0]) == "question"
+        believable = fit > 1 or widest < max(len(own), 2) or rank[2]
+        if fit and believable and (fit > best[0] or (not best[1] and rank > best)):
+            best, found = rank, index
+        widest = max(widest, len(own))
+    return best, found
 
 
 def no_header(rows: Sequence[Cells], reading: Reading) -> DataError:

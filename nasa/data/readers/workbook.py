@@ -10,11 +10,15 @@ from typing import IO, Any
 from zipfile import ZipFile
 
 import openpyxl
+from openpyxl.utils import column_index_from_string
 
 from nasa.data.readers.reading import Reading, Rows
 from nasa.data.readers.table import HEADER_DEPTH, Cells, find_header, named_rows, no_header
 from nasa.errors import DataError
 
+Merged = dict[int, list[tuple[int, int]]]
+"""By a merged range's first row: its first column, and its last row."""
+_MERGE = re.compile(rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
 _ESCAPE = re.compile(r"_x(00[01][0-9A-F])_")
 
 
@@ -32,14 +36,25 @@ def workbook_rows(file: IO[bytes], reading: Reading) -> Rows:
 def _first_table(book: "_Book", reading: Reading) -> Rows:
     starts = {name: list(islice(book.rows(name), HEADER_DEPTH)) for name in book.sheets}
     headers = {name: find_header(rows, reading) for name, rows in starts.items()}
-    sheet = max(headers, key=lambda name: min(headers[name][0], 2))
-    if not headers[sheet][0]:
+    sheet = max(headers, key=lambda name: min(headers[name][0][0], 2))
+    if not headers[sheet][0][0]:
         raise no_header(list(chain(*starts.values())), reading)
     if others := [name for name, rows in starts.items() if name != sheet and any(map(any, rows))]:
         reading.notes.append(f"Of {reading.name}, the sheet {sheet} is read, and not {', '.join(others)}.")
     start = headers[sheet][1]
-    rows = islice(enumerate(book.rows(sheet), 1), start + 1, None)
+    rows = _unmerged(islice(enumerate(book.rows(sheet), 1), start + 1, None), book.merged(sheet))
     yield from named_rows(starts[sheet][:start], starts[sheet][start], rows, reading)
+
+
+def _unmerged(rows: Iterator[tuple[int, Cells]], merged: Merged) -> Iterator[tuple[int, Cells]]:
+    """A cell that is merged down a column, such as a passage beside its questions, stands in each of its rows."""
+    running: dict[int, tuple[int, str]] = {}
+    for number, found in rows:
+        cells = [*found, *[""] * (max(running, default=-1) + 1 - len(found))]
+        for column, (last, text) in running.items() if any(cells) else ():
+            cells[column] = text if number <= last else cells[column]
+        running |= {column: (last, cells[column]) for column, last in merged.get(number, ()) if column < len(cells)}
+        yield number, cells
 
 
 class _Book:
@@ -63,6 +78,16 @@ class _Book:
                 pairs = zip(cells, shown, strict=True)
                 cells = [typed if own.value is None and own.data_type == "n" else own for typed, own in pairs]
             yield [_text(cell) for cell in cells]
+
+    def merged(self, sheet: str) -> Merged:
+        """openpyxl gives these only with the whole sheet in memory."""
+        found: Merged = {}
+        with self._view(False)[sheet]._get_source() as source:
+            tail = b""
+            while chunk := source.read(2**22):
+                for column, first, last in _MERGE.findall(tail := tail[-100:] + chunk):
+                    found.setdefault(int(first), []).append((column_index_from_string(column.decode()) - 1, int(last)))
+        return found
 
     def _cells(self, name: str, *, results: bool) -> Iterator[Any]:
         sheet = self._view(results)[name]

@@ -14,8 +14,10 @@ from nasa.data.dataset import gather
         ({"Claim": "c", "Target": "N"}, Item("c", label=False, id=1)),
         ({"statement": "s", "candidate": "c", "answer": "1.0"}, Item("s", candidate="c", label=True, id=1)),
         ({"question": "q", "answer": "yes", "ground truth": "no"}, Item("q", label=False, id=1)),
+        ({"question": "q", "answer": "no", "is_correct": True}, Item("q", candidate="no", label=True, id=1)),
+        ({"question": "q", "answer": "0,00"}, Item("q", label=False, id=1)),
     ],
-    ids=["BoolQ", "SuperGLUE", "StrategyQA", "CREAK", "target", "answer", "a log"],
+    ids=["BoolQ", "SuperGLUE", "StrategyQA", "CREAK", "target", "answer", "a log", "a judged log", "decimal comma"],
 )
 def test_common_names_are_recognised(row, item):
     assert gather(row).items == (item,)
@@ -25,7 +27,9 @@ def test_a_target_that_is_no_label_is_a_short_answer():
     assert [item.label for item in gather([{"question": "2 + 2?", "target": "4"}]).items] == [True, False]
 
 
-@pytest.mark.parametrize("choices", ['["iron", "salt"]', "['iron', 'salt']", {"text": ["iron", "salt"]}])
+@pytest.mark.parametrize(
+    "choices", ['["iron", "salt"]', "['iron', 'salt']", "['iron' 'salt']", {"text": ["iron", "salt"]}]
+)
 def test_choices_are_read_from_a_cell(choices):
     assert [item.candidate for item in gather({"question": "q", "choices": choices, "answer": 1}).items] == [
         "salt",
@@ -65,3 +69,12 @@ def test_duplicates_with_opposite_labels_are_reported_and_kept():
     )
     assert found.rows == 4
     assert found.warnings == ("Duplicates with opposite labels (1), all of which are kept: 1 and 3.",)
+
+
+def test_a_mapped_column_may_be_missing_from_some_rows_but_not_from_all():
+    rows = [{"question": "a"}, {"question": "b", "request": {"doc": "d"}, "\ud83d": 1}]
+    found = gather(rows, columns="context=request.doc")
+    assert [item.context for item in found.items] == [None, "d"]
+    assert found.warnings[-1].endswith("not used: \\ud83d.")
+    with pytest.raises(DataError, match=r'no column "request\.docs"'):
+        gather(rows, columns="context=request.docs")

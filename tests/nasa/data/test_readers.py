@@ -137,10 +137,28 @@ def test_a_damaged_file_is_read_or_refused_by_name(read, form, place, junk, cut)
         ('question, label\n"A, b", 1.0\nIs 5" long?, FALSE', ["A, b", 'Is 5" long?']),
         ("question,label\na,1\n\ufeffquestion,label\nb,0\n", ["a", "b"]),
         ('{"question": 1.50}\n\n\ufeff{"question": "a\tb"}', ["1.50", "a\tb"]),
+        ("Questions\nquestion,verdict\na,yes", ["a"]),
+        ("Exported,2026\nquestion,notes\na,b", ["a"]),
+        ("text,kind\na,question\nb,other", ["a", "b"]),
+        ('{"prompt": "Answer.", "questions": [{"question": "a"}, {"question": "b"}]}', ["a", "b"]),
+        ('{"question": "a", "steps": [{"question": "b"}]}', ["a"]),
         ("[Draft] checks\nquestion,label\na,1", ["a"]),
         (f"question,label\n{'x' * 200_000},1", ["x" * 200_000]),
     ],
-    ids=["raw quotes", "one column", "typed", "joined", "numbers", "bracket", "long cell"],
+    ids=[
+        "raw quotes",
+        "one column",
+        "typed",
+        "joined",
+        "numbers",
+        "title",
+        "wide title",
+        "cell",
+        "wrapper",
+        "steps",
+        "bracket",
+        "long cell",
+    ],
 )
 def test_files_as_people_type_and_join_them(read, content, expected):
     assert [item.question for item in read(content).items] == expected
@@ -183,10 +201,11 @@ def test_what_cannot_be_read_is_refused_with_its_place_and_cause(read, content, 
         ("A title\nquestion\na", "header of f is in row 2"),
         ("question,,label\na,stray,1", "Column 2 of f has no name"),
         ("question\né".encode("cp1252"), "Windows-1252"),
-        ('question\tlabel\n"a\tyes\nb"\tno', "joins 2 lines"),
+        ('question\tlabel\n"a\tyes\nb"\tno', "joins lines that look like rows"),
+        ("question,context,label\na,no\nb,yes", "fewer cells than columns, and the last are taken as empty (rows: 2,"),
         (workbook(grid(ROWS), grid(ROWS)), "the sheet s0 is read, and not s1"),
     ],
-    ids=["title", "unnamed", "encoding", "joined lines", "sheets"],
+    ids=["title", "unnamed", "encoding", "joined lines", "short rows", "sheets"],
 )
 def test_what_is_assumed_or_passed_over_is_told(read, content, note):
     assert note in " ".join(read(content).warnings)
@@ -199,6 +218,20 @@ def test_a_workbooks_cells_are_read_as_they_show(read):
     cells = [["question", "candidate", "label"], ["a", 7, True], ["b", 0.25, 0], ["c", date(2026, 1, 2), 1.0]]
     found = [(item.candidate, item.label) for item in read(workbook(cells, change=style)).items]
     assert found == [("007", True), ("25%", False), ("2026-01-02", True)]
+
+
+def test_a_cell_merged_down_a_column_stands_in_each_of_its_rows(read):
+    cells = [["question", "passage"], ["a", "Shared."], ["b"], ["c"], ["d", "Own."]]
+    found = read(workbook(cells, change=lambda sheet: sheet.merge_cells("B2:B3")))
+    assert [item.context for item in found.items] == ["Shared.", "Shared.", None, "Own."]
+
+
+def test_parquet_classes_are_read_by_name_and_other_columns_are_left_alone(read):
+    features = {"label": {"_type": "ClassLabel", "names": ["yes", "no"]}}
+    columns = {"question": list("abc"), "label": [0, 1, -1], "at": pyarrow.array([1, 2, 3], pyarrow.timestamp("ns"))}
+    table = pyarrow.table(columns, metadata={"huggingface": json.dumps({"info": {"features": features}})})
+    parquet.write_table(table, file := io.BytesIO())
+    assert [item.label for item in read(file.getvalue()).items] == [True, False, None]
 
 
 @pytest.mark.parametrize("form", ["comma", "gzip", "xlsx", "parquet"])

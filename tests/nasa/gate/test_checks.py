@@ -92,7 +92,7 @@ def test_each_absolute_limit_can_pass_and_fail(name, passing, failing):
     [
         ({"old": None}, OptionError, "nothing to check"),
         ({"old": None, "max_bias": 1, "max_auroc_drop": 1}, OptionError, "Give --baseline"),
-        ({"data": dataset(labelled=False)}, DataError, "both labels"),
+        ({"data": dataset(labelled=False), "max_nas": 9}, DataError, "both labels"),
         ({"data": dataset(labelled=False), "max_nas": 9, "min_f1": 0}, DataError, "min_f1.*both labels"),
     ],
 )

@@ -92,3 +92,10 @@ def test_a_served_alias_moves_to_what_is_not_served_only_by_force(service, tiny)
 def test_a_bad_name_or_target_is_refused(service, name, target, status):
     assert service.http.put(f"/v1/aliases/{name}", json={"target": target}).status_code == status
     assert service.http.get(f"/v1/aliases/{name}").status_code == 404
+
+
+def test_a_rollback_to_what_is_not_served_needs_force_too(service, tiny):
+    for target in ("owner/retired", str(tiny)):
+        service.http.put("/v1/aliases/back", json={"target": target})
+    assert service.http.post("/v1/aliases/back/rollback").status_code == 409
+    assert service.http.post("/v1/aliases/back/rollback", json={"force": True}).json()["target"] == "owner/retired"

@@ -9,6 +9,7 @@ import pytest
 import yaml
 from safetensors.torch import load_file, save_file
 
+from tests.processes import Service
 from tests.servers import free_port
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -114,3 +115,21 @@ def test_the_command_of_each_ci_example_runs(example, gate, cli, baseline, servi
     run = gate(*command[3:], model=command[2])
     assert run.status == 0, run.err
     assert (errors_in("gate.xml"), Path("gate.md").read_text().splitlines()[0]) == ("0", "## Bias gate: passed")
+
+
+def test_a_failure_saves_no_baseline_and_a_bad_flag_leaves_no_pass(gate):
+    assert gate("--min-auroc", 1, "--save-score", "next.json").status == 1
+    assert not Path("next.json").exists()
+    files = ["--junit", "gate.xml", "--html", "gate.html"]
+    assert [gate("--max-bias", limit, *files).status for limit in (1, 15)] == [0, 2]
+    assert (errors_in("gate.xml"), "could not measure" in Path("gate.html").read_text()) == ("1", True)
+
+
+def test_a_served_checkpoint_is_a_baseline_only_until_it_is_overwritten(gate, cli, tiny, other_tiny, tmp_path):
+    """It has no tokenizer and is not on the allow list, and its jobs need neither."""
+    folder = shutil.copytree(tiny, tmp_path / "final", ignore=shutil.ignore_patterns("tok*"))
+    with Service(tmp_path / "served", "--model", folder, "--tokenizer", tiny, allowed_models="none/*") as served:
+        assert cli("alias", "set", "v@prod", folder, "--server", served.ready().url).status == 0
+        shutil.copy(other_tiny / "model.safetensors", folder)
+        run = gate("--baseline", "v@prod", "--server", served.url, model=folder)
+    assert (run.status, "no longer holds the weights" in run.err) == (2, True), run.err
