@@ -113,9 +113,7 @@ def _run(
         score = place(server).score(source, given, scoring, progress)
     report = judge(score, dataset, limits, old, options.seed)
     if is_alias and old and (old.fingerprint, old.delta) == (score.fingerprint, score.delta):
-        same = (
-            f"{baseline} loads the very weights that were checked. If its folder was overwritten, this pass is empty."
-        )
+        same = f"{baseline} loads the very weights that were checked. Has its folder been overwritten?"
         report = report.model_copy(update={"warnings": (*report.warnings, same)})
     if save_score and report.passed:
         write_text(save_score, score.model_dump_json() + "\n")

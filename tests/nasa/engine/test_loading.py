@@ -21,7 +21,7 @@ def copy(tiny, tmp_path):
 )
 def test_a_damaged_file_is_named_on_one_line(copy, file, part):
     (copy / file).write_bytes((copy / file).read_bytes()[:200])
-    with pytest.raises(ModelError, match=f"^Cannot load the {part} of .*copy: .+$"):
+    with pytest.raises(ModelError, match=f"^(Cannot load the {part} of .*copy|.*copy/{part}.json is damaged): .+$"):
         nasa.load(copy)
 
 

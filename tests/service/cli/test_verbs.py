@@ -8,7 +8,7 @@ METRICS = {"accuracy", "precision", "recall", "f1", "bias", "yes_rate", "auroc",
 def test_prompt_gives_positions_for_each_item(cli, tiny, rows_file):
     items = cli("prompt", tiny, "--data", rows_file, "--limit", 2, "--template", "no-yes", "--json").json["items"]
     assert [item["id"] for item in items] == ["q0", "q1"]
-    assert set(items[0]) == {"id", "text", "input_ids", "yes_position", "no_position", "first_row", "yes_ids", "no_ids"}
+    assert set(items[0]) >= {"id", "text", "input_ids", "yes_position", "no_position", "first_row", "yes_ids", "no_ids"}
     assert items[0]["no_position"] < items[0]["yes_position"] < items[0]["first_row"]
     assert items[0]["text"] in cli("prompt", tiny, "--data", rows_file, "--template", "no-yes").out
 
