@@ -60,12 +60,12 @@ async def measure(service: Service, model: str, seconds: int) -> None:
     print(f"It serves {capacity:.1f} a second, and was sent {rate:.1f}. Statuses: {dict(statuses)}")
     median, high = 1000 * np.quantile(waits, [0.5, 0.99])
     print(f"/health, {len(waits)} calls: median {median:.1f} ms, 99th percentile {high:.1f} ms")
-    print(f"Resident MiB: {middle:.0f} in the middle third, {last:.0f} in the last")
+    print("Resident MiB, by ninths of the run:", *(round(part.mean()) for part in np.array_split(memory, 9)))
     bars = Bars()
     bars.check("load over capacity", rate / capacity, least=9.9)
     bars.check("answers that are 429", statuses[429], least=1)
     bars.check("answers that are neither 200 nor 429", statuses.total() - statuses[200] - statuses[429], most=0)
-    bars.check("growth in memory, as a share", last / middle - 1, most=0.03)
+    bars.check("growth in memory from the middle third to the last, as a share", last / middle - 1, most=0.03)
     bars.check("slowest /health, in ms", 1000 * max(waits), most=100)
     bars.exit()
 
@@ -73,7 +73,7 @@ async def measure(service: Service, model: str, seconds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=SMALL)
-    parser.add_argument("--seconds", type=int, default=90)
+    parser.add_argument("--seconds", type=int, default=180)
     given = parser.parse_args()
     print(machine())
     gc.disable()  # a pause in this process would count as the service's

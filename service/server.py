@@ -38,6 +38,8 @@ class Server:
     url: str
     catalogue: Catalogue
     """`/ready` answers 503 until its `load` has been called."""
+    quiet: Callable[[], bool]
+    """Whether few decisions are waiting."""
     _http: Future[None]
 
     def wait(self) -> None:
@@ -62,7 +64,7 @@ def serving(store: Store, sources: Sequence[Source], host: str, port: int) -> It
         running = stack.enter_context(ThreadPoolExecutor(1, "http")).submit(http.run, [listener])
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         try:
-            yield Server(url, parts.catalogue, running)
+            yield Server(url, parts.catalogue, parts.quiet, running)
         finally:
             parts.closing.set()
             http.should_exit = True

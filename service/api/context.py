@@ -13,6 +13,7 @@ from service.inference.decider import Decider
 from service.metrics import Metrics
 from worker.store import Store
 
+_FEW = 100
 PRINTABLE = r"^[^\x00-\x1f]+$"
 
 
@@ -26,6 +27,9 @@ class Parts:
     ring: Callable[[str], object]
     """Wakes a worker for a job of this type. It neither blocks nor fails."""
     closing: threading.Event
+
+    def quiet(self) -> bool:
+        return (self.forwarder or self.decider).waiting < _FEW
 
 
 async def _parts(request: Request) -> Parts:

@@ -14,7 +14,7 @@ class Forwarder:
     def __init__(self, url: str, capacity: int) -> None:
         limits, timeout = httpx.Limits(max_connections=None, keepalive_expiry=2), httpx.Timeout(600, connect=3)
         self._http = httpx.AsyncClient(base_url=url, limits=limits, timeout=timeout, trust_env=False)
-        self._room = capacity
+        self._capacity, self.waiting = capacity, 0
 
     async def forward(self, request: Request) -> Response:
         return await self._send(request, request.method, request.url.path, await request.body())
@@ -27,17 +27,17 @@ class Forwarder:
 
     async def _send(self, request: Request, method: str, path: str, body: bytes) -> Response:
         """The caller's key goes along, so both services need the same keys."""
-        if not self._room:
+        if self.waiting >= self._capacity:
             raise OverloadedError("Too many decisions are already waiting. Try again in a moment.")
         headers = [(name, value) for name, value in request.headers.raw if name in (b"authorization", b"content-type")]
         headers.append((b"x-request-id", request.scope["request_id"].encode()))
-        self._room -= 1
+        self.waiting += 1
         try:
             answer = await self._http.request(method, path, content=body, headers=headers)
         except httpx.TransportError as error:
             raise UnavailableError("The inference service (NASA_INFERENCE_URL) does not answer.") from error
         finally:
-            self._room += 1
+            self.waiting -= 1
         kept = {name: answer.headers[name] for name in _PASSED_BACK if name in answer.headers}
         return Response(answer.content, answer.status_code, kept)
 

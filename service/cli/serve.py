@@ -1,9 +1,7 @@
 """The command that runs the service."""
 
-import gc
 import logging
 import signal
-import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -38,6 +36,7 @@ def serve(
     loading: LoadOptions,
 ) -> None:
     """Serve decisions and take jobs. Without NASA_BROKER_URL it runs the jobs too."""
+    from service.inference.pauses import short_pauses
     from service.server import serving
     from worker.logs import start_logging
     from worker.settings import read_settings
@@ -53,21 +52,13 @@ def serve(
         for path in deltas:
             store.deltas.add(path, str(path))
         server.catalogue.load()
-        _stay_responsive()
         for path, found in deltas.items():
             for warning in server.catalogue.find(found.id).model.warnings:
                 _log.warning(warning)
             _log.info("%s is served as %s", path, found.id)
-        _log.info("Ready", extra={"models": list(names)})
-        server.wait()
-
-
-def _stay_responsive() -> None:
-    """A full collection would walk all of torch and transformers, and after each write to a socket the HTTP thread
-    would wait 5 ms for the model's thread to give the interpreter back."""
-    gc.collect()
-    gc.freeze()
-    sys.setswitchinterval(0.0005)
+        with short_pauses(server.quiet):
+            _log.info("Ready", extra={"models": list(names)})
+            server.wait()
 
 
 @contextmanager

@@ -34,7 +34,11 @@ class Decider:
         self._catalogue, self._most_tokens, self._metrics = catalogue, settings.max_request_tokens, metrics
         self._batcher: Batcher[Prompt, Answer] = Batcher(settings.max_queued_questions, metrics.batches.observe)
         self._tokenisers = ThreadPoolExecutor(2, "tokeniser")
-        metrics.queued.set_function(lambda: self._batcher.admitted)
+        metrics.queued.set_function(lambda: self.waiting)
+
+    @property
+    def waiting(self) -> int:
+        return self._batcher.admitted
 
     async def decide(self, name: str, items: Sequence[Item]) -> Decided:
         """Cancelling it drops whatever work has not begun."""
