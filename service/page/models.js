@@ -33,7 +33,7 @@ function aliasRow({ name, target, previous, version, rollback, moved_at }) {
   const back = () => confirm(`Roll ${name} back?`) && json("POST", `${path(name)}/rollback`, { expected: target });
   const moved = `${rollback ? "Rolled back" : "Moved"} ${when(moved_at)} · version ${version}`;
   return [
-    element("div", {}, element("b", {}, name), ` → ${target}`, element("small", {}, moved)),
+    element("div", {}, element("b", {}, name), element("p", {}, `→ ${target}`), element("small", {}, moved)),
     previous && button("Roll back", () => attempt(form, back)),
   ];
 }

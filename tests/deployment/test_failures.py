@@ -4,13 +4,15 @@ import signal
 import subprocess
 import time
 
+import psutil
 import pytest
 
 import nasa
 from tests.cluster import Cluster, has_ended
 from tests.processes import eventually
-from tests.servers import Postgres
+from tests.servers import Postgres, Redis
 from tests.tiny import NO_HARM_LIMITS, learnable_rows, write_rows
+from worker.broker import Doorbell
 
 LONG = {"epochs": 12, "heads": 6, "learning_rate": 0.001, "dtype": "float32", **NO_HARM_LIMITS}
 
@@ -79,6 +81,23 @@ def test_a_worker_paused_past_its_lease_cannot_finish_the_job_a_second_time(clus
     assert (job["status"], job["attempts"], gateway.job(id_)) == ("succeeded", 2, job)
     assert eventually(cluster.successes) == [id_]
     assert len(list((cluster.folder / "storage/deltas").iterdir())) == 1
+
+
+def test_a_message_that_is_delivered_again_during_a_job_runs_nothing_twice(tmp_path, tiny):
+    """That is what Redis's visibility timeout does to a long job. Each job has a process of its own."""
+    with Redis() as redis, Cluster(tmp_path, broker_url=redis.url, lease_seconds=60) as cluster:
+        gateway, workers = cluster.gateway(), [cluster.worker(), cluster.worker()]
+        doorbell, processes = Doorbell(redis.url), set()
+        ids = [gateway.submit("score", tiny, limit=4) for _ in range(3)]
+
+        def done():
+            doorbell.ring("score")
+            processes.update(child.pid for own in workers for child in psutil.Process(own.process.pid).children())
+            return len(cluster.successes()) >= 3
+
+        eventually(done)
+        assert [gateway.job(id_)["attempts"] for id_ in ids] == [1, 1, 1]
+        assert (sorted(cluster.successes()), len(processes)) == (sorted(ids), 3)
 
 
 def test_sigterm_hands_a_job_back_and_a_time_out_fails_it(cluster, tiny):

@@ -10,6 +10,7 @@ from typing import TextIO
 
 from nasa.data.readers.reading import Reading, Rows
 from nasa.data.readers.table import HEADER_DEPTH, Cells, filled, find_header, named_rows, no_header
+from nasa.errors import DataError
 
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"
@@ -28,6 +29,8 @@ def delimited_rows(text: TextIO, reading: Reading) -> Rows:
     found = {own: find_header(grid, reading) for own, grid in grids.items()}
     delimiter = max(delimiters, key=lambda own: (found[own][0], -found[own][1]))
     (fit, *_), start = found[delimiter]
+    if not fit and any(line.startswith('{"') for line in lines):
+        raise DataError(f"{reading.name} looks like JSON, but begins with something else. Remove what comes before it.")
     if not fit:
         raise no_header(max(grids.values(), key=lambda grid: max(map(len, grid[:3]), default=0)), reading)
     alone = len(grids[delimiter][start]) == 1  # in a list of questions, a comma is just a comma

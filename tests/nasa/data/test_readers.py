@@ -176,6 +176,7 @@ def test_files_as_people_type_and_join_them(read, content, expected):
         ('{"question": "a"}\n\n{"question": }', "f, line 3: not valid JSON.*column 14"),
         ('{"question": }\n{"question": "a"}', "f, line 1: not valid JSON"),
         ('[{"question": "a"},\n{"question"', "f, line 2: not valid JSON"),
+        ('# exported\n{"question": "a"}', "looks like JSON, but begins with something else"),
         ("[" * 100_000, "not valid JSON"),
         ('{"train": [{"question": "a"}], "test": [{"question": "b"}]}', 'both "train" and "test"'),
         ("question\nété à Noël\n".encode() + b"\xff", "f, line 3: not valid UTF-8"),
