@@ -1,15 +1,14 @@
 """The command that CI runs on a new checkpoint."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from nasa.errors import ModelError, NasaError
+from nasa.errors import NasaError
 from nasa.files import check_writable, write_text
 from nasa.gate import summaries
 from nasa.gate.baseline import read_baseline, require_comparable
@@ -18,10 +17,10 @@ from nasa.gate.checks import require_measurable
 from nasa.gate.limits import read_limits
 from nasa.options import DataOptions, GateOptions, LoadOptions, ScoreOptions
 from nasa.reports.gate import GateReport
-from nasa.reports.score import ScoreReport
 from nasa.runs import Source
 from nasa.template import Template
 from service.cli import flags, tables
+from service.cli.baselines import names_alias, score_alias
 from service.cli.output import present
 from service.cli.remote import place
 from service.cli.terminal import progress_bar
@@ -99,15 +98,13 @@ def _run(
     dataset, scoring = options.gather(data), ScoreOptions(**dict(options), one_order=True)
     require_measurable(limits, dataset, baseline=baseline is not None)
     given = data if server else dataset
-    is_alias = baseline is not None and _names_alias(baseline)
+    is_alias = baseline is not None and names_alias(baseline)
     old = None if baseline is None or is_alias else read_baseline(Path(baseline))
     template = source.template if server and source.delta else source.prompting()[1]
     with progress_bar() as progress:
         if baseline and is_alias:
             loading = source.options.model_copy(update={"tokenizer": None, "adapter_base": None})
-            with _resolved(Source(baseline, None, template, loading), server) as alias:
-                old = place(server).score(alias, given, scoring, lambda stage, *at: progress(f"Baseline: {stage}", *at))
-            _require_as_served(baseline, old, server)
+            old = score_alias(Source(baseline, None, template, loading), given, scoring, server, progress)
         if old and isinstance(template, Template):
             require_comparable(old, dataset, template)
         score = place(server).score(source, given, scoring, progress)
@@ -118,45 +115,6 @@ def _run(
     if save_score and report.passed:
         write_text(save_score, score.model_dump_json() + "\n")
     return report
-
-
-def _names_alias(baseline: str) -> bool:
-    from worker.store.aliases import is_alias_name
-
-    return is_alias_name(baseline) and not baseline.endswith(".json") and not Path(baseline).exists()
-
-
-@contextmanager
-def _resolved(alias: Source, server: str | None) -> Iterator[Source]:
-    """A service looks its aliases up itself. Without one, they are those of this machine's store."""
-    from service.client import Client
-    from worker.settings import read_settings
-    from worker.store import Store
-    from worker.store.deltas import is_delta_id
-
-    if server:
-        with Client(server) as client:
-            client.alias(alias.model)  # an unknown name must not be taken for a hub id
-        yield alias
-        return
-    with closing(Store(read_settings())) as store, store.scratch.folder() as folder:
-        if is_delta_id(target := store.aliases.get(alias.model).target):
-            yield replace(alias, model=store.deltas.get(target).base, delta=store.deltas.fetch(target, folder))
-        else:
-            yield replace(alias, model=target)
-
-
-def _require_as_served(alias: str, scored: ScoreReport, server: str | None) -> None:
-    from service.client import Client
-
-    if server:
-        with Client(server) as client:
-            served = next((model for model in client.models() if model.id == alias), None)
-        if served and served.fingerprint != scored.fingerprint:
-            raise ModelError(
-                f"{scored.model} no longer holds the weights that {alias} serves, so it is no baseline. "
-                "Use a saved score of them."
-            )
 
 
 def _summarise(outcome: GateReport | str, files: _Files) -> None:

@@ -16,11 +16,11 @@ from service.errors import UnavailableError
 from service.shapes import ServedModel
 from worker.errors import NotFoundError
 from worker.store import Store
-from worker.store.aliases import is_alias_name
-from worker.store.deltas import is_delta_id
+from worker.store.aliases import Alias, is_alias_name
+from worker.store.deltas import StoredDelta, is_delta_id
 
 if TYPE_CHECKING:
-    from nasa.model import Stages
+    from nasa.model import Model, Stages
 
 _log = logging.getLogger(__name__)
 _NAMES_SHOWN = 10
@@ -91,35 +91,11 @@ class Catalogue:
     def served(self) -> list[ServedModel]:
         self._require_ready()
         names = {base.model.fingerprint: name for name, base in self._bases.items()}
-        bases = [
-            ServedModel(
-                id=name,
-                kind="base",
-                base=name,
-                source=b.model.name,
-                fingerprint=b.model.fingerprint,
-                created=self._started,
-            )
-            for name, b in self._bases.items()
-        ]
-        deltas = [
-            ServedModel(
-                id=d.id,
-                kind="delta",
-                base=names[d.fingerprint],
-                delta=d.id,
-                fingerprint=d.fingerprint,
-                created=int(d.created_at),
-            )
-            for d in self._store.deltas.of_bases(names)
-        ]
+        bases = [_listed_base(name, base.model, self._started) for name, base in self._bases.items()]
+        deltas = [_listed_delta(delta, names[delta.fingerprint]) for delta in self._store.deltas.of_bases(names)]
         targets = {name: model for model in bases + deltas for name in (model.id, model.source)}
         aliases = [
-            targets[a.target].model_copy(
-                update={"id": a.name, "kind": "alias", "source": None, "created": int(a.moved_at)}
-            )
-            for a in self._store.aliases.all()
-            if a.target in targets
+            _listed_alias(own, targets[own.target]) for own in self._store.aliases.all() if own.target in targets
         ]
         return bases + aliases + deltas
 
@@ -132,14 +108,10 @@ class Catalogue:
                     try:
                         self._delta(new)
                     except OSError:
-                        _log.warning(
-                            "An alias stays where it was until its new delta can be read", extra={"alias": name}
-                        )
+                        _log.warning("An alias stays until its new delta can be read", extra={"alias": name})
                         targets[name] = old
                     except NasaError as error:
-                        _log.warning(
-                            "An alias has moved to what is not served", extra={"alias": name, "cause": str(error)}
-                        )
+                        _log.warning("An alias is no longer served", extra={"alias": name, "cause": str(error)})
             self._aliases = targets
 
     def _in_memory(self, target: str) -> "Stages | None":
@@ -178,3 +150,16 @@ class Catalogue:
         more = " and more (GET /v1/models)" if len(names) > _NAMES_SHOWN else ""
         served = f"Served: {', '.join(names[:_NAMES_SHOWN])}{more}."
         return NotFoundError(f"{cause} {served if names else 'Start `nasa serve` with --model.'}", "model")
+
+
+def _listed_base(name: str, model: "Model", now: int) -> ServedModel:
+    return ServedModel(id=name, kind="base", base=name, source=model.name, fingerprint=model.fingerprint, created=now)
+
+
+def _listed_delta(delta: StoredDelta, base: str) -> ServedModel:
+    id_, created = delta.id, int(delta.created_at)
+    return ServedModel(id=id_, kind="delta", base=base, delta=id_, fingerprint=delta.fingerprint, created=created)
+
+
+def _listed_alias(alias: Alias, target: ServedModel) -> ServedModel:
+    return target.model_copy(update={"id": alias.name, "kind": "alias", "source": None, "created": int(alias.moved_at)})
