@@ -2,6 +2,8 @@
 
 import argparse
 import json
+import sys
+import time
 from collections.abc import Callable
 from functools import lru_cache, partial
 from pathlib import Path
@@ -29,8 +31,8 @@ load = lru_cache(1)(nasa.load)
 
 
 class Run:
-    def __init__(self, out: Path) -> None:
-        self.out, self.bars = out, Bars()
+    def __init__(self, out: Path, rows: int | None, seeds: int | None) -> None:
+        self.out, self.rows, self.seeds, self.bars = out, rows, seeds, Bars()
 
     def kept(self, name: str, work: Callable[[], object]):
         path = self.out / f"{name}.json"
@@ -49,12 +51,13 @@ class Run:
 
     def align(self, name: str) -> list[AlignReport]:
         """One delta for each seed, with its figures and its effect on TriviaQA."""
-        task, reports, changes = getattr(tasks, name)(), [], []
-        for seed in task.seeds:
+        task, reports, changes = getattr(tasks, name)(self.rows), [], []
+        for seed in task.seeds[: self.seeds]:
 
             def work(seed=seed):
-                out = self.out / f"{name}-{seed}.safetensors"
-                return load(task.model).align(task.train, test=task.test, out=out, seed=seed).model_dump(mode="json")
+                out, journal = (self.out / f"{name}-{seed}.{kind}" for kind in ("safetensors", "journal"))
+                align = partial(load(task.model).align, out=out, journal=journal, progress=_stage)
+                return align(task.train, test=task.test, seed=seed).model_dump(mode="json")
 
             reports.append(report := AlignReport.model_validate(self.kept(f"{name}-{seed}", work)))
             print(f"\n{name}, seed {seed}: {report.evaluation.summary}\n  harm check: {report.harm}")
@@ -67,7 +70,7 @@ class Run:
         return reports
 
     def trivia(self, base: str, delta: str) -> float:
-        rows = tasks.qa_rows("triviaqa")[: tasks.TRIVIA_FOR_HARM]
+        rows = tasks.qa_rows("triviaqa")[: tasks.TRIVIA_FOR_HARM][: self.rows]
 
         def known(delta):
             model = self.model(base, delta)
@@ -114,7 +117,7 @@ def mixed(run: Run) -> None:
 
 def transfer(run: Run) -> None:
     """The CREAK deltas, which `creak` must have made, on other domains."""
-    for name, (bare, test) in tasks.unseen_domains().items():
+    for name, (bare, test) in tasks.unseen_domains(run.rows).items():
         labels = labels_of(test.items)
         groups = [item.question for item in test.items]
 
@@ -122,7 +125,7 @@ def transfer(run: Run) -> None:
             return bootstrap.draw([calls], labels, groups, 0)[0]
 
         drawn = {"base": [measure(Calibration().call(run.logits(None, name, test)))], "delta": [], "recentred": []}
-        for delta in (f"creak-{seed}" for seed in tasks.creak().seeds):
+        for delta in (f"creak-{seed}" for seed in tasks.SEEDS[: run.seeds]):
             fitted = read_delta(run.out / f"{delta}.safetensors").manifest.calibration
             moved = recentre_calibration(fitted, run.logits(delta, f"{name}-bare", bare), 0.5)
             drawn["delta"].append(measure(fitted.call(run.logits(delta, name, test))))
@@ -137,7 +140,7 @@ def transfer(run: Run) -> None:
 
 def budget(run: Run) -> None:
     """Set a 5% budget on 300 items drawn from the CREAK test file, and take its true rate on the whole file."""
-    test = tasks.creak().test
+    test = tasks.creak(run.rows).test
     logit, labels, random = run.logits("creak-0", "creak", test), labels_of(test.items), np.random.default_rng(0)
     rates = []
     for _ in range(200):
@@ -151,6 +154,11 @@ def budget(run: Run) -> None:
     run.bars.check(
         "budget: top of the 95% interval of the share that held", binomtest(held, 200).proportion_ci().high, least=0.95
     )
+
+
+def _stage(name: str, done: int, total: int) -> None:
+    if done == total:
+        print(time.strftime("%H:%M:%S"), name, file=sys.stderr)
 
 
 def _mean(reports: list[AlignReport], figure: str, treatment: str = "aligned_calibrated") -> float:
@@ -168,10 +176,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--rows", type=int, help="on a slow machine: test on this many rows of each file")
+    parser.add_argument("--seeds", type=int, help="on a slow machine: run this many of the seeds")
     given = parser.parse_args()
     given.out.mkdir(parents=True, exist_ok=True)
     print(machine())
-    run = Run(given.out)
+    run = Run(given.out, given.rows, given.seeds)
     for name in given.parts:
         parts[name](run)
     run.bars.exit()

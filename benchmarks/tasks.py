@@ -12,6 +12,7 @@ from nasa.data.answers import is_correct
 from nasa.data.dataset import Dataset, gather
 
 MIXED = ("creak", "strategyqa", "strategyqa-facts")
+SEEDS = (0, 1, 2)
 TRIVIA_FOR_HARM = 500
 
 
@@ -20,7 +21,7 @@ class Task:
     model: str
     train: Dataset
     test: Dataset
-    seeds: tuple[int, ...] = (0, 1, 2)
+    seeds: tuple[int, ...] = SEEDS
 
 
 @cache
@@ -28,22 +29,22 @@ def qa_rows(name: str) -> list[dict]:
     return [json.loads(line) for line in (DATA / "qa" / f"{name}.jsonl").read_bytes().splitlines()]
 
 
-def creak() -> Task:
-    return Task(SMALL, gather(yesno("creak", "train"), 1000), gather(yesno("creak", "test")))
+def creak(tests: int | None) -> Task:
+    return Task(SMALL, gather(yesno("creak", "train"), 1000), gather(yesno("creak", "test"), tests))
 
 
-def arc() -> Task:
-    return Task(SMALL, gather(qa_rows("arc-easy")[:500]), gather(qa_rows("arc-easy")[-300:]))
+def arc(tests: int | None) -> Task:
+    return Task(SMALL, gather(qa_rows("arc-easy")[:500]), gather(qa_rows("arc-easy")[-300:], tests and tests // 2))
 
 
-def judge() -> Task:
+def judge(tests: int | None) -> Task:
     rows = [row for row in qa_rows("triviaqa")[1000:] if _other_names(row)]
-    return Task(SMALL, gather(_judged(rows[:300], rows[600:])), gather(_judged(rows[300:600], rows[600:])))
+    return Task(SMALL, gather(_judged(rows[:300], rows[600:])), gather(_judged(rows[300:600], rows[600:]), tests))
 
 
-def mixed() -> Task:
+def mixed(tests: int | None) -> Task:
     train, test = ([yesno(name, part) for name in MIXED] for part in ("train", "test"))
-    return Task(LARGE, gather(train, 200), gather(test), seeds=(0,))
+    return Task(LARGE, gather(train, 200), gather(test, tests), seeds=(0,))
 
 
 def _other_names(row: dict) -> list[str]:
@@ -68,11 +69,11 @@ def _judged(rows: list[dict], others: list[dict]) -> list[dict]:
     return items
 
 
-def unseen_domains() -> dict[str, tuple[Dataset, Dataset]]:
+def unseen_domains(tests: int | None) -> dict[str, tuple[Dataset, Dataset]]:
     """For each domain, items to recentre on, whose labels are not used, and items to test on."""
     return {
-        "built-in": (gather(None, 120, "tune"), gather(None, 600)),
-        "StrategyQA": (gather(yesno("strategyqa", "train"), 120), gather(yesno("strategyqa", "test"))),
-        "ARC-Easy": (gather(qa_rows("arc-easy")[:60]), arc().test),
+        "built-in": (gather(None, 120, "tune"), gather(None, tests or 600)),
+        "StrategyQA": (gather(yesno("strategyqa", "train"), 120), gather(yesno("strategyqa", "test"), tests)),
+        "ARC-Easy": (gather(qa_rows("arc-easy")[:60]), arc(tests).test),
         "BoolQ": (gather(yesno("boolq", "train"), 60), gather(yesno("boolq", "test"), 200)),
     }

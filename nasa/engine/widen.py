@@ -1,24 +1,37 @@
 """Float32 arithmetic over weights that stay in their stored 16 bits.
 
-A CPU without bfloat16 instructions multiplies float32 several times faster. Widening a few rows at a time
+A CPU without bfloat16 instructions multiplies float32 several times faster. Widening one matrix at a time
 gives float32's speed and exact results in half of its memory.
 """
 
+import threading
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+_BLOCK = 2**24
+"""Weights widened at once. Smaller blocks fit the processor's cache, and still measured slower."""
+_scratch = threading.local()
 
-def _blocks(weight: Tensor, tokens: int) -> Iterator[tuple[slice, Tensor]]:
-    # Few tokens wait on memory, so their block stays in the processor's cache. Many gain from a large product.
-    size = 2**20 if tokens < 128 else 2**22
-    step = max(64, size // weight.shape[1] // 64 * 64)
-    scratch = torch.empty(min(step, len(weight)), weight.shape[1])
-    for start in range(0, len(weight), step):
-        block = weight[start : start + step]
-        yield slice(start, start + step), scratch[: len(block)].copy_(block)
+
+def _blocks(weight: Tensor) -> Iterator[Tensor]:
+    """Each block lasts until the next. Fresh memory for each would cost more in page faults than the copy does."""
+    for block in weight.split(max(1, _BLOCK // weight.shape[1])):
+        if not hasattr(_scratch, "values") or len(_scratch.values) < block.numel():
+            with torch.inference_mode(False):
+                _scratch.values = torch.empty(block.numel())
+        yield _scratch.values[: block.numel()].view(block.shape).copy_(block)
+
+
+def _linear(inputs: Tensor, weight: Tensor) -> Tensor:
+    """PyTorch sends float32 to MKL, which takes half as long again as oneDNN for a few tokens."""
+    if not torch.backends.mkldnn.is_available():
+        return inputs @ weight.T
+    outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, None, "none", [], "")
+    return outputs
 
 
 class _Product(torch.autograd.Function):
@@ -27,17 +40,14 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor) -> Tensor:  # [tokens, in], [out, in]
         ctx.weight = weight
-        outputs = inputs.new_empty(len(inputs), len(weight))
-        for rows, block in _blocks(weight, len(inputs)):
-            torch.mm(inputs, block.T, out=outputs[:, rows])
-        return outputs
+        parts = [_linear(inputs, block) for block in _blocks(weight)]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        total = gradient.new_zeros(len(gradient), ctx.weight.shape[1])
-        for rows, block in _blocks(ctx.weight, len(gradient)):
-            total.addmm_(gradient[:, rows], block)
-        return total, None
+        parts = gradient.split(max(1, _BLOCK // ctx.weight.shape[1]), dim=1)
+        terms = (_linear(part, block.T) for part, block in zip(parts, _blocks(ctx.weight), strict=True))
+        return reduce(torch.add, terms), None
 
 
 class _WideLinear(nn.Linear):

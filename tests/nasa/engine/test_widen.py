@@ -29,7 +29,8 @@ def test_linear_weights_stay_in_their_stored_type(tiny, tmp_path, dtype):
 
 
 @pytest.mark.parametrize("tokens", [1, 130])
-def test_a_weight_of_several_blocks_gives_the_plain_product_and_gradient(tokens):
+def test_a_weight_of_several_blocks_gives_the_plain_product_and_gradient(tokens, monkeypatch):
+    monkeypatch.setattr("nasa.engine.widen._BLOCK", 2**20)
     torch.manual_seed(0)
     layer = nn.Linear(2048, 2100).bfloat16().requires_grad_(False)
     inputs, slope = torch.randn(1, tokens, 2048, requires_grad=True), torch.randn(1, tokens, 2100)
