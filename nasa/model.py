@@ -24,7 +24,7 @@ from nasa.engine.selfcheck import check_architecture
 from nasa.errors import OptionError
 from nasa.files import check_writable
 from nasa.options import AlignOptions, DataOptions, Dtype, LoadOptions, ScoreOptions, parse
-from nasa.progress import Progress, silent
+from nasa.progress import Progress, Tick, silent
 from nasa.reports.alignment import AlignReport
 from nasa.reports.answers import Answer, Decisions, answers
 from nasa.reports.evaluation import Evaluation
@@ -138,8 +138,9 @@ class Model:
     def _prompts(self, items: Sequence[Item]) -> list[Prompt]:
         return [self._prompter.build(item) for item in items]
 
-    def _answer(self, prompts: Sequence[Prompt]) -> tuple[Answer, ...]:
-        return answers([prompt.id for prompt in prompts], self._engine.read(prompts, self._edits), self._calibration)
+    def _answer(self, prompts: Sequence[Prompt], tick: Tick = silent) -> tuple[Answer, ...]:
+        readings = self._engine.read(prompts, self._edits, tick=tick)
+        return answers([prompt.id for prompt in prompts], readings, self._calibration)
 
 
 class Stages:

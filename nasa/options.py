@@ -11,16 +11,17 @@ from nasa.values import Value
 
 Method = Literal["joint", "paper", "calibrate"]
 Select = Literal["nas", "effect", "both", "random"]
-Dtype = Literal["auto", "float32", "bfloat16", "float16"]
+Dtype = Literal["auto", "float32", "bfloat16", "float16", "int8"]
 V = TypeVar("V", bound=Value)
 _NAME = r"^[^\x00-\x1f]+$"
 
 
 class LoadOptions(Value):
     dtype: Dtype = "auto"
-    """Precision of the arithmetic. auto is bfloat16 where the hardware has it, else float32."""
+    """Precision of the arithmetic. auto is bfloat16 where the hardware has it, else float32. int8 is for serving on
+    x86 CPUs."""
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d{1,3})?)$")
-    """cpu, cuda, cuda:N or mps. auto is CUDA where there is one."""
+    """cpu, cuda, cuda:N or mps. auto is CUDA where there is one. A model too large for one card is spread over all."""
     tokenizer: str | None = Field(None, pattern=_NAME)
     """The hub id or folder of the tokenizer, for a checkpoint that has none."""
     adapter_base: str | None = Field(None, pattern=_NAME)
@@ -131,6 +132,11 @@ class AlignOptions(DataOptions):
     @property
     def selection(self) -> Select:
         return self.select or ("nas" if self.method == "paper" else "both")
+
+
+def refuse_int8(dtype: str, work: str) -> None:
+    if dtype == "int8":
+        raise OptionError(f"A model in int8 cannot be {work}. Leave the dtype out here, and serve the result in int8.")
 
 
 def parse(kind: type[V], given: Mapping[str, object]) -> V:

@@ -11,7 +11,7 @@ from nasa.delta.manifest import Origin
 from nasa.engine.checkpoint import Allow, Checkpoint, find_checkpoint
 from nasa.errors import OptionError
 from nasa.files import check_writable, filling
-from nasa.options import AlignOptions, DataOptions, ExportOptions, LoadOptions, ScoreOptions
+from nasa.options import AlignOptions, DataOptions, ExportOptions, LoadOptions, ScoreOptions, refuse_int8
 from nasa.progress import Progress, silent
 from nasa.reports.alignment import AlignReport
 from nasa.reports.answers import Decisions
@@ -111,6 +111,7 @@ def export(
 ) -> ExportReport:
     """`data` has the items that the export is checked on."""
     assert source.delta
+    refuse_int8(source.options.dtype, "exported")
     dataset, delta = (
         gather(data, options.limit or EXPORT_CHECK_ROWS, columns=options.columns),
         read_delta(source.delta),
@@ -119,5 +120,5 @@ def export(
         from nasa.export.run import export_delta, reference_of
 
         reference = reference_of(source.load(progress), delta, dataset, form, progress)
-        report = export_delta(delta, reference, form, source.options.dtype, draft, progress)
+        report = export_delta(delta, reference, form, source.options, draft, progress)
     return report.model_copy(update={"path": str(out)})

@@ -29,7 +29,7 @@ from nasa.engine.edits import BASE, Edits
 from nasa.engine.engine import Engine
 from nasa.engine.prompts import Prompter, cut_warnings
 from nasa.engine.readings import Floats, Readings
-from nasa.options import AlignOptions
+from nasa.options import AlignOptions, refuse_int8
 from nasa.progress import Progress
 from nasa.reports.alignment import AlignReport, Rows, Step, align_report
 from nasa.reports.harm import Harm
@@ -64,6 +64,7 @@ class Alignment:
         parts = (plan.splits.train, plan.splits.validation, plan.splits.budget, plan.splits.test)
         self._train, self._validation, self._budget, self._test = (Examples.of(part, prompter) for part in parts)
         if options.method != "calibrate":
+            refuse_int8(engine.loaded.dtype_name, "tuned")
             engine.anatomy.locate(Part(0, "q", 0))  # refuses an unknown layout before any work
 
     def run(self) -> tuple[Delta, AlignReport]:

@@ -1,5 +1,7 @@
 """Where a transformers model keeps its layers, its final norm and each head's query and key weights."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from torch import Tensor, nn
@@ -65,3 +67,15 @@ class Anatomy:
 def weight_of(module: Any) -> Tensor:  # [out, in]
     weight: Tensor = module.weight
     return weight.T if isinstance(module, Conv1D) else weight
+
+
+@contextmanager
+def running_as(module: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
+    """A module that is spread over devices already has a `forward` of its own, which must come back."""
+    before, module.forward = vars(module).get("forward"), forward
+    try:
+        yield
+    finally:
+        del module.forward
+        if before:
+            module.forward = before

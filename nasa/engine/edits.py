@@ -1,7 +1,7 @@
 """Changing heads for the length of a pass. The base's weights are never written to."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,7 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from nasa.delta.parts import Part
+from nasa.delta.parts import Head, Part
 from nasa.engine.anatomy import Anatomy
 
 
@@ -18,6 +18,10 @@ class Edits:
     tensors: Mapping[Part, Tensor] = field(default_factory=dict)  # float32 [head_dim, hidden]
     id: str | None = None
     """Names these exact values, for caches. Values that are being tuned have none."""
+    blinded: frozenset[Head] = frozenset()
+    """Heads that cannot see the label words, from the instruction's end on. Only the study uses them."""
+    hooks: Mapping[nn.Module, Callable[[nn.Module, tuple[Tensor], Tensor], Tensor]] = field(default_factory=dict)
+    """Other changes to modules' outputs, for the study's rivals."""
 
 
 BASE = Edits(id="base")
@@ -33,11 +37,13 @@ def applied(anatomy: Anatomy, edits: Edits) -> Iterator[None]:
         for module, own in changes.items():
             own.sort(key=lambda change: change[0].start)
             hooks.enter_context(module.register_forward_hook(partial(_add_terms, own)))
+        for module, hook in edits.hooks.items():
+            hooks.enter_context(module.register_forward_hook(hook))
         yield
 
 
 def _add_terms(changes: list[tuple[slice, Tensor]], _: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
-    terms = inputs[0].float() @ torch.cat([tensor for _, tensor in changes]).T
+    terms = inputs[0].to(output.device).float() @ torch.cat([tensor for _, tensor in changes]).to(output.device).T
     pieces, done = [], 0
     for (columns, _tensor), term in zip(changes, terms.chunk(len(changes), dim=-1), strict=True):
         pieces += [output[..., done : columns.start], (output[..., columns] + term).to(output.dtype)]

@@ -4,17 +4,20 @@ import math
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedConfig
 
 from nasa.engine import attention
-from nasa.engine.anatomy import Anatomy
+from nasa.engine.anatomy import Anatomy, running_as
 from nasa.engine.attention import Attention, Prefix
+from nasa.engine.devices import room_for
 from nasa.engine.edits import BASE, Edits, applied
 from nasa.engine.loading import Loaded
 from nasa.engine.packing import Ids, Pack, pack
@@ -45,11 +48,12 @@ class Engine:
         self.loaded = loaded
         self.device = loaded.device
         self.anatomy = Anatomy(loaded.network)
-        self.budget = 1024 if self.device.type == "cpu" else 8192
+        self.room = room_for(loaded.network, loaded.dtype)
+        self.budget = self.room.pack
         """Tokens in a pack."""
-        self._full_budget = self.budget
         self.longest_short = _longest_short(loaded.network.config.get_text_config())
         self._readout = Readout(loaded.network, self.anatomy, loaded.dtype)
+        self._attention = partial(Attention, coarse=loaded.dtype_name != "float32")
         self._prefixes: OrderedDict[tuple[str, Ids], Prefix] = OrderedDict()
         self._lock = threading.RLock()
 
@@ -97,16 +101,15 @@ class Engine:
         starts = [(*ids, *reply[:at]) for ids, reply in zip(prompts, replies, strict=True) for at in range(len(reply))]
         found, order = [], []
         for batch in self._packs(starts, self.budget):
-            attended = Attention(batch, self.device)
             with self.edited(edits):
-                found.append(self._readout.vocabulary(self._last_states(batch, attended)).log_softmax(-1))
+                found.append(self._readout.vocabulary(self._last_states(self._attention(batch))).log_softmax(-1))
             order += batch.members
         return torch.cat(found)[torch.tensor(order).argsort()]
 
     def logits(self, prompts: Sequence[Prompt], batch: Pack, edits: Edits, shortcut: Shortcut | None) -> Tensor:
         """The logits of a pack's members, with gradients to the edits."""
         states, _ = self._run(prompts, batch, edits, shortcut, nas=False)
-        return self._readout.logit(states, prompts[0])
+        return self._readout.logit(states, prompts[0]).to(self.device)
 
     @torch.no_grad()
     def fill(self, shortcut: Shortcut, prompts: Sequence[Prompt], tick: Tick = silent) -> None:
@@ -125,7 +128,7 @@ class Engine:
         if not out_of_memory(error):
             raise error
         if self.budget == 1:
-            self.budget = self._full_budget  # the prompt was at fault, and later ones should not pay for it
+            self.budget = self.room.pack  # the prompt was at fault, and later ones should not pay for it
             raise ModelError(f"Out of memory on {self.device}, even with one prompt at a time.") from error
         self.budget //= 2
 
@@ -152,10 +155,11 @@ class Engine:
         shortcut: Shortcut | None,
     ) -> None:
         states, attended = self._run(prompts, batch, edits, shortcut, nas=found.nas.size > 0)
-        found.logit[rows] = self._readout.logit(states, prompts[0]).cpu().numpy()
-        found.label_mass[rows] = self._readout.label_mass(states, prompts[0]).cpu().numpy()
-        for layer, values in attended.nas.items():
-            found.nas[rows, layer] = values.cpu().numpy()
+        logit, mass = self._readout.logit(states, prompts[0]), self._readout.label_mass(states, prompts[0])
+        found.logit[rows], found.label_mass[rows] = torch.stack([logit, mass]).cpu().numpy()
+        if attended.nas:
+            nas = torch.stack([values.to(self.device) for values in attended.nas.values()], dim=1)
+            found.nas[np.ix_(rows, list(attended.nas))] = nas.cpu().numpy()
 
     def _run(
         self, prompts: Sequence[Prompt], batch: Pack, edits: Edits, shortcut: Shortcut | None, *, nas: bool
@@ -164,17 +168,37 @@ class Engine:
         with self.edited(edits), ExitStack() as stack:
             long = max(batch.positions) >= self.longest_short
             prefix = None if shortcut or long else self._prefix(first.input_ids[: first.first_row], edits)
-            attended = Attention(batch, self.device, prefix=prefix, nas_of=first if nas else None)
+            attended = self._attention(batch, prefix=prefix, marks=first, nas=nas, blinded=edits.blinded)
+            if torch.is_grad_enabled() and len(batch.tokens) > self.room.kept:
+                self._recompute(stack, attended, edits)
             if shortcut:
                 ids = [prompt.input_ids for prompt in prompts]
-                stack.enter_context(shortcut.taken(self.anatomy.layers, ids, batch, attended.paths))
-            return self._last_states(batch, attended), attended
+                stack.enter_context(shortcut.taken(self.anatomy.layers, ids, batch))
+            return self._last_states(attended), attended
 
-    def _last_states(self, batch: Pack, attended: Attention) -> Tensor:  # [members, hidden]
-        lasts, members = torch.tensor(batch.lasts, device=self.device).unique(return_inverse=True)
-        with self._readout.watching(lasts - attended.cached) as states:
-            self._forward(batch, attended)
-        return states[0][members]
+    def _recompute(self, stack: ExitStack, attended: Attention, edits: Edits) -> None:
+        """Keep only what enters each layer, and run the layer again in the backward pass.
+
+        That happens after this pass has let go of the network, and for a GPU on another thread. The last layer is left
+        out, since the read-out narrows it.
+        """
+
+        @contextmanager
+        def again() -> Iterator[None]:
+            with self.edited(edits), self._attending(attended):
+                yield
+
+        for layer in list(self.anatomy.layers)[:-1]:
+            forward = partial(
+                checkpoint, layer.forward, use_reentrant=False, context_fn=lambda: (nullcontext(), again())
+            )
+            stack.enter_context(running_as(layer, forward))
+
+    def _last_states(self, attended: Attention) -> Tensor:  # [members, hidden]
+        lasts, members = np.unique(attended.pack.lasts, return_inverse=True)
+        with self._readout.watching(torch.tensor(lasts - attended.cached, device=self.device)) as states:
+            self._forward(attended)
+        return states[0][members.tolist()]
 
     def _prefix(self, ids: Ids, edits: Edits) -> Prefix | None:
         """Keys and values up to the instruction's end. The cache is this base's own, so it needs no other key."""
@@ -182,26 +206,30 @@ class Engine:
             return None
         key = (edits.id, ids)
         if key not in self._prefixes:
-            batch = next(pack([ids], len(ids)))
-            attended = Attention(batch, self.device)
+            attended = self._attention(next(pack([ids], len(ids))))
             attended.keep = {}
-            self._forward(batch, attended)
+            self._forward(attended)
             self._prefixes[key] = attended.keep
             if len(self._prefixes) > _PREFIXES_KEPT:
                 self._prefixes.popitem(last=False)
         self._prefixes.move_to_end(key)
         return self._prefixes[key]
 
-    def _forward(self, batch: Pack, attended: Attention) -> None:
+    def _forward(self, attended: Attention) -> None:
+        ids, positions = (
+            torch.tensor([own[attended.cached :]], device=self.device)
+            for own in (attended.pack.tokens, attended.pack.positions)
+        )
+        with self._attending(attended):
+            self.anatomy.decoder(input_ids=ids, position_ids=positions, use_cache=False)
+
+    @contextmanager
+    def _attending(self, attended: Attention) -> Iterator[None]:
         config = self.loaded.network.config.get_text_config()
         usual, config._attn_implementation = config._attn_implementation, attention.NAME
         token = attention.current.set(attended)
         try:
-            self.anatomy.decoder(
-                input_ids=torch.tensor([batch.tokens[attended.cached :]], device=self.device),
-                position_ids=attended.positions[None, attended.cached :],
-                use_cache=False,
-            )
+            yield
         finally:
             attention.current.reset(token)
             config._attn_implementation = usual

@@ -12,11 +12,14 @@ from safetensors import safe_open
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig, PreTrainedModel
 
 from nasa.engine.adapters import merge
+from nasa.engine.anatomy import Anatomy
 from nasa.engine.chat import Chat
 from nasa.engine.checkpoint import ADAPTER_WEIGHTS, Checkpoint
+from nasa.engine.devices import native_dtype, pick_device, place
 from nasa.engine.fingerprint import fingerprint, with_adapter
+from nasa.engine.int8 import quantise, require_int8
 from nasa.engine.widen import can_widen, widen
-from nasa.errors import ModelError, NasaError, OptionError
+from nasa.errors import ModelError, NasaError
 from nasa.options import LoadOptions
 
 _NARROW = {"BF16": torch.bfloat16, "F16": torch.float16}
@@ -32,10 +35,12 @@ class Loaded:
     fingerprint: str
     device: torch.device
     dtype: torch.dtype
+    int8: bool = False
+    """The blocks' linear layers are in int8, and `dtype` is that of the rest."""
 
     @property
     def dtype_name(self) -> str:
-        return str(self.dtype).removeprefix("torch.")
+        return "int8" if self.int8 else str(self.dtype).removeprefix("torch.")
 
 
 @contextmanager
@@ -92,8 +97,10 @@ def load_chat(checkpoint: Checkpoint) -> Chat:
 
 
 def load_network(checkpoint: Checkpoint, options: LoadOptions) -> Loaded:
-    device = pick_device(options.device)
-    dtype: torch.dtype = native_dtype(device) if options.dtype == "auto" else getattr(torch, options.dtype)
+    device, name = pick_device(options.device), options.dtype
+    if int8 := name == "int8":
+        require_int8(device)
+    dtype: torch.dtype = native_dtype(device) if name == "auto" else getattr(torch, "float32" if int8 else name)
     config = load_config(checkpoint)
     with blaming(f"Cannot load the weights of {checkpoint.name}"), _unchanged(checkpoint):
         mark = fingerprint(checkpoint.weights, config.get_text_config())
@@ -104,14 +111,15 @@ def load_network(checkpoint: Checkpoint, options: LoadOptions) -> Loaded:
             widen(network)
         elif narrow:
             network = read_network(checkpoint, dtype)
-        if not checkpoint.fixed and device.type == "cpu":
-            # Weights are mapped from their file, and a trainer may write to its folder again.
+        if int8:
+            quantise(Anatomy(network).layers)
+        if (int8 or not checkpoint.fixed) and device.type == "cpu":
+            # Weights are mapped from their file. A trainer may write to it again, and int8 needs little of it.
             for parameter in network.parameters():
                 parameter.data = parameter.data.clone()
     # `generate` would fill every setting that it is not given from these, such as beams, or `use_cache: false`.
     network.generation_config = GenerationConfig(eos_token_id=network.generation_config.eos_token_id)
-    torch.nn.Module.to(network, device)
-    return Loaded(checkpoint, network, mark, device, dtype)
+    return Loaded(checkpoint, network, mark, place(network, device), dtype, int8)
 
 
 def read_network(checkpoint: Checkpoint, dtype: torch.dtype | Literal["auto"]) -> PreTrainedModel:
@@ -153,23 +161,3 @@ def _narrow_type(checkpoint: Checkpoint) -> torch.dtype | None:
         with safe_open(path, "pt") as file:
             kinds |= {file.get_slice(name).get_dtype() for name in list(file.keys())}
     return _NARROW.get(kinds.pop()) if len(kinds) == 1 and not checkpoint.adapter else None
-
-
-def pick_device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    kind, _, index = name.partition(":")
-    count = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}[kind]
-    if int(index or 0) >= count:
-        raise OptionError(f"The device {name} is not available: PyTorch finds {count} {kind} devices here.")
-    return torch.device(kind, int(index)) if index else torch.device(kind)
-
-
-def native_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 where there are instructions for it. Emulated, it is slower than float32."""
-    if device.type == "cuda":
-        native = torch.cuda.get_device_capability(device)[0] >= 8
-    else:
-        features = torch.cpu.get_capabilities() if device.type == "cpu" else {}
-        native = any(features.get(name) for name in ("amx_bf16", "avx512_bf16"))
-    return torch.bfloat16 if native else torch.float32

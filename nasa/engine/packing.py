@@ -7,6 +7,10 @@ depth first, so token `j` is visible to token `i` exactly when `j <= i < ends[j]
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from nasa.engine.readings import Bools
+
 Ids = tuple[int, ...]
 
 _LONG_CONTEXT = 128
@@ -14,7 +18,7 @@ _STRETCH = 8
 """Questions on one long context may fill this many budgets, since a new pack would compute it again."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Pack:
     members: list[int] = field(default_factory=list)
     """Which of the caller's prompts it holds."""
@@ -25,6 +29,12 @@ class Pack:
     tokens: list[int] = field(default_factory=list)
     positions: list[int] = field(default_factory=list)
     ends: list[int] = field(default_factory=list)
+
+    def paths(self) -> Bools:  # [members, tokens]
+        """Which tokens make up each member."""
+        lasts = np.array(self.lasts)[:, None]
+        paths: Bools = (np.arange(len(self.tokens)) <= lasts) & (lasts < np.array(self.ends))
+        return paths
 
 
 def pack(prompts: Sequence[Ids], budget: int) -> Iterator[Pack]:

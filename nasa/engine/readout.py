@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+from accelerate.hooks import remove_hook_from_module
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
@@ -18,8 +19,8 @@ class Readout:
 
     def __init__(self, network: PreTrainedModel, anatomy: Anatomy, dtype: torch.dtype) -> None:
         self._anatomy, self._dtype = anatomy, dtype
-        self._norm = copy.deepcopy(anatomy.final_norm).float()
         self._head: Any = network.get_output_embeddings()
+        self._norm = remove_hook_from_module(copy.deepcopy(anatomy.final_norm)).to(self._head.weight.device).float()
         config = network.config.get_text_config()
         # The Gemma 3 model that also takes images has this setting, and does not apply it.
         self._cap = getattr(config, "final_logit_softcapping", None) if network.config.model_type != "gemma3" else None
@@ -33,13 +34,14 @@ class Readout:
 
         def narrow(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
             shapes.append(inputs[0].shape)
-            return inputs[0][:, lasts]
+            return inputs[0][:, lasts.to(inputs[0].device)]
 
         def restore(_: nn.Module, __: object, output: Tensor) -> Tensor:
-            return output.new_zeros(shapes[0]).index_copy(1, lasts, output)
+            return output.new_zeros(shapes[0]).index_copy(1, lasts.to(output.device), output)
 
         def collect(_: nn.Module, inputs: tuple[Tensor]) -> None:
-            states.append(self._norm(inputs[0][0, lasts].float()))
+            own = inputs[0][0, lasts.to(inputs[0].device)]
+            states.append(self._norm(own.to(self._head.weight.device).float()))
 
         with ExitStack() as hooks:
             hooks.enter_context(self._anatomy.final_norm.register_forward_pre_hook(collect))

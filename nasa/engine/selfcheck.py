@@ -35,7 +35,7 @@ def check_architecture(engine: Engine, prompter: Prompter) -> None:
         if isinstance(error, ModelError) or out_of_memory(error):
             raise
         raise ModelError(refusal) from error
-    tolerance = 2e-3 if engine.loaded.dtype == torch.float32 else 0.3
+    tolerance = 2e-3 if engine.loaded.dtype_name == "float32" else 0.3
     if not packed.nas.any() or not np.allclose(packed.logit, plain, rtol=0, atol=tolerance):
         raise ModelError(refusal)
 

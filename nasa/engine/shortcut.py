@@ -1,12 +1,13 @@
 """Starting a pass at the lowest tuned layer, from activations that tuning cannot change."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from nasa.engine.anatomy import running_as
 from nasa.engine.packing import Ids, Pack
 
 _MOST_BYTES = 2**30
@@ -30,7 +31,7 @@ class Shortcut:
         return self._bytes >= _MOST_BYTES
 
     @contextmanager
-    def taken(self, layers: nn.ModuleList, prompts: Sequence[Ids], pack: Pack, paths: Tensor) -> Iterator[None]:
+    def taken(self, layers: nn.ModuleList, prompts: Sequence[Ids], pack: Pack) -> Iterator[None]:
         """Skip the lower layers if all of the pack's prompts are known, and learn them otherwise."""
         members = [prompts[member] for member in pack.members]
         known = all(ids in self._entering for ids in members)
@@ -39,7 +40,7 @@ class Shortcut:
             if known and not self.only_learning:
                 own = [self._entering[ids][shared:] for ids, shared in zip(members, pack.shared, strict=True)]
                 return torch.cat(own)[None], *inputs[1:]
-            for ids, path in zip(members, paths, strict=True):
+            for ids, path in zip(members, torch.from_numpy(pack.paths()), strict=True):
                 if ids not in self._entering and not self.full:
                     self._entering[ids] = inputs[0][0, path].detach()
                     self._bytes += self._entering[ids].nbytes
@@ -47,15 +48,11 @@ class Shortcut:
                 raise Learnt
             return inputs
 
-        skipped = list(layers)[: self.layer] if known else []
-        try:
-            for layer in skipped:
-                layer.forward = _pass_through
-            with layers[self.layer].register_forward_pre_hook(enter):
-                yield
-        finally:
-            for layer in skipped:
-                del layer.forward
+        with ExitStack() as stack:
+            for layer in list(layers)[: self.layer] if known else ():
+                stack.enter_context(running_as(layer, _pass_through))
+            stack.enter_context(layers[self.layer].register_forward_pre_hook(enter))
+            yield
 
 
 def _pass_through(hidden: Tensor, *_: object, **__: object) -> Tensor:

@@ -57,16 +57,23 @@ class _WideLinear(nn.Linear):
         return outputs if self.bias is None else outputs + self.bias
 
 
+class _WideEmbedding(nn.Embedding):
+    def forward(self, ids: Tensor) -> Tensor:
+        return super().forward(ids).float()
+
+
+_WIDE: dict[type, type] = {nn.Linear: _WideLinear, nn.Embedding: _WideEmbedding}
+
+
 def can_widen(model: nn.Module) -> bool:
     """A 16-bit buffer was rounded while the model was built, so its float32 value is lost."""
     return not any(buffer.dtype in (torch.bfloat16, torch.float16) for buffer in model.buffers())
 
 
 def widen(model: nn.Module) -> None:
-    """Make a 16-bit model compute in float32. Only the weights of its linear layers stay narrow."""
+    """Make a 16-bit model compute in float32. Only its linear layers and embeddings stay narrow."""
     for module in model.modules():
         for name, parameter in list(module.named_parameters(recurse=False)):
-            if not (type(module) is nn.Linear and name == "weight"):
+            if not (type(module) in _WIDE and name == "weight"):
                 setattr(module, name, nn.Parameter(parameter.float(), requires_grad=False))
-        if type(module) is nn.Linear:
-            module.__class__ = _WideLinear
+        module.__class__ = _WIDE.get(type(module), type(module))

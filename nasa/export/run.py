@@ -13,6 +13,7 @@ from nasa.data.dataset import Dataset
 from nasa.delta.file import Delta
 from nasa.engine.adapters import attach
 from nasa.engine.checkpoint import Checkpoint, with_folder
+from nasa.engine.devices import pick_device, place
 from nasa.engine.loading import read_network
 from nasa.engine.prompts import Prompt
 from nasa.engine.readings import Floats
@@ -22,7 +23,7 @@ from nasa.export.adapter import Adapter
 from nasa.export.merged import write_merged
 from nasa.export.recipe import Recipe, recipe_of
 from nasa.model import Model, Stages
-from nasa.options import Dtype, ExportOptions
+from nasa.options import ExportOptions, LoadOptions
 from nasa.progress import Progress
 from nasa.reports.export import ExportReport, Fidelity, advice
 
@@ -32,7 +33,6 @@ class Reference:
     """What an export needs of the loaded delta. It holds no network, so only one is in memory at a time."""
 
     checkpoint: Checkpoint
-    device: torch.device
     dtype: torch.dtype
     prompts: Sequence[Prompt]
     logit: Floats
@@ -48,11 +48,11 @@ def reference_of(model: Model, delta: Delta, data: Dataset, form: ExportOptions,
     progress("Asking the delta", 0, 0)
     logit = np.array([answer.logit for answer in stages.run(prompts)])
     adapter = Adapter.of(delta.tensors, stages.engine) if form.format == "peft" else None
-    return Reference(loaded.checkpoint, loaded.device, loaded.dtype, prompts, logit, recipe_of(stages, delta), adapter)
+    return Reference(loaded.checkpoint, loaded.dtype, prompts, logit, recipe_of(stages, delta), adapter)
 
 
 def export_delta(
-    delta: Delta, reference: Reference, form: ExportOptions, dtype: Dtype, folder: Path, progress: Progress
+    delta: Delta, reference: Reference, form: ExportOptions, options: LoadOptions, folder: Path, progress: Progress
 ) -> ExportReport:
     checkpoint, adapter = reference.checkpoint, reference.adapter
     gc.collect()
@@ -62,14 +62,14 @@ def export_delta(
         adapter.write(folder, rank, checkpoint.origin)
         network = attach(read_network(checkpoint, reference.dtype), folder, "that was written")
     else:
-        rank, stored = None, write_merged(checkpoint, delta.tensors, dtype, folder)
+        rank, stored = None, write_merged(checkpoint, delta.tensors, options.dtype, folder)
         network = read_network(with_folder(checkpoint, folder), reference.dtype)
     (folder / "nasa.json").write_text(reference.recipe.model_dump_json(indent=2) + "\n", encoding="utf-8")
-    network.to(reference.device)
+    device = place(network, pick_device(options.device))
     logit = np.zeros(len(reference.prompts))
     for row, prompt in enumerate(reference.prompts):
         progress("Checking the export", row, len(logit))
-        logit[row] = plain_logit(network, prompt, reference.device)
+        logit[row] = plain_logit(network, prompt, device)
     report = ExportReport(
         path=None,
         format=form.format,

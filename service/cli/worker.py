@@ -18,6 +18,7 @@ def worker(
     types: Annotated[
         list[str] | None, typer.Option(help="Take only these job types, such as score,evaluate. Repeatable.")
     ] = None,
+    gpus_per_job: Annotated[int, typer.Option(min=1, help="For models that are too large for one card.")] = 1,
 ) -> None:
     """Run jobs, one at a time for each GPU. SIGTERM hands running ones back."""
     from worker import gpus
@@ -33,7 +34,7 @@ def worker(
         raise OptionError(f"There is no job type {unknown[0]!r}. The types are {', '.join(TYPES)}.")
     start_logging()
     with until_signalled(), closing(Store(read_settings())) as store:
-        runner = Runner(store, gpus.slots(), taken)
+        runner = Runner(store, gpus.slots(gpus_per_job), taken)
         with sweeping(store), polling(store, runner):
             if store.settings.broker_url:
                 from worker.broker import listen

@@ -1,25 +1,37 @@
-"""Dynamic batching. Requests that arrive while the model is busy run together next, so none waits on a timer."""
+"""Dynamic batching. Requests that arrive while the model is busy run together next, so none waits on a timer.
+
+Short requests go first, and also between the packs of a long one. A long one is passed by at most its own cost in
+other work before it begins, so it is never starved.
+"""
 
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from nasa.progress import Tick, silent
 from worker.errors import OverloadedError
 
 P = TypeVar("P")
 A = TypeVar("A")
+Run = Callable[[Sequence[P], Tick], Sequence[A]]
+"""Answers prompts. It calls the tick whenever the model is free for other work."""
 _MOST_QUESTIONS = 64
 """In one batch, unless one request alone has more. Nobody in a batch is answered before all are."""
+_MOST_TOKENS = 8192
+_LONG = 1024
+"""A request of more tokens runs alone."""
 
 
 @dataclass(frozen=True, eq=False)
 class _Request(Generic[P, A]):
-    run: Callable[[Sequence[P]], Sequence[A]]
+    run: Run[P, A]
     prompts: Sequence[P]
+    tokens: int
+    due: int
+    """The tokens that the batcher had taken on when it came, and its own."""
     answers: Future[Sequence[A]] = field(default_factory=Future)
 
 
@@ -29,9 +41,9 @@ class Batcher(Generic[P, A]):
     def __init__(self, capacity: int, observe: Callable[[int], object] = bool) -> None:
         """`observe` is told the size of each batch."""
         self._capacity, self._observe, self.admitted = capacity, observe, 0
-        self._waiting: deque[_Request[P, A]] = deque()
+        self._waiting: list[_Request[P, A]] = []
         self._changed = threading.Condition()
-        self._closed = False
+        self._closed, self._taken = False, 0
         self._thread = threading.Thread(target=self._loop, name="batcher", daemon=True)
         self._thread.start()
 
@@ -48,11 +60,10 @@ class Batcher(Generic[P, A]):
             with self._changed:
                 self.admitted -= questions
 
-    def submit(self, run: Callable[[Sequence[P]], Sequence[A]], prompts: Sequence[P]) -> Future[Sequence[A]]:
+    def submit(self, run: Run[P, A], prompts: Sequence[P], tokens: int) -> Future[Sequence[A]]:
         """Cancelling the future drops the work, if it has not begun."""
-        request = _Request(run, prompts)
         with self._changed:
-            self._waiting.append(request)
+            self._waiting.append(request := _Request(run, prompts, tokens, self._taken + tokens))
             self._changed.notify()
         return request.answers
 
@@ -64,30 +75,40 @@ class Batcher(Generic[P, A]):
 
     def _loop(self) -> None:
         while self._waiting or not self._closed:
-            if wanted := [request for request in self._next() if request.answers.set_running_or_notify_cancel()]:
-                self._observe(sum(len(request.prompts) for request in wanted))
-                self._run(wanted)
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting or self._closed)
+            self._serve(only_short=False)
 
-    def _next(self) -> list[_Request[P, A]]:
+    def _between_packs(self, done: int, total: int) -> None:
+        if 0 < done < total:
+            self._serve(only_short=True)
+
+    def _serve(self, *, only_short: bool) -> None:
+        batch = self._next(only_short)
+        if wanted := [request for request in batch if request.answers.set_running_or_notify_cancel()]:
+            self._observe(sum(len(request.prompts) for request in wanted))
+            self._run(wanted)
+
+    def _next(self, only_short: bool) -> list[_Request[P, A]]:
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting or self._closed)
-            batch: list[_Request[P, A]] = []
-            others: deque[_Request[P, A]] = deque()
-            size = 0
-            for request in self._waiting:
-                if request.answers.cancelled():
-                    continue
-                if not batch or (request.run == batch[0].run and size + len(request.prompts) <= _MOST_QUESTIONS):
-                    batch.append(request)
-                    size += len(request.prompts)
+            waiting = sorted((own for own in self._waiting if not own.answers.cancelled()), key=lambda own: own.due)
+            batch, self._waiting, questions, tokens = list[_Request[P, A]](), [], 0, 0
+            for own in waiting:
+                room = questions + len(own.prompts) <= _MOST_QUESTIONS and tokens + own.tokens <= _MOST_TOKENS
+                if batch:
+                    joins = room and own.run == batch[0].run and max(own.tokens, batch[0].tokens) <= _LONG
                 else:
-                    others.append(request)
-            self._waiting = others
+                    joins = own.tokens <= _LONG or not only_short
+                (batch if joins else self._waiting).append(own)
+                if joins:
+                    questions, tokens = questions + len(own.prompts), tokens + own.tokens
+            self._taken += tokens
             return batch
 
     def _run(self, batch: Sequence[_Request[P, A]]) -> None:
+        tick = self._between_packs if batch[0].tokens > _LONG else silent
         try:
-            answers = batch[0].run([prompt for request in batch for prompt in request.prompts])
+            answers = batch[0].run([prompt for request in batch for prompt in request.prompts], tick)
         except Exception as error:
             if len(batch) == 1:
                 batch[0].answers.set_exception(error)

@@ -46,12 +46,13 @@ class Decider:
         with self._batcher.admit(len(items) + sum(map(len, texts)) // _CHARACTERS_PER_PLACE):
             stages = self._catalogue.loaded(name) or await asyncio.to_thread(self._catalogue.find, name)
             prompts = await asyncio.wrap_future(self._tokenisers.submit(self._tokenise, stages, items))
-            answers = await asyncio.wrap_future(self._batcher.submit(stages.run, prompts))
+            tokens = sum(len(prompt.input_ids) for prompt in prompts)
+            answers = await asyncio.wrap_future(self._batcher.submit(stages.run, prompts, tokens))
         model = stages.model
         self._metrics.answered(name if self._catalogue.is_alias(name) else model.delta or model.name, answers)
         warnings = model.warnings + cut_warnings(prompt.cut for prompt in prompts)
         decisions = Decisions(model=model.name, delta=model.delta, answers=tuple(answers), warnings=warnings)
-        return Decided(decisions, model.fingerprint, sum(len(prompt.input_ids) for prompt in prompts))
+        return Decided(decisions, model.fingerprint, tokens)
 
     def close(self) -> None:
         self._tokenisers.shutdown(cancel_futures=True)

@@ -1,5 +1,6 @@
 import pytest
 
+from nasa.errors import OptionError
 from worker.gpus import slots
 
 
@@ -12,3 +13,10 @@ def test_each_visible_gpu_gets_a_slot(tmp_path, monkeypatch, visible, devices):
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert [slot.get("CUDA_VISIBLE_DEVICES") for slot in slots()] == devices
+
+
+def test_a_job_can_be_given_several_gpus(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2,3")
+    assert slots(2) == [{"CUDA_VISIBLE_DEVICES": "0,1"}, {"CUDA_VISIBLE_DEVICES": "2,3"}]
+    with pytest.raises(OptionError, match="4 visible GPUs do not make sets of 3"):
+        slots(3)

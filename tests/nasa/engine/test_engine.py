@@ -178,16 +178,3 @@ def test_weights_that_give_nan_are_an_error(tiny):
     engine.loaded.network.model.layers[0].mlp.up_proj.weight[0, 0] = torch.nan
     with pytest.raises(ModelError, match="NaN"):
         engine.read(prompts_of(tiny))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no CUDA device.")
-def test_cuda_agrees_with_the_cpu(each_architecture):
-    prompts = prompts_of(each_architecture)
-
-    def read(dtype, device):
-        engine = engine_of(each_architecture, dtype, device)
-        return engine.read(prompts, random_edits(engine, PARTS, "a"), nas=True)
-
-    expected = read("float32", "cpu")
-    assert_agree(read("float32", "cuda"), expected, 1e-3)
-    np.testing.assert_allclose(expit(read("bfloat16", "cuda").logit), expit(expected.logit), atol=0.1)

@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import nasa
-from nasa.engine.loading import native_dtype, pick_device
+from nasa.engine.devices import native_dtype, pick_device
 from nasa.errors import ModelError, OptionError
 from tests.nasa.engine.plain import engine_of, prompter_of, prompts_of
 

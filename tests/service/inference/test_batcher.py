@@ -11,7 +11,7 @@ class Doubler:
     def __init__(self):
         self.batches = []
 
-    def run(self, numbers):
+    def run(self, numbers, tick):
         self.batches.append(list(numbers))
         if 13 in numbers:
             raise ValueError("unlucky")
@@ -27,7 +27,7 @@ def batcher():
 @contextmanager
 def busy(batcher):
     started, release = threading.Event(), threading.Event()
-    batcher.submit(lambda prompts: started.set() or [release.wait(30)], [0])
+    batcher.submit(lambda *_: started.set() or [release.wait(30)], [0], 50)
     assert started.wait(30)
     yield
     release.set()
@@ -36,7 +36,11 @@ def busy(batcher):
 def test_requests_that_wait_together_run_together_by_model(batcher):
     one, other = Doubler(), Doubler()
     with busy(batcher):
-        futures = [batcher.submit(one.run, [1, 2]), batcher.submit(other.run, [3]), batcher.submit(one.run, [4])]
+        futures = [
+            batcher.submit(one.run, [1, 2], 50),
+            batcher.submit(other.run, [3], 50),
+            batcher.submit(one.run, [4], 50),
+        ]
     assert [future.result(30) for future in futures] == [[2, 4], [6], [8]]
     assert (one.batches, other.batches) == ([[1, 2, 4]], [[3]])
 
@@ -44,17 +48,17 @@ def test_requests_that_wait_together_run_together_by_model(batcher):
 def test_a_request_that_fails_in_the_model_fails_alone(batcher):
     model = Doubler()
     with busy(batcher):
-        before, bad, after = (batcher.submit(model.run, [number]) for number in (1, 13, 2))
+        before, bad, after = (batcher.submit(model.run, [number], 50) for number in (1, 13, 2))
     assert (before.result(30), after.result(30)) == ([2], [4])
     assert str(bad.exception(30)) == "unlucky"
-    assert batcher.submit(model.run, [5]).result(30) == [10]
+    assert batcher.submit(model.run, [5], 50).result(30) == [10]
 
 
 def test_a_cancelled_request_is_not_run(batcher):
     model = Doubler()
     with busy(batcher):
-        batcher.submit(model.run, [1]).cancel()
-        wanted = batcher.submit(model.run, [2])
+        batcher.submit(model.run, [1], 50).cancel()
+        wanted = batcher.submit(model.run, [2], 50)
     assert (wanted.result(30), model.batches) == ([4], [[2]])
 
 
@@ -63,3 +67,36 @@ def test_a_full_queue_refuses_until_there_is_room(batcher):
         pass
     with batcher.admit(400):
         pass
+
+
+def test_short_requests_pass_a_long_one_that_came_first(batcher):
+    model = Doubler()
+    with busy(batcher):
+        futures = [batcher.submit(model.run, [number], tokens) for number, tokens in [(1, 5000), (2, 50), (3, 60)]]
+    assert futures[0].result(30) == [2]
+    assert model.batches == [[2, 3], [1]]
+
+
+def test_a_short_request_runs_between_the_packs_of_a_long_one(batcher):
+    model = Doubler()
+
+    def long(numbers, tick):
+        short, other = batcher.submit(model.run, [2], 50), batcher.submit(model.run, [3], 5000)
+        tick(1, 2)
+        return [short.done(), other.done()]
+
+    assert batcher.submit(long, [0, 1], 5000).result(30) == [True, False]
+
+
+def test_an_endless_stream_of_short_requests_does_not_starve_a_long_one(batcher):
+    shorts = []
+
+    def short(numbers, tick):
+        if not long.done() and len(shorts) < 100:
+            shorts.append(batcher.submit(short, [0], 500))
+        return numbers
+
+    with busy(batcher):
+        long = batcher.submit(lambda *_: [len(shorts)], [1], 5000)
+        batcher.submit(short, [0], 500)
+    assert 8 <= long.result(30)[0] <= 10

@@ -1,0 +1,68 @@
+"""The tests that need a GPU. `scripts/gpu` runs them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import expit
+
+import nasa
+from nasa.delta.parts import Part
+from nasa.engine import devices, fused
+from tests.nasa.conftest import FAMILIES, VARIANTS
+from tests.nasa.engine.plain import assert_agree, engine_of, prompts_of, random_edits
+from tests.nasa.engine.test_devices import gradients
+from tests.tiny import NO_HARM_LIMITS, learnable_rows, save_tiny
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no CUDA device.")
+
+
+@pytest.fixture(params=FAMILIES)
+def model(request, tmp_path):
+    kind, config = VARIANTS[request.param]
+    return save_tiny(tmp_path, kind, **config)
+
+
+def read(model, dtype, device):
+    engine = engine_of(model, dtype, device)
+    edits = random_edits(engine, [Part(0, "q", 1), Part(0, "k", 0), Part(2, "q", 3)], "a")
+    return engine.read(prompts_of(model), edits, nas=True)
+
+
+def test_the_fused_kernel_is_in_use():
+    assert fused.agrees(torch.device("cuda", 0), torch.bfloat16)
+
+
+def test_answers_agree_with_the_cpu(model):
+    expected, narrow = read(model, "float32", "cpu"), read(model, "bfloat16", "cuda")
+    assert_agree(read(model, "float32", "cuda"), expected, 1e-3)
+    np.testing.assert_allclose(expit(narrow.logit), expit(expected.logit), atol=0.1)
+    assert np.linalg.norm(narrow.nas - expected.nas) < 0.15 * np.linalg.norm(expected.nas)
+
+
+@pytest.mark.parametrize("kept", [0, 10**6], ids=["recomputed", "kept"])
+def test_gradients_agree_with_the_cpu(tiny, kept):
+    engine, expected = engine_of(tiny, "bfloat16", "cuda"), gradients(engine_of(tiny), tiny)
+    engine.room = replace(engine.room, kept=kept)
+    assert (gradients(engine, tiny).cpu() - expected).norm() < 0.2 * expected.norm()
+
+
+@pytest.mark.parametrize("method", ["joint", "paper"])
+def test_a_delta_tuned_here_serves_on_the_cpu(tiny, tmp_path, method):
+    model, rows, out = nasa.load(tiny, dtype="float32", device="cuda"), learnable_rows(80), tmp_path / "delta"
+    model.align(rows, out=out, method=method, heads=4, max_accuracy_drop=1, **NO_HARM_LIMITS)
+    here, there = (
+        own.decide(rows).answers for own in (model.with_delta(out), nasa.load(tiny, out, dtype="float32", device="cpu"))
+    )
+    np.testing.assert_allclose([one.logit for one in here], [one.logit for one in there], atol=1e-3)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="There is one card.")
+def test_a_model_spread_over_two_cards_agrees_with_the_cpu(tiny, monkeypatch):
+    size = engine_of(tiny).loaded.network.get_memory_footprint()
+    monkeypatch.setattr(devices, "_free", lambda card: size if card < 2 else 0)
+    engine = engine_of(tiny, "float32", "cuda")
+    assert len({own.device for own in engine.loaded.network.parameters()}) == 2
+    assert_agree(read(tiny, "float32", "cuda"), read(tiny, "float32", "cpu"), 1e-3)
+    torch.testing.assert_close(gradients(engine, tiny).cpu(), gradients(engine_of(tiny), tiny), rtol=1e-2, atol=1e-3)
