@@ -14,7 +14,8 @@ class Bars:
         bar = " and ".join(
             f"at {word} {limit:g}" for word, limit in [("least", least), ("most", most)] if math.isfinite(limit)
         )
-        print(f"{'met   ' if met else 'MISSED'} {name}: {value:.3f} (bar: {bar})", flush=True)
+        verdict, bar = ("met" if met else "MISSED", f" (bar: {bar})") if bar else ("", "")
+        print(f"{verdict:6} {name}: {value:.3f}{bar}", flush=True)
 
     def exit(self) -> None:
         sys.exit(1 if self._missed else 0)

@@ -13,18 +13,9 @@ import numpy as np
 import psutil
 
 from benchmarks.bars import Bars
+from benchmarks.calls import call
 from benchmarks.inputs import SMALL, machine, yesno
 from tests.processes import Service
-
-
-async def call(port: int, line: str, body: bytes = b"") -> int:
-    """A bare request on a new connection, which costs the shared cores far less than an HTTP client does."""
-    reader, writer = await asyncio.open_connection("127.0.0.1", port)
-    head = f"{line} HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: close\r\nContent-Type: application/json\r\n"
-    writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
-    reply = await reader.read()
-    writer.close()
-    return int(reply.split(maxsplit=2)[1])
 
 
 async def measure(service: Service, model: str, seconds: int) -> None:
@@ -32,7 +23,7 @@ async def measure(service: Service, model: str, seconds: int) -> None:
     asked = ({"model": model, "questions": [{"type": "predicate", "instructions": row["question"]}]} for row in rows)
     bodies, port = itertools.cycle(json.dumps(body).encode() for body in asked), service.http.base_url.port
 
-    def decide() -> asyncio.Task[int]:
+    def decide() -> asyncio.Task[tuple[int, bytes]]:
         return asyncio.create_task(call(port, "POST /v1/decisions", next(bodies)))
 
     start = time.monotonic()
@@ -43,7 +34,7 @@ async def measure(service: Service, model: str, seconds: int) -> None:
     async def watch() -> None:
         while True:
             before = time.monotonic()
-            assert await call(port, "GET /health") == 200
+            assert (await call(port, "GET /health"))[0] == 200
             waits.append(time.monotonic() - before)
             memory.append(process.memory_info().rss / 2**20)
             await asyncio.sleep(0.1)
@@ -55,7 +46,7 @@ async def measure(service: Service, model: str, seconds: int) -> None:
     rate = len(calls) / (time.monotonic() - start)
     assert not watcher.done()
     watcher.cancel()
-    statuses = Counter(await asyncio.gather(*calls))
+    statuses = Counter(status for status, _ in await asyncio.gather(*calls))
     _, middle, last = (part.mean() for part in np.array_split(memory, 3))
     print(f"It serves {capacity:.1f} a second, and was sent {rate:.1f}. Statuses: {dict(statuses)}")
     median, high = 1000 * np.quantile(waits, [0.5, 0.99])

@@ -38,7 +38,7 @@ _KINDS = {
 }
 
 
-def tiny_tokenizer(chat_template=CHAT_TEMPLATE):
+def tiny_tokenizer(chat_template=CHAT_TEMPLATE, texts=()):
     """Byte-level, adding BOS. Each of `_WORDS` is one token, with and without a leading space."""
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
     from transformers import PreTrainedTokenizerFast
@@ -49,7 +49,7 @@ def tiny_tokenizer(chat_template=CHAT_TEMPLATE):
     trainer = trainers.BpeTrainer(
         special_tokens=_SPECIAL, initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False
     )
-    backend.train_from_iterator([space + word for word in _WORDS.split() for space in ("", " ")], trainer)
+    backend.train_from_iterator([*texts, *(space + word for word in _WORDS.split() for space in ("", " "))], trainer)
     backend.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", _SPECIAL.index("<s>"))])
     return PreTrainedTokenizerFast(
         tokenizer_object=backend,

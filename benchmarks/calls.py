@@ -1,0 +1,28 @@
+"""Bare HTTP on loopback, which costs the shared cores far less than an HTTP client does."""
+
+import asyncio
+import json
+from collections.abc import Sequence
+
+
+async def call(port: int, line: str, body: bytes = b"") -> tuple[int, bytes]:
+    """One request on a new connection, and its reply's status and body."""
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    head = f"{line} HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: close\r\nContent-Type: application/json\r\n"
+    writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+    reply = await reader.read()
+    writer.close()
+    return int(reply.split(maxsplit=2)[1]), reply.partition(b"\r\n\r\n")[2]
+
+
+async def post_all(port: int, path: str, bodies: Sequence[dict], clients: int) -> list[dict]:
+    """Each client sends the next body as soon as it has its answer."""
+    turns = asyncio.Semaphore(clients)
+
+    async def post(body: dict) -> dict:
+        async with turns:
+            status, reply = await call(port, f"POST {path}", json.dumps(body).encode())
+        assert status == 200, reply
+        return json.loads(reply)
+
+    return await asyncio.gather(*map(post, bodies))

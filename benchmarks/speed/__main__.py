@@ -1,0 +1,130 @@
+"""Speed and memory against their targets. Each ratio comes from one run, in which the contestants take turns."""
+
+import argparse
+import asyncio
+import shutil
+import tempfile
+import time
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import nasa
+from benchmarks.bars import Bars
+from benchmarks.calls import post_all
+from benchmarks.inputs import LARGE, SMALL, machine
+from benchmarks.scale import run
+from benchmarks.speed.deciding import Field, deciding, same_work
+from benchmarks.speed.plain import Plain
+from benchmarks.speed.race import seconds
+from benchmarks.speed.tuning import tuning
+from benchmarks.speed.workloads import SHAPE_OF_8B, save_shape_of_8b, sources, workloads
+from nasa.engine.checkpoint import find_checkpoint
+from tests.processes import NASA, Service
+from tests.tiny import save_tiny, write_rows
+
+_PARTS = ("latency", "memory", "short", "long", "shared", "tuning", "int8")
+
+
+def latency(folder: Path, bars: Bars) -> None:
+    """On a tiny model: the service adds the same to any, and a real one's time varies by more than the whole bar."""
+    name, added = str(save_tiny(folder / "tiny")), []
+    model = nasa.load(name)
+
+    async def ask(port: int, item: nasa.Item) -> float:
+        body, start = (
+            {"model": name, "questions": [{"type": "predicate", "instructions": item.question}]},
+            time.monotonic(),
+        )
+        await post_all(port, "/v1/decisions", [body], 1)
+        return time.monotonic() - start
+
+    with Service(folder / "idle", "--model", name) as service:
+        port = service.ready().http.base_url.port
+        for item in sources()[0][:100]:
+            time.sleep(0.02)
+            whole = asyncio.run(ask(port, item))
+            time.sleep(0.02)
+            added.append(whole - seconds(model._engine.read, model._prompts([item])))
+    bars.check("median ms added to one request, with its new connection", 1000 * np.median(added), most=5)
+
+
+def memory(name: str, folder: Path, bars: Bars) -> None:
+    rows = [{"question": item.question, "context": item.context} for item in sources()[1][:10]]
+    peak = run(NASA, "score", name, "--data", write_rows(folder / "rows", rows), "--one-order")[2]
+    weights = sum(path.stat().st_size for path in find_checkpoint(name).weights) / 2**20
+    bars.check(f"peak MiB while scoring, over the weights' {weights:.0f}", peak - weights, most=1024)
+
+
+def int8_quality(field: Field, items: int, bars: Bars) -> None:
+    wide, narrow = (own.score(sources()[0][:items], one_order=True) for own in (field.model, field.int8))
+    gap = np.subtract(*([item.logit for item in own.per_item] for own in (narrow, wide)))
+    print(f"\nint8 on {items} items: logits move by {gap.mean():+.2f} ± {gap.std():.2f}")
+    print(f"bias {wide.metrics.bias:+.3f} -> {narrow.metrics.bias:+.3f}")
+    bars.check(
+        f"int8: change in AUROC from {wide.metrics.auroc:.3f}", narrow.metrics.auroc - wide.metrics.auroc, least=-0.01
+    )
+
+
+def gather_field(name: str, folder: Path, stack: ExitStack, *, servers: bool) -> Field:
+    model = nasa.load(name)
+    loaded, ports, llamas = model._engine.loaded, {}, {}
+    on_cpu, plain = loaded.device.type == "cpu", Plain(name, loaded.device, loaded.dtype)
+    print(f"\n{name} on {loaded.device} in {loaded.dtype_name}, {torch.get_num_threads()} threads")
+    for label, dtype in [("HTTP", "auto"), ("HTTP, int8", "int8")][: servers * (1 + on_cpu)]:
+        service = stack.enter_context(Service(folder / dtype, "--model", name, "--dtype", dtype))
+        ports[label] = service.ready().http.base_url.port
+    if servers and on_cpu and shutil.which("llama-server"):
+        from benchmarks.speed import llama_cpp
+
+        for label, kind in {"16 bits": "BF16" if loaded.dtype == torch.bfloat16 else "F16", "Q8_0": "Q8_0"}.items():
+            llama_cpp.write_gguf(plain.network, loaded.checkpoint.folder, folder / f"{kind}.gguf", kind)
+            llamas[f"llama.cpp, {label}"] = stack.enter_context(llama_cpp.serving(folder / f"{kind}.gguf"))
+    elif servers:
+        print("llama.cpp is left out: it is compared on CPUs, with llama-server on PATH.")
+    return Field(name, model, nasa.load(name, dtype="int8") if on_cpu else None, plain, ports, llamas)
+
+
+def measure(name: str, given: argparse.Namespace, folder: Path, bars: Bars) -> None:
+    rounds = {key: own for key, own in workloads(given.items, given.rounds).items() if key in given.parts}
+    with ExitStack() as stack:
+        field = gather_field(name, folder, stack, servers=bool(rounds) and not given.no_servers)
+        if rounds:
+            same_work(field, sources()[0][-16:], bars)
+        for workload, items in rounds.items():
+            deciding(field, workload, items, bars)
+    if "tuning" in given.parts:
+        tuning(field.model, field.plain, given.items // 2, bars)
+    if "int8" in given.parts and field.int8:
+        int8_quality(field, given.int8_items, bars)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=_PARTS, help=", ".join(_PARTS))
+    parser.add_argument("--model", action="append", help=f"a Llama model, or {SHAPE_OF_8B}; repeatable")
+    parser.add_argument("--items", type=int, default=128, help="short items in a round")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--int8-items", type=int, default=600)
+    parser.add_argument("--no-servers", action="store_true", help="leave out HTTP and llama.cpp, which need memory")
+    given, bars = parser.parse_args(), Bars()
+    print(machine())
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, gpu = Path(scratch), torch.cuda.is_available()
+        save = partial(save_shape_of_8b, folder / "8b", "cuda" if gpu else "cpu")
+        names = [str(save()) if name == SHAPE_OF_8B else name for name in given.model or (SMALL, LARGE)]
+        # A child's peak counts what its parent held at the fork, so this comes before any model is loaded.
+        for name in names if "memory" in given.parts and not gpu else ():
+            memory(name, folder, bars)
+        if "latency" in given.parts:
+            latency(folder, bars)
+        for name in names if set(given.parts) - {"latency", "memory"} else ():
+            measure(name, given, folder, bars)
+    bars.exit()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,101 @@
+"""Deciding and scoring, in the library and through HTTP, beside each peer."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+import nasa
+from benchmarks.bars import Bars
+from benchmarks.calls import post_all
+from benchmarks.speed.llama_cpp import LlamaCpp
+from benchmarks.speed.plain import Plain
+from benchmarks.speed.race import race, ratio
+from nasa.engine.prompts import Prompt
+
+_CLIENTS = 32
+_BARS = {
+    "short": {
+        ("deciding", "transformers"): 2.5,
+        ("deciding", "the limit"): 0.85,
+        ("scoring", "transformers, eager"): 2.5,
+        ("scoring", "deciding"): 1 / 1.1,
+        ("HTTP", "deciding"): 0.9,
+        ("int8", "deciding"): 1.5,
+    },
+    "shared": {("deciding", "transformers"): 6},
+}
+_AHEAD = {("HTTP", "llama.cpp, 16 bits"): 1, ("HTTP, int8", "llama.cpp, Q8_0"): 1}
+
+
+@dataclass(frozen=True)
+class Round:
+    """Our times include tokenising and building the report. The peers are handed their tokens."""
+
+    items: Sequence[nasa.Item]
+    prompts: Sequence[Prompt]
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    model: nasa.Model
+    int8: nasa.Model | None
+    plain: Plain
+    ports: Mapping[str, int]
+    llamas: Mapping[str, LlamaCpp]
+
+    def contestants(self, warm: Round, workload: str) -> dict[str, Callable[[Round], object]]:
+        size, eager_size = (self.plain.best_size(warm.prompts, nas) for nas in (False, True))
+        print(f"transformers' batches: {size}, and {eager_size} with eager attention")
+        found = {
+            "deciding": lambda own: self.model.decide(own.items),
+            "the limit": lambda own: self.plain.linear_layers(own.prompts, self.model._engine.budget),
+            "transformers": lambda own: self.plain.read(own.prompts, size),
+            "scoring": lambda own: self.model.score(own.items, one_order=True),
+        }
+        if workload == "short":
+            found["transformers, eager"] = lambda own: self.plain.read(own.prompts, eager_size, nas=True)
+        if self.int8:
+            found["int8"] = lambda own: self.int8.decide(own.items)
+        found |= {name: partial(self._over_http, port) for name, port in self.ports.items()}
+        # Each of its slots would compute a shared context again, so there it is faster with one client.
+        clients = 1 if workload == "shared" else _CLIENTS
+        return found | {name: lambda own, one=one: one.read(own.prompts, clients) for name, one in self.llamas.items()}
+
+    def _over_http(self, port: int, own: Round) -> None:
+        """One request for each item, or for each context that items share."""
+        bodies: dict[str, dict] = {}
+        for item in own.items:
+            body = {"model": self.name, "input": item.context or "", "questions": []}
+            asked = {"type": "predicate", "instructions": item.question}
+            bodies.setdefault(item.context or item.question, body)["questions"].append(asked)
+        asyncio.run(post_all(port, "/v1/decisions", list(bodies.values()), _CLIENTS))
+
+
+def same_work(field: Field, items: Sequence[nasa.Item], bars: Bars) -> None:
+    """A fast peer that computed something else would prove nothing. This also fills every cache of the instruction."""
+    prompts, ours = field.model._prompts(items), field.model.score(items, one_order=True)
+    logit, plain = np.array([one.logit for one in ours.per_item]), field.plain.read(prompts, 16, nas=True).numpy()
+    bars.check("mean gap in logit to transformers", abs(plain[:, 0] - logit).mean(), most=0.15)
+    bars.check("relative gap in NAS to transformers", abs(ours.nas / plain[:, 2].mean() - 1), most=0.02)
+    for name, llama in field.llamas.items():
+        bars.check(f"mean gap in logit to {name}", abs(llama.read(prompts, _CLIENTS) - logit).mean(), most=0.3)
+    for port in field.ports.values():
+        field._over_http(port, Round(items[:1], prompts[:1]))
+    if field.int8:
+        field.int8.decide(items[:1])
+
+
+def deciding(field: Field, workload: str, items: Sequence[Sequence[nasa.Item]], bars: Bars) -> None:
+    warm, *rounds = (Round(own, field.model._prompts(own)) for own in items)
+    tokens = np.mean([len(prompt.input_ids) for own in rounds for prompt in own.prompts])
+    print(f"\n{workload}: {len(rounds)} rounds of {len(warm.items)} items of {tokens:.0f} tokens")
+    times = race(field.contestants(warm, workload), rounds)
+    print("items a second:", "; ".join(f"{name} {len(warm.items) / own.mean():.2f}" for name, own in times.items()))
+    for ours, theirs in (pair for pair in _BARS["short"] | _AHEAD if set(pair) <= set(times)):
+        speed, spread = ratio(times[ours], times[theirs])
+        bar = (_BARS.get(workload, {}) | _AHEAD).get((ours, theirs), -np.inf)
+        bars.check(f"{workload}: {ours} over {theirs} {spread}", speed, least=bar)

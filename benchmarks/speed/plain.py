@@ -1,0 +1,71 @@
+"""The peer: plain transformers, with length-sorted batches and the output layer on the last token."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from transformers import AutoModelForCausalLM
+
+from benchmarks.speed.race import seconds
+from nasa.engine.prompts import Prompt
+
+
+class Plain:
+    def __init__(self, model: str, device: torch.device, dtype: torch.dtype) -> None:
+        self.network = AutoModelForCausalLM.from_pretrained(model, dtype=dtype).to(device).eval().requires_grad_(False)
+        self._device = device
+
+    def best_size(self, prompts: Sequence[Prompt], nas: bool) -> int:
+        """The fastest batch size, tried on the first few layers."""
+        config, sizes = (
+            self.network.config,
+            [size for size in (1, 2, 4, 8, 16, 32, 64, 128, 256) if size <= len(prompts)],
+        )
+        layers, config.num_hidden_layers = config.num_hidden_layers, 2
+        best = min(sizes, key=lambda size: seconds(self.read, prompts, size, nas, False))
+        config.num_hidden_layers = layers
+        return best
+
+    @torch.inference_mode()
+    def read(self, prompts: Sequence[Prompt], size: int, nas: bool = False, head: bool = True) -> Tensor:
+        """[prompts, 3]: logit, label mass and NAS. NAS needs eager attention. Without it the faster SDPA is used."""
+        order = sorted(range(len(prompts)), key=lambda row: len(prompts[row].input_ids))
+        found = torch.zeros(len(prompts), 3)
+        for start in range(0, len(order), size):
+            rows = order[start : start + size]
+            found[rows] = self.batch([prompts[row] for row in rows], nas, head).cpu()
+        return found
+
+    def batch(self, prompts: Sequence[Prompt], nas: bool = False, head: bool = True) -> Tensor:
+        """Padding on the right needs no mask, so SDPA keeps its causal kernel."""
+        self.network.config._attn_implementation = "eager" if nas else "sdpa"
+        first, width = prompts[0], max(len(prompt.input_ids) for prompt in prompts)
+        lengths = torch.tensor([len(prompt.input_ids) for prompt in prompts], device=self._device)
+        ids = torch.tensor([[*p.input_ids, *[0] * (width - len(p.input_ids))] for p in prompts], device=self._device)
+        output = self.network.model(ids, use_cache=False, output_attentions=nas)
+        if not head:
+            return torch.zeros(len(prompts), 3)
+        logits = self.network.lm_head(output.last_hidden_state[range(len(prompts)), lengths - 1]).float()
+        yes, no = (logits[:, list(label)].logsumexp(-1) for label in (first.yes_ids, first.no_ids))
+        total = torch.zeros_like(yes)
+        real = torch.arange(first.first_row, width, device=self._device) < lengths[:, None]  # [prompts, rows]
+        for weights in output.attentions or ():
+            to_yes, to_no = (
+                weights[:, :, first.first_row :, at].float() for at in (first.yes_position, first.no_position)
+            )
+            terms = (to_yes + to_no) * (to_no.clamp(min=1e-38).log() - to_yes.clamp(min=1e-38).log())
+            total += (terms.sum(1) * real).sum(1)
+        return torch.stack([yes - no, (yes.logaddexp(no) - logits.logsumexp(-1)).exp(), total], dim=1)
+
+    @torch.inference_mode()
+    def linear_layers(self, prompts: Sequence[Prompt], budget: int) -> None:
+        """The limit: the blocks' products alone, on the tokens that no other prompt or cache has brought."""
+        beginnings = {p.input_ids[:end] for p in prompts for end in range(p.first_row + 1, len(p.input_ids) + 1)}
+        weights = [own.weight for own in self.network.model.layers.modules() if isinstance(own, torch.nn.Linear)]
+        inputs = {width: weights[0].new_ones(len(beginnings), width) for width in {own.shape[1] for own in weights}}
+        for weight in weights:
+            for part in inputs[weight.shape[1]].chunk(-(-len(beginnings) // budget)):
+                if weight.is_cpu:  # PyTorch's own choice for float32 is slower
+                    torch.ops.mkldnn._linear_pointwise(part, weight, None, "none", [], "")
+                else:
+                    torch.nn.functional.linear(part, weight)

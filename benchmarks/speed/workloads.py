@@ -1,0 +1,59 @@
+"""The items of each round, and a model to run where none can be downloaded. No round repeats another's items."""
+
+import itertools
+from pathlib import Path
+
+import torch
+from transformers import AutoModelForCausalLM, LlamaConfig
+
+from benchmarks.inputs import DATA, yesno
+from nasa import Item
+from nasa.data.dataset import gather
+from tests.tiny import tiny_tokenizer
+
+SHAPE_OF_8B = "llama-3-8b-shape"
+_LLAMA_3_8B = {
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+    "max_position_embeddings": 8192,
+}
+
+
+def sources() -> tuple[list[Item], list[Item]]:
+    """Short and long items: CREAK and BoolQ, or without the public data, ones made from the built-in set."""
+    if DATA.is_dir():
+        return tuple(list(gather([yesno(name, "test"), yesno(name, "train")]).items) for name in ("creak", "boolq"))
+    short = [item for half in ("score", "tune") for item in gather(None, half=half).items if not item.context]
+    passages = (" ".join(item.question for item in short[start::97][:12]) for start in range(len(short) // 4))
+    return short, [
+        Item(item.question, passage, label=item.label) for item, passage in zip(short, passages, strict=False)
+    ]
+
+
+def workloads(items: int, rounds: int) -> dict[str, list[list[Item]]]:
+    """Each has one more round, to warm up with."""
+    short, long = sources()
+    asked = (Item(one.question, passage.context) for passage in reversed(long) for one in long[:20])
+    sizes = {"short": (iter(short), items), "long": (iter(long), max(2, items // 8)), "shared": (asked, 20)}
+    found = {
+        name: [list(itertools.islice(source, size)) for _ in range(rounds + 1)]
+        for name, (source, size) in sizes.items()
+    }
+    if len(found["short"][-1]) < items:
+        raise SystemExit(f"There are only {len(short)} short items. Ask for fewer items or rounds.")
+    return found
+
+
+def save_shape_of_8b(folder: Path, device: str) -> Path:
+    """Random weights, and a tokenizer trained on the items, so that they have about as many tokens as usual."""
+    tokenizer = tiny_tokenizer(texts=[text for own in sources() for i in own for text in (i.question, i.context or "")])
+    with torch.device(device):
+        config = LlamaConfig(**_LLAMA_3_8B, bos_token_id=tokenizer.bos_token_id, eos_token_id=tokenizer.eos_token_id)
+        AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    torch.cuda.empty_cache()
+    return folder
