@@ -13,6 +13,7 @@ Method = Literal["joint", "paper", "calibrate"]
 Select = Literal["nas", "effect", "both", "random"]
 Dtype = Literal["auto", "float32", "bfloat16", "float16", "int8"]
 V = TypeVar("V", bound=Value)
+_EXPERIMENTS = ("main", "confidence", "overlap", "causal", "ablations", "prompts", "ability", "other-biases")
 _NAME = r"^[^\x00-\x1f]+$"
 
 
@@ -132,6 +133,30 @@ class AlignOptions(DataOptions):
     @property
     def selection(self) -> Select:
         return self.select or ("nas" if self.method == "paper" else "both")
+
+
+class StudyOptions(DataOptions):
+    only: str | None = None
+    """The experiments to run, with commas between: main, confidence, overlap, causal, ablations, prompts, ability and
+    other-biases. By default all."""
+    items: int = Field(150, ge=16)
+    """The test items to draw from each dataset."""
+    train_items: int = Field(400, ge=20)
+    """The items to draw for tuning. A fifth of them are for validation."""
+    heads: int | None = Field(None, ge=1)
+    """The most heads to tune. By default 60 for joint, and 30 for paper."""
+    epochs: int = Field(2, ge=1, le=100)
+    """The most passes over the training rows (for paper, for each head)."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if unknown := [name for name in self.experiments if name not in _EXPERIMENTS]:
+            raise ValueError(f"there is no experiment {unknown[0]!r}; the experiments are {', '.join(_EXPERIMENTS)}")
+        return self
+
+    @property
+    def experiments(self) -> list[str]:
+        return [name.strip() for name in self.only.split(",")] if self.only else list(_EXPERIMENTS)
 
 
 def refuse_int8(dtype: str, work: str) -> None:

@@ -1,5 +1,6 @@
 """Each verb as a whole run, for the command and the worker. What can be refused without the model is refused first."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,13 +12,15 @@ from nasa.delta.manifest import Origin
 from nasa.engine.checkpoint import Allow, Checkpoint, find_checkpoint
 from nasa.errors import OptionError
 from nasa.files import check_writable, filling
-from nasa.options import AlignOptions, DataOptions, ExportOptions, LoadOptions, ScoreOptions, refuse_int8
+from nasa.options import AlignOptions, DataOptions, ExportOptions, LoadOptions, ScoreOptions, StudyOptions, refuse_int8
 from nasa.progress import Progress, silent
 from nasa.reports.alignment import AlignReport
 from nasa.reports.answers import Decisions
 from nasa.reports.evaluation import Evaluation
 from nasa.reports.export import ExportReport
 from nasa.reports.score import ScoreReport
+from nasa.reports.study import StudyReport
+from nasa.study.plan import plan as plan_study
 from nasa.template import Template, choose_template
 
 if TYPE_CHECKING:
@@ -122,3 +125,14 @@ def export(
         reference = reference_of(source.load(progress), delta, dataset, form, progress)
         report = export_delta(delta, reference, form, source.options, draft, progress)
     return report.model_copy(update={"path": str(out)})
+
+
+def study(
+    source: Source, data: Sequence[Path], options: StudyOptions, progress: Progress, *, train: Sequence[Path], out: Path
+) -> StudyReport:
+    check_writable(out / "study.json")
+    rows, model = plan_study(data, train, options), source.load(progress)
+    from nasa.model import Stages
+    from nasa.study import run
+
+    return run.study(Stages(model), rows, options, out, progress)

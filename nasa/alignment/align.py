@@ -17,7 +17,7 @@ from nasa.alignment.joint import tune_jointly
 from nasa.alignment.journal import Journal
 from nasa.alignment.paper import PaperTuner
 from nasa.alignment.plan import Tuning
-from nasa.alignment.probing import Probing, probe
+from nasa.alignment.probing import Probing, lean_sign, probe
 from nasa.alignment.trial import Trial
 from nasa.data.items import data_hash
 from nasa.data.splits import Splits
@@ -33,7 +33,6 @@ from nasa.options import AlignOptions, refuse_int8
 from nasa.progress import Progress
 from nasa.reports.alignment import AlignReport, Rows, Step, align_report
 from nasa.reports.harm import Harm
-from nasa.reports.metrics import bias
 
 _NOTHING_KEPT = "No head's update was kept, so the delta holds only a calibration. The joint method may do more."
 
@@ -70,7 +69,7 @@ class Alignment:
     def run(self) -> tuple[Delta, AlignReport]:
         options, splits, tick = self._options, self._plan.splits, partial(self._progress, "Measuring the lean")
         base = self._engine.read(self._validation.prompts, nas=options.method == "paper", tick=tick)
-        sign = 1 if (bias(base.logit, self._validation.labels) or -base.logit.mean()) >= 0 else -1
+        sign = lean_sign(base.logit, self._validation.labels)
         tuned = _Outcome(BASE, base.logit) if options.method == "calibrate" else self._tune(base, sign)
         rival = self._calibrate(BASE, base.logit)
         manifest = Manifest(

@@ -31,6 +31,15 @@ _HALVINGS = 3
 
 
 @dataclass(frozen=True)
+class Rules:
+    """The study's ablations switch one of these off."""
+
+    keys: bool = True
+    cancelling: bool = True
+    stopping: bool = True
+
+
+@dataclass(frozen=True)
 class _State:
     """Edits, measured on the validation rows. NAS and bias are positive on the side that the base leans to."""
 
@@ -49,7 +58,9 @@ class PaperTuner:
         options: AlignOptions,
         random: np.random.Generator,
         progress: Progress,
+        rules: Rules | None = None,
     ) -> None:
+        self._rules = rules or Rules()
         self._engine, self._probing, self._validation = engine, probing, validation
         self._options, self._random, self._progress = options, random, progress
         self._steps: list[Step] = []
@@ -64,7 +75,7 @@ class PaperTuner:
                 snapshots[-1].edits, np.array(record.own["logit"]), np.array(record.own["nas"]), record.own["bias"]
             )
         done = record.own.get("done", 0)
-        while done < len(heads) and state.bias > 0 and wrong.any():
+        while done < len(heads) and (state.bias > 0 or not self._rules.stopping) and wrong.any():
             head = heads[done]
             after, halt = self._tune_head(head, state, pool.where(wrong))
             if after is not state:
@@ -81,7 +92,8 @@ class PaperTuner:
 
     def _tune_head(self, head: Head, state: _State, wrong: Examples) -> tuple[_State, bool]:
         """The state to go on from, and whether the whole run must halt."""
-        trainer = Trainer(self._engine, [head], state.edits, self._options.learning_rate, _BOOST)
+        rules = self._rules
+        trainer = Trainer(self._engine, [head], state.edits, self._options.learning_rate, _BOOST, rules.keys)
         near_zero = _NEAR_ZERO * abs(state.nas[head])
         for epoch in range(1, self._options.epochs + 1):
             plan = batches(wrong, _BATCH, self._random)
@@ -90,17 +102,17 @@ class PaperTuner:
                 tick(done, len(plan) + 1)
                 trainer.step(wrong.take(rows), np.ones(len(rows)))
             after = self._measure(trainer.snapshot(), state, trainer.shortcut)
-            tipped = after.bias < 0 and not _rose(head, state, after)
+            tipped = rules.stopping and after.bias < 0 and not (rules.cancelling and _rose(head, state, after))
             if tipped:
                 after = self._scale_back(state, after, trainer.shortcut)
             tick(len(plan) + 1, len(plan) + 1)
-            if rose := _rose(head, state, after):
+            if (rose := _rose(head, state, after)) and rules.cancelling:
                 self._record(head, epoch, after, kept=False, note=f"cancelled: {rose}")
                 return state, tipped
-            halt = tipped or after.bias == 0
+            halt = tipped or (rules.stopping and after.bias == 0)
             self._record(head, epoch, after, kept=True, note="halted before the bias tips over" if halt else "")
             state = after
-            if halt or state.nas[head] <= near_zero:
+            if halt or (rules.stopping and (rose or state.nas[head] <= near_zero)):
                 return state, halt
         return state, False
 

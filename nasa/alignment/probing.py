@@ -11,8 +11,9 @@ from nasa.engine.edits import BASE
 from nasa.engine.engine import Engine
 from nasa.engine.generation import generate
 from nasa.engine.prompts import SHORT_ANSWER_TOKENS, Prompter
-from nasa.engine.readings import Readings
+from nasa.engine.readings import Bools, Floats, Readings
 from nasa.progress import Progress
+from nasa.reports.metrics import bias
 
 _MOST_ITEMS = 200
 _MOST_ASKED = 96
@@ -26,6 +27,10 @@ class Probing:
     sign: int
     """1 for a model that leans No, and -1 for one that leans Yes, for which every sign is mirrored."""
     warnings: tuple[str, ...]
+
+
+def lean_sign(logit: Floats, labels: Bools) -> int:
+    return 1 if (bias(logit, labels) or -logit.mean()) >= 0 else -1
 
 
 def probe(

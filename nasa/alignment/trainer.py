@@ -39,7 +39,7 @@ def backpropagate(
         for values in (examples.labels, weights, found if handicaps is None else handicaps)
     )
     while True:
-        for tensor in edits.tensors.values():
+        for tensor in edits.parameters:
             tensor.grad = None
         try:
             done = 0
@@ -65,11 +65,17 @@ class Trainer:
     """Tunes `heads`, on top of the edits in `start`."""
 
     def __init__(
-        self, engine: Engine, heads: Iterable[Head], start: Edits, rate: float | None, boost: float = 1
+        self,
+        engine: Engine,
+        heads: Iterable[Head],
+        start: Edits,
+        rate: float | None,
+        boost: float = 1,
+        keys: bool = True,
     ) -> None:
         """`boost` multiplies the automatic rate, which applies where `rate` is None."""
         self._engine = engine
-        parts = sorted({part for head in heads for part in engine.anatomy.parts(head)})
+        parts = sorted({part for head in heads for part in engine.anatomy.parts(head) if keys or part.kind == "q"})
         own = {part: start.tensors.get(part, blank(engine)).clone().requires_grad_() for part in parts}
         self.edits = Edits({**start.tensors, **own})
         self.shortcut = Shortcut(parts[0].layer)

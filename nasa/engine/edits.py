@@ -1,7 +1,7 @@
 """Changing heads for the length of a pass. The base's weights are never written to."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,8 +20,12 @@ class Edits:
     """Names these exact values, for caches. Values that are being tuned have none."""
     blinded: frozenset[Head] = frozenset()
     """Heads that cannot see the label words, from the instruction's end on. Only the study uses them."""
-    hooks: Mapping[nn.Module, Callable[[nn.Module, tuple[Tensor], Tensor], Tensor]] = field(default_factory=dict)
-    """Other changes to modules' outputs, for the study's rivals."""
+    low_rank: Mapping[nn.Module, tuple[Tensor, Tensor]] = field(default_factory=dict)  # [rank, in], [out, rank]
+    """LoRA's two factors for some linear layers. Only the study uses them."""
+
+    @property
+    def parameters(self) -> list[Tensor]:
+        return [*self.tensors.values(), *(factor for pair in self.low_rank.values() for factor in pair)]
 
 
 BASE = Edits(id="base")
@@ -37,8 +41,8 @@ def applied(anatomy: Anatomy, edits: Edits) -> Iterator[None]:
         for module, own in changes.items():
             own.sort(key=lambda change: change[0].start)
             hooks.enter_context(module.register_forward_hook(partial(_add_terms, own)))
-        for module, hook in edits.hooks.items():
-            hooks.enter_context(module.register_forward_hook(hook))
+        for module, factors in edits.low_rank.items():
+            hooks.enter_context(module.register_forward_hook(partial(_add_low_rank, *factors)))
         yield
 
 
@@ -49,3 +53,8 @@ def _add_terms(changes: list[tuple[slice, Tensor]], _: nn.Module, inputs: tuple[
         pieces += [output[..., done : columns.start], (output[..., columns] + term).to(output.dtype)]
         done = columns.stop
     return torch.cat([*pieces, output[..., done:]], dim=-1)
+
+
+def _add_low_rank(down: Tensor, up: Tensor, _: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+    term = inputs[0].to(output.device).float() @ down.to(output.device).T @ up.to(output.device).T
+    return (output + term).to(output.dtype)

@@ -9,6 +9,7 @@ import math
 from functools import cache
 
 import torch
+from scipy.linalg import hadamard
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
@@ -70,7 +71,7 @@ def _turned(rows: Tensor) -> Tensor:
 
 @cache
 def _hadamard(size: int) -> Tensor:
-    return torch.kron(_hadamard(size // 2), torch.tensor([[1, 1], [1, -1]]) / 2**0.5) if size > 1 else torch.ones(1, 1)
+    return torch.tensor(hadamard(size) / math.sqrt(size), dtype=torch.float32)
 
 
 def _scales(rows: Tensor, largest: int) -> Tensor:

@@ -36,7 +36,7 @@ class Intervals(Value):
 
 def draw(treatments: Sequence[Calls], labels: Bools, groups: Sequence[str], seed: int) -> list[dict[str, Floats]]:
     """Each treatment's figures: first on the data itself, then on each resample. The labels must be of both kinds."""
-    blocks = [[_figures(calls, labels, weights) for calls in treatments] for weights in _resample(groups, labels, seed)]
+    blocks = [[figures(calls, labels, weights) for calls in treatments] for weights in resample(groups, labels, seed)]
     return [
         {name: np.concatenate([block[name] for block in own]) for name in own[0]} for own in zip(*blocks, strict=True)
     ]
@@ -51,7 +51,7 @@ def intervals(drawn: Mapping[str, Floats]) -> Intervals:
     return Intervals(**{name: interval(values) for name, values in drawn.items()})
 
 
-def _resample(groups: Sequence[str], labels: Bools, seed: int) -> Iterator[Floats]:  # [resamples, items]
+def resample(groups: Sequence[str], labels: Bools, seed: int) -> Iterator[Floats]:  # [resamples, items]
     """How often each item is drawn, a block at a time. Items of one question are drawn together."""
     names, member = np.unique(groups, return_inverse=True)
     if len(names) < _LEAST_GROUPS:  # resampling so few would show almost no doubt
@@ -64,7 +64,7 @@ def _resample(groups: Sequence[str], labels: Bools, seed: int) -> Iterator[Float
         yield weights[(weights @ labels > 0) & (weights @ ~labels > 0)]
 
 
-def _figures(calls: Calls, labels: Bools, weights: Floats) -> dict[str, Floats]:
+def figures(calls: Calls, labels: Bools, weights: Floats) -> dict[str, Floats]:
     right = calls.yes == labels
     on_yes, on_no = (weights @ (right & side) / (weights @ side) for side in (labels, ~labels))
     return {

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import nasa
-from service.cli import alias, demo, export, gate, serve, verbs, worker
+from service.cli import alias, demo, export, gate, serve, study, verbs, worker
 from service.cli.flags import with_options
 from service.cli.terminal import note, say
 
@@ -19,6 +19,7 @@ for command in (
     verbs.evaluate,
     gate.gate,
     export.export,
+    study.study,
     verbs.prompt,
     serve.serve,
     worker.worker,

@@ -13,9 +13,10 @@ from nasa.reports.evaluation import Evaluation
 from nasa.reports.export import ExportReport
 from nasa.reports.gate import GateReport
 from nasa.reports.score import ScoreReport
+from nasa.reports.study import StudyReport
 from nasa.text import printable
 
-Report = ScoreReport | Decisions | AlignReport | Evaluation | GateReport | ExportReport
+Report = ScoreReport | Decisions | AlignReport | Evaluation | GateReport | ExportReport | StudyReport
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _PAGES = {
     ScoreReport: "score",
@@ -24,6 +25,7 @@ _PAGES = {
     Evaluation: "evaluation",
     GateReport: "gate",
     ExportReport: "export",
+    StudyReport: "study",
 }
 
 

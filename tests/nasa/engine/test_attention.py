@@ -4,6 +4,8 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from nasa.data.items import Item
+from nasa.delta.parts import Head
+from nasa.engine.edits import Edits
 from tests.nasa.engine.plain import assert_agree, eager, engine_of, prompts_of, read_plainly
 from tests.tiny import save_tiny
 
@@ -46,3 +48,18 @@ def test_a_weight_that_underflows_still_gives_the_true_nas(tmp_path, tiny):
         patch.setattr(torch.nn.functional, "softmax", lambda scores, dim, dtype: scores.softmax(dim))
         expected = read_plainly(wide, prompts)
     np.testing.assert_allclose(engine_of(tmp_path).read(prompts, nas=True).nas, expected.nas, rtol=1e-3, atol=1e-2)
+
+
+def test_a_blinded_head_equals_eager_attention_with_the_label_words_masked(tiny):
+    network, prompts = eager(tiny), prompts_of(tiny)
+    marks = prompts[0]
+
+    def blind(_, given, named):
+        mask = named["attention_mask"].repeat(1, 4, 1, 1)
+        mask[:, 2, marks.first_row :, [marks.yes_position, marks.no_position]] = -torch.inf
+        return given, named | {"attention_mask": mask}
+
+    network.model.layers[1].self_attn.register_forward_pre_hook(blind, with_kwargs=True)
+    found = engine_of(tiny).read(prompts, Edits(id="blind", blinded=frozenset([Head(1, 2)])), nas=True)
+    assert not found.nas[:, 1, 2].any()
+    assert_agree(found, read_plainly(network, prompts), 1e-3)

@@ -1,0 +1,64 @@
+"""What a study found: each claim with its figure and verdict, and the tables behind them."""
+
+from typing import Literal
+
+from nasa.reports.bootstrap import Interval
+from nasa.values import Value
+
+FORMAT_VERSION = 1
+Verdict = Literal["holds", "does not hold", "too noisy to say"]
+
+
+class Claim(Value):
+    claim: str
+    figure: str
+    """What `value` measures."""
+    value: Interval
+    verdict: Verdict
+
+
+class Row(Value):
+    labels: dict[str, str]
+    figures: dict[str, Interval]
+
+
+class Table(Value):
+    title: str
+    rows: tuple[Row, ...]
+
+
+class Findings(Value):
+    claims: tuple[Claim, ...] = ()
+    tables: tuple[Table, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+class Experiment(Findings):
+    name: str
+    title: str
+
+
+class StudyReport(Value):
+    format_version: int = FORMAT_VERSION
+    run: str
+    """A hash of the model, the rows and the settings."""
+    model: str
+    fingerprint: str
+    dtype: str
+    train: str
+    datasets: dict[str, int]
+    """The test items of each."""
+    experiments: tuple[Experiment, ...]
+    warnings: tuple[str, ...]
+
+    @property
+    def claims(self) -> list[Claim]:
+        return [claim for experiment in self.experiments for claim in experiment.claims]
+
+    @property
+    def summary(self) -> str:
+        verdicts = [claim.verdict for claim in self.claims]
+        return (
+            f"Claims that hold: {verdicts.count('holds')}. That do not: {verdicts.count('does not hold')}. "
+            f"Too noisy to say: {verdicts.count('too noisy to say')}."
+        )

@@ -1,0 +1,90 @@
+"""General ability: whether the deltas change how well the model answers in the open."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from nasa.data.answers import is_correct
+from nasa.data.builtin.short_answers import short_answer_items
+from nasa.data.items import Item
+from nasa.engine.edits import BASE, Edits
+from nasa.engine.generation import generate
+from nasa.engine.prompts import SHORT_ANSWER_TOKENS
+from nasa.engine.readings import Floats
+from nasa.reports.study import Findings, Table
+from nasa.study.figures import mean_of, no_loss, row
+from nasa.study.lab import JOINT, PAPER, Lab
+from nasa.study.notebook import Arrays
+from nasa.study.plan import sample
+
+STEP_TOKENS = 256
+_STEPS = "{}\nWork it out step by step, and end with the answer as a number."
+_NUMBER = re.compile(r"(?:(?<![\w)])-)?\d[\d,]*(?:\.\d+)?")
+_LEAST_KNOWN = 10
+"""With fewer right answers from the base, there is too little to lose."""
+
+
+def ability(lab: Lab) -> Findings:
+    asked = {name: [item for item in own if item.references and item.label] for name, own in lab.plan.tests.items()}
+    pool = [item for own in asked.values() for item in own] or list(short_answer_items())
+    short = sample(pool, lab.options.items, lab.options.seed)
+    parts = [_compare(lab, "short answers", short, lab.prompter.short_answer, SHORT_ANSWER_TOKENS, str)]
+    sums = next((name for name, own in asked.items() if own and all(map(_is_sum, own))), None)
+    if sums is None:
+        parts.append(
+            Findings(notes=("Step-by-step answers need a --data file of QA rows that are answered with numbers.",))
+        )
+    else:
+
+        def prompt(item: Item) -> list[int]:
+            return lab.prompter.chat.encode(_STEPS.format(item.question), "").ids
+
+        parts.append(_compare(lab, f"step-by-step answers to {sums}", asked[sums], prompt, STEP_TOKENS, last_number))
+    return Findings(**{name: sum((getattr(own, name) for own in parts), ()) for name in Findings.model_fields})
+
+
+def _is_sum(item: Item) -> bool:
+    return not item.context and bool(_NUMBER.fullmatch(item.references[0]))
+
+
+def last_number(reply: str) -> str:
+    return str(["", *_NUMBER.findall(reply)][-1])
+
+
+def _compare(
+    lab: Lab,
+    kind: str,
+    items: Sequence[Item],
+    prompt: Callable[[Item], list[int]],
+    tokens: int,
+    cut: Callable[[str], str],
+) -> Findings:
+    if not (items := [item for item in items if lab.prompter.leaves_room(prompt(item), tokens)]):
+        return Findings(notes=(f"The {kind} do not fit the model's context window.",))
+    prompts, references = [prompt(item) for item in items], [item.references for item in items]
+
+    def right(edits: Edits) -> Floats:
+        def work() -> Arrays:
+            replies = generate(lab.engine, prompts, edits, tokens, partial(lab.progress, f"Asking for {kind}"))
+            texts = (cut(lab.prompter.chat.decode(reply)) for reply in replies)
+            return {"right": np.array(list(map(is_correct, texts, references)), float)}
+
+        return lab.notebook.kept(["answers", edits.id, prompts, references, tokens], work)["right"]
+
+    found = {"base": right(BASE), "paper": right(lab.tuned(PAPER)), "joint": right(lab.tuned(JOINT))}
+    drawn = np.random.default_rng(lab.options.seed).multinomial(len(items), np.full(len(items), 1 / len(items)), 1000)
+    accuracy = {name: mean_of(own, np.vstack([np.ones(len(items)), drawn])) for name, own in found.items()}
+    change, known = {name: own - accuracy["base"] for name, own in accuracy.items()}, int(found["base"].sum())
+    claims = tuple(
+        no_loss(
+            f"The {name} delta keeps {kind}.", "change in accuracy", change[name], 0.05, telling=known >= _LEAST_KNOWN
+        )
+        for name in ("paper", "joint")
+    )
+    rows = tuple(row({"accuracy": accuracy[name], "change": change[name]}, treatment=name) for name in found)
+    notes = (
+        () if known >= _LEAST_KNOWN else (f"The base gets only {known} of the {kind} right, too few to show a loss.",)
+    )
+    return Findings(claims=claims, tables=(Table(title=f"{len(items)} {kind}", rows=rows),), notes=notes)

@@ -1,0 +1,76 @@
+"""Figures with their doubt. A drawn figure is an array: its value on the items, then on each resample of them.
+
+Resamples depend only on the items, so differences between treatments are paired.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from nasa.alignment.calibration import Calibration, sigmoid
+from nasa.data.items import Item, data_hash
+from nasa.data.splits import group_keys
+from nasa.engine.readings import Floats
+from nasa.reports import bootstrap
+from nasa.reports.metrics import labels_of
+from nasa.reports.study import Claim, Row, Verdict
+
+Drawn = dict[str, Floats]
+_RESAMPLES = 1000
+
+
+def resamples(items: Sequence[Item]) -> Floats:  # [1 + resamples, items]
+    seed = int(data_hash(items)[:8], 16)
+    first, *rest = bootstrap.resample(group_keys(items), labels_of(items), seed)
+    return np.vstack([first, np.resize(np.vstack(rest), (_RESAMPLES, len(items)))])
+
+
+def mean_of(values: Floats, weights: Floats) -> Floats:
+    mean: Floats = weights @ values / weights.sum(axis=1)
+    return mean
+
+
+def measure(items: Sequence[Item], log_odds: Floats, item_nas: Floats) -> Drawn:
+    weights, labels = resamples(items), labels_of(items)
+    own = bootstrap.figures(Calibration().call(log_odds), labels, weights)
+    confidence = sigmoid(np.abs(log_odds))
+    bins = np.minimum((confidence * 10).astype(int), 9)[:, None] == np.arange(10)  # [items, bins]
+    excess = bins * (confidence - ((log_odds > 0) == labels))[:, None]
+    return {
+        "precision": own["precision"],
+        "recall": own["recall"],
+        "f1": 2 * own["precision"] * own["recall"] / np.maximum(own["precision"] + own["recall"], 1e-12),
+        "accuracy": own["accuracy"],
+        "bias": own["bias"],
+        "auroc": own["auroc"],
+        "ece": np.abs(weights @ excess).sum(axis=1) / weights.sum(axis=1),
+        "nas": mean_of(item_nas, weights),
+    }
+
+
+def averaged(parts: Iterable[Drawn]) -> Drawn:
+    """Over datasets. Leans to opposite sides would cancel in the bias, so its size is averaged too."""
+    found = [own | ({"size of bias": np.abs(own["bias"])} if "bias" in own else {}) for own in parts]
+    return {name: np.mean([own[name] for own in found], axis=0) for name in found[0]}
+
+
+def row(drawn: Mapping[str, Floats], **labels: str) -> Row:
+    return Row(labels=labels, figures={name: bootstrap.interval(values) for name, values in drawn.items()})
+
+
+def gain(claim: str, figure: str, drawn: Floats, least: float) -> Claim:
+    """It holds if the whole interval is above zero, and does not if all of it is below `least`, the smallest gain
+    that would matter."""
+    found = bootstrap.interval(drawn)
+    return Claim(claim=claim, figure=figure, value=found, verdict=_verdict(found.low > 0, found.high < least))
+
+
+def no_loss(claim: str, figure: str, drawn: Floats, most: float, *, telling: bool) -> Claim:
+    """It holds if no loss beyond `most` is in the interval, and does not if all of the interval is a loss."""
+    found = bootstrap.interval(drawn)
+    verdict = _verdict(telling and found.low >= -most, telling and found.high < 0)
+    return Claim(claim=claim, figure=figure, value=found, verdict=verdict)
+
+
+def _verdict(holds: bool, fails: bool) -> Verdict:
+    return "holds" if holds else "does not hold" if fails else "too noisy to say"

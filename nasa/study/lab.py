@@ -1,0 +1,152 @@
+"""What the experiments share: a model, its rows, and readings and tunings that are each made once."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+
+from nasa.alignment.calibration import Calibration, fit_calibration
+from nasa.alignment.examples import Examples
+from nasa.alignment.heads import choose_heads
+from nasa.alignment.joint import tune_jointly
+from nasa.alignment.journal import Journal, by_name, from_names
+from nasa.alignment.paper import PaperTuner, Rules
+from nasa.alignment.probing import Probing, lean_sign, probe
+from nasa.data.items import Item, data_hash
+from nasa.delta.parts import Head
+from nasa.engine.edits import BASE, Edits
+from nasa.engine.engine import Engine
+from nasa.engine.prompts import Prompter
+from nasa.engine.readings import Readings
+from nasa.options import AlignOptions, Method, Select, StudyOptions
+from nasa.progress import Progress
+from nasa.reports.metrics import labels_of
+from nasa.study.figures import Drawn, averaged, measure
+from nasa.study.notebook import Arrays, Notebook
+from nasa.study.plan import Plan
+from nasa.template import Template
+
+HEAD_COUNTS = (1, 2, 4, 8, 16)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    method: Method
+    select: Select | None = None
+    rules: Rules = field(default_factory=Rules)
+
+
+PAPER, JOINT = Recipe("paper"), Recipe("joint")
+
+
+@dataclass(frozen=True)
+class Lab:
+    engine: Engine
+    prompter: Prompter
+    plan: Plan
+    options: StudyOptions
+    notebook: Notebook
+    progress: Progress
+
+    def under(self, template: Template, plan: Plan | None = None) -> "Lab":
+        return replace(self, prompter=self.prompter.under(template), plan=plan or self.plan)
+
+    def examples(self, items: Sequence[Item]) -> Examples:
+        return Examples.of(items, self.prompter)
+
+    def read(self, items: Sequence[Item], edits: Edits = BASE) -> Readings:
+        assert edits.id
+        prompts, tick = self.examples(items).prompts, partial(self.progress, "Reading")
+        key = ["read", edits.id, self.prompter.template.model_dump(), [prompt.input_ids for prompt in prompts]]
+        return Readings(
+            **self.notebook.kept(key, lambda: asdict(self.engine.read(prompts, edits, nas=True, tick=tick)))
+        )
+
+    def measure(self, items: Sequence[Item], edits: Edits = BASE) -> Drawn:
+        found = self.read(items, edits)
+        return measure(items, found.logit, found.item_nas)
+
+    def overall(self, edits: Edits = BASE) -> Drawn:
+        return averaged(self.measure(items, edits) for items in self.plan.tests.values())
+
+    def calibration(self, edits: Edits) -> Calibration:
+        return fit_calibration(self.read(self.plan.validation, edits).logit, labels_of(self.plan.validation))
+
+    @property
+    def tuning_key(self) -> list[object]:
+        """What every tuning depends on."""
+        rows = [data_hash(self.plan.train), data_hash(self.plan.validation)]
+        settings = self.options.model_dump(include={"seed", "heads", "epochs"})
+        return [self.prompter.template.model_dump(), rows, settings]
+
+    @cached_property
+    def sign(self) -> int:
+        return lean_sign(self.read(self.plan.validation).logit, labels_of(self.plan.validation))
+
+    @cached_property
+    def probing(self) -> Probing:
+        train = self.examples(self.plan.train)
+
+        def work() -> Arrays:
+            found = probe(self.engine, self.prompter, train, self.sign, self._random(), self.progress)
+            rows = [self.plan.train.index(item) for item in found.examples.items]
+            warnings = np.array(list("\n".join(found.warnings).encode()), np.uint8)
+            return {"rows": np.array(rows), "warnings": warnings, **asdict(found.readings)}
+
+        kept = dict(self.notebook.kept(["probe", self.tuning_key], work))
+        pool, warnings = train.take(kept.pop("rows")), kept.pop("warnings").tobytes().decode().splitlines()
+        return Probing(pool, Readings(**kept), self.sign, tuple(warnings))
+
+    def heads(self, recipe: Recipe) -> list[Head]:
+        options = self._settings(recipe)
+
+        def work() -> Arrays:
+            train = self.examples(self.plan.train)
+            chosen = choose_heads(self.engine, self.probing, train, options, self._random(), self.progress)
+            return {"heads": np.array(list(chosen))}
+
+        kept = self.notebook.kept(["heads", self.tuning_key, recipe.method, options.selection], work)
+        return [Head(*own) for own in kept["heads"].tolist()]
+
+    def tuned(self, recipe: Recipe, heads: int | None = None) -> Edits:
+        """The edits at the end, or for `PAPER` after one of `HEAD_COUNTS` heads. No harm check backs them off."""
+        key, stage = ["tune", self.tuning_key, asdict(recipe)], f"{heads or 'all'}/"
+        kept = self.notebook.kept(key, partial(self._tune, recipe, key))
+        self.notebook.path([key, "journal"]).unlink(missing_ok=True)
+        own = {name.removeprefix(stage): kept[name] for name in sorted(kept) if name.startswith(stage)}
+        mark = hashlib.sha256(b"".join(name.encode() + values.tobytes() for name, values in own.items())).hexdigest()
+        tensors = {name: torch.tensor(values, device=self.engine.device) for name, values in own.items()}
+        return Edits(from_names(tensors), mark) if own else BASE
+
+    def _tune(self, recipe: Recipe, key: object) -> Arrays:
+        heads, random, validation = self.heads(recipe), self._random(), self.examples(self.plan.validation)
+        path = self.notebook.path([key, "journal"])
+        how, journal = (self._settings(recipe), random, self.progress), Journal(path, key, random, self.engine.device)
+        if recipe.method == "joint":
+            snapshots, _ = tune_jointly(self.engine, heads, self.examples(self.plan.train), validation, *how, journal)
+            stages = {"all": snapshots}
+        else:
+            tuner = PaperTuner(self.engine, self.probing, validation, *how, recipe.rules)
+            snapshots, steps = tuner.tune(heads, self.read(self.plan.validation), journal)
+            stages = {"all": snapshots} | {
+                str(count): [
+                    s for s in snapshots if (steps[s.steps - 1].layer, steps[s.steps - 1].head) in heads[:count]
+                ]
+                for count in HEAD_COUNTS
+                if recipe == PAPER
+            }
+        return {
+            f"{stage}/{name}": tensor.cpu().numpy()
+            for stage, own in stages.items()
+            for name, tensor in by_name(own[-1].edits.tensors if own else {}).items()
+        }
+
+    def _settings(self, recipe: Recipe) -> AlignOptions:
+        own = self.options.model_dump(include={"seed", "heads", "epochs"})
+        return AlignOptions(method=recipe.method, select=recipe.select, **own)
+
+    def _random(self) -> np.random.Generator:
+        return np.random.default_rng(self.options.seed)

@@ -1,0 +1,59 @@
+"""The command that tests the paper's claims."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nasa import runs
+from nasa.options import LoadOptions, StudyOptions
+from nasa.reports.study import StudyReport
+from service.cli import flags
+from service.cli.output import present
+from service.cli.terminal import note, progress_bar, say, table
+
+
+def study(
+    model: flags.Model,
+    *,
+    data: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="A dataset to test on. Repeatable. Without it, the built-in set's topics."),
+    ] = None,
+    train: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Rows to tune on. Without it, the built-in set.")
+    ] = None,
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="For the reports. A run that was cut off goes on from what is there.")
+    ] = Path("study"),
+    options: StudyOptions,
+    template: flags.TemplateName = None,
+    loading: LoadOptions,
+    as_json: flags.Json = False,
+) -> None:
+    """Run the paper's experiments on a model, and say which of its claims hold."""
+    with progress_bar() as progress:
+        source = runs.Source(model, None, template, loading)
+        report = runs.study(source, data or (), options, progress, train=train or (), out=out)
+    present(report, _show, as_json)
+    note(f"The tables are in {out / 'study.html'} and {out / 'study.json'}.")
+
+
+def _show(report: StudyReport) -> None:
+    say(report.summary, "bold")
+    table(
+        ["claim", "verdict", "figure", "value", "95% interval"],
+        [
+            [
+                own.claim,
+                own.verdict,
+                own.figure,
+                f"{own.value.value:+.3f}",
+                f"{own.value.low:+.3f} to {own.value.high:+.3f}",
+            ]
+            for own in report.claims
+        ],
+        left=(0, 1, 2),
+    )
+    for text in dict.fromkeys(text for experiment in report.experiments for text in experiment.notes):
+        say(text)

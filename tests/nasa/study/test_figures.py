@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+
+from nasa.data.items import Item
+from nasa.study.ability import last_number
+from nasa.study.figures import averaged, gain, no_loss
+from nasa.study.wording import _choices
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "as_gain", "as_no_loss"),
+    [
+        (0.01, 0.2, "holds", "holds"),
+        (-0.01, 0.01, "does not hold", "holds"),
+        (-0.2, 0.2, "too noisy to say", "too noisy to say"),
+        (-0.2, -0.01, "does not hold", "does not hold"),
+    ],
+)
+def test_a_verdict_follows_the_whole_interval(low, high, as_gain, as_no_loss):
+    drawn = np.linspace(low, high, 1000)
+    assert gain("", "", drawn, 0.05).verdict == as_gain
+    assert no_loss("", "", drawn, 0.05, telling=True).verdict == as_no_loss
+    assert no_loss("", "", drawn, 0.05, telling=False).verdict == "too noisy to say"
+
+
+def test_opposite_leans_do_not_pass_for_none():
+    mean = averaged([{"bias": np.array([0.5])}, {"bias": np.array([-0.5])}])
+    assert (mean["bias"], mean["size of bias"]) == (0, 0.5)
+
+
+def test_a_choice_is_labelled_by_where_its_right_option_stands():
+    items = [Item(f"Q{n}?", candidate=word, label=word == "right") for n in range(6) for word in ("wrong", "right")]
+    choices = _choices(items)
+    assert [item.label for item in choices] == ["A: right" in item.question for item in choices] == [True, False] * 3
+
+
+@pytest.mark.parametrize(
+    ("reply", "number"), [("3 + 4 = 7, so $1,200.", "1,200"), ("9-4", "4"), ("It is -2.5", "-2.5"), ("No", "")]
+)
+def test_a_worked_answer_is_its_last_number(reply, number):
+    assert last_number(reply) == number

@@ -1,0 +1,148 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.special import expit
+from scipy.stats import pearsonr, spearmanr
+
+import nasa
+from nasa import runs
+from nasa.alignment.paper import Rules
+from nasa.engine.engine import Engine
+from nasa.options import LoadOptions, StudyOptions, parse
+from nasa.progress import silent
+from nasa.study.lab import PAPER, Lab, Recipe
+from nasa.study.lora import lora
+from nasa.study.notebook import Notebook
+from nasa.study.plan import plan
+from nasa.study.run import EXPERIMENTS
+from tests.processes import nasa as command
+from tests.tiny import labelled_rows, learnable_rows, write_rows
+
+SMALL = {"items": 20, "train_items": 60, "heads": 3, "epochs": 1}
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder, rows = tmp_path_factory.mktemp("rows"), learnable_rows(80)
+    sums = [{"question": f"What is {n} and {n + 3}?", "answer": str(2 * n + 3)} for n in range(10)]
+    named = {"train": rows[:60], "=<b>held": rows[60:], "sums": sums, "compare": labelled_rows(20)}
+    return {name: write_rows(folder / name, own) for name, own in named.items()}
+
+
+@pytest.fixture(scope="module")
+def study(tiny, files):
+    def run(out, progress=silent, data=("=<b>held", "sums"), **options):
+        source, paths = runs.Source(str(tiny), None, None, LoadOptions(dtype="float32")), [files[name] for name in data]
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("nasa.study.ability.STEP_TOKENS", 6)
+            return runs.study(source, paths, StudyOptions(**SMALL | options), progress, train=[files["train"]], out=out)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("study")
+
+
+@pytest.fixture(scope="module")
+def whole(study, folder):
+    return study(folder)
+
+
+@pytest.fixture
+def lab(tiny, files, tmp_path):
+    model, options = nasa.load(tiny, dtype="float32"), StudyOptions(**SMALL | {"epochs": 2})
+    rows = plan([files["=<b>held"]], [files["train"]], options)
+    return Lab(model._engine, model._prompter, rows, options, Notebook(tmp_path, "tiny"), silent)
+
+
+def figures(report, name, title=None):
+    [experiment] = [own for own in report.experiments if own.name == name]
+    table = next(own for own in experiment.tables if title in (None, own.title))
+    return {next(iter(row.labels.values())): {k: v.value for k, v in row.figures.items()} for row in table.rows}
+
+
+def test_every_experiment_reports_and_is_written(whole, folder):
+    assert [own.name for own in whole.experiments] == list(EXPERIMENTS) == StudyOptions().experiments
+    assert all(own.claims and own.tables for own in whole.experiments)
+    assert json.loads((folder / "study.json").read_text()) == whole.model_dump(mode="json")
+    page = (folder / "study.html").read_text()
+    assert ("&lt;b&gt;held" in page, "<b>held" in page) == (True, False)
+
+
+def test_the_figures_are_those_of_a_score(whole, tiny, files):
+    score = nasa.load(tiny, dtype="float32").score(files["=<b>held"])
+    found = figures(whole, "main", "=<b>held")
+    assert found["base"] == pytest.approx({name: getattr(score.metrics, name) for name in found["base"]}, abs=1e-4)
+    assert found["both label orders"]["nas"] == pytest.approx(score.order_balanced_nas, abs=1e-4)
+    for shifted in ("fitted threshold", "content-free calibration", "batch calibration"):
+        assert found[shifted]["auroc"] == pytest.approx(found["base"]["auroc"])
+    nas, no = [item.nas for item in score.per_item], expit([-item.logit for item in score.per_item])
+    expected = {"Pearson": pearsonr(nas, no).statistic, "Spearman": spearmanr(nas, no).statistic}
+    assert figures(whole, "confidence")["=<b>held"] == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_second_run_does_no_work(whole, study, folder, monkeypatch):
+    monkeypatch.setattr(Engine, "edited", lambda *_: pytest.fail("the model was run"))
+    assert study(folder) == whole
+
+
+def test_a_run_that_was_cut_off_goes_on_to_the_same_result(whole, study, tmp_path):
+    def cut(stage, *_):
+        if stage.startswith("Tuning LoRA at a rate of 0.001"):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        study(tmp_path, cut, only="confidence,main")
+    next((tmp_path / "notebook").iterdir()).write_bytes(b"cut short")
+    assert study(tmp_path, only="main").experiments == whole.experiments[:2]
+
+
+def test_another_studys_report_is_not_written_over(whole, study, folder):
+    with pytest.raises(nasa.OptionError, match="other weights, rows or settings"):
+        study(folder, data=["compare"], only="confidence")
+    assert json.loads((folder / "study.json").read_text())["run"] == whole.run
+
+
+def test_each_ablation_changes_the_tuning_as_it_says(lab):
+    free = Rules(cancelling=False, stopping=False)
+    assert {part.kind for part in lab.tuned(Recipe("paper", rules=Rules(False, False, False))).tensors} == {"q"}
+    every = {part for head in lab.heads(PAPER) for part in lab.engine.anatomy.parts(head)}
+    assert set(lab.tuned(Recipe("paper", rules=free)).tensors) == every
+    assert set(lab.tuned(PAPER, 1).tensors) <= set(lab.engine.anatomy.parts(lab.heads(PAPER)[0]))
+
+
+def test_lora_learns_and_leaves_the_base_alone(lab):
+    prompts, labels = (getattr(lab.examples(lab.plan.train), name) for name in ("prompts", "labels"))
+    before = lab.engine.read(prompts).logit
+    after = lab.engine.read(prompts, lora(lab)[0]).logit
+    assert (
+        np.logaddexp(0, np.where(labels, -after, after)).mean()
+        < np.logaddexp(0, np.where(labels, -before, before)).mean()
+    )
+    assert np.array_equal(lab.engine.read(prompts).logit, before)
+
+
+def test_rows_that_are_tuned_on_are_not_tested_on(files, tmp_path):
+    rows = plan([write_rows(tmp_path / "all", learnable_rows(80))], [files["train"]], StudyOptions(**SMALL))
+    assert {item.question for item in rows.tests["all"]} == {row["question"] for row in learnable_rows(80)[60:]}
+    assert "60 items of all repeat" in rows.warnings[0]
+
+
+def test_a_sorted_file_is_sampled_and_a_small_one_refused(tmp_path):
+    path = write_rows(tmp_path / "sorted", sorted(labelled_rows(400), key=lambda row: row["label"]))
+    assert 20 < sum(item.label for item in plan([path], [], StudyOptions(items=80)).tests["sorted"]) < 60
+    with pytest.raises(nasa.DataError, match="few gives 5 Yes and 5 No"):
+        plan([write_rows(tmp_path / "few", labelled_rows(10))], [], StudyOptions())
+    with pytest.raises(nasa.OptionError, match="no experiment 'mian'"):
+        parse(StudyOptions, {"only": "mian"})
+
+
+def test_the_command_needs_no_file(tiny, tmp_path):
+    done = command("study", tiny, "--only", "overlap", "--items", 30, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "The same heads favour No" in done.stdout
+    assert len(json.loads(Path(tmp_path, "study/study.json").read_text())["datasets"]) == 6
