@@ -1,0 +1,134 @@
+"""The manual's examples, run as written but on the 135M model and with few rows."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+from typer.testing import CliRunner
+
+import nasa
+from nasa.alignment import harm, plan
+from nasa.data import builtin
+from nasa.data.dataset import gather
+from service.cli.gate import GateFailed
+from service.cli.main import app
+from tests.processes import Service
+from tests.tiny import SMOL, labelled_rows, write_rows
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+NOT_RUN = ("scripts/", "docker ", "MODEL=", "URL=", "nasa study meta-llama/", "python -m benchmarks", "DATA=")
+QUICKER = {
+    "HuggingFaceTB/SmolLM2-360M-Instruct": SMOL,
+    "$MODEL": SMOL,
+    "$PRODUCTION_MODEL": SMOL,
+    "$CHECKPOINT": SMOL,
+    "rows.jsonl --max-false-accept": "many.jsonl --method calibrate --max-false-accept",
+    '"type": "align",': '"type": "align", "options": {"method": "calibrate"},',
+    'client.upload("rows.jsonl").id': 'client.upload("rows.jsonl").id, method="calibrate"',
+    "--out study": "--out study --only confidence,overlap",
+}
+
+
+def examples(page):
+    fences = (token for token in MarkdownIt().parse(page.read_text()) if token.type == "fence")
+    return [(token.info, token.content) for token in fences if token.info in ("sh", "python", "json")]
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    """What the examples take for granted. The built-in set and the harm check are cut down meanwhile."""
+    folder, rows = tmp_path_factory.mktemp("files"), labelled_rows(160)
+    for name, own in {"rows": rows[:24], "unlabelled": rows[:20], "more": rows[24:40], "many": rows}.items():
+        write_rows(folder / f"{name}.jsonl", own)
+    (folder / "checks.csv").write_text(
+        "question,label\n" + "".join(f"{r['question']},{r['label']}\n" for r in rows[40:56])
+    )
+    whole, questions = builtin.builtin_items, plan.short_answer_items()[:2]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(builtin, "builtin_items", lambda half: whole(half)[:4])
+        patch.setattr(plan, "short_answer_items", lambda: questions)
+        patch.setattr(harm, "_OPEN_REQUESTS", harm._OPEN_REQUESTS[:1])
+        patch.setattr(harm, "_REPLY_TOKENS", 4)
+        nasa.load(SMOL).align(rows[:24], out=folder / "fix.safetensors", heads=2, epochs=1, select="nas")
+        yield folder
+
+
+class Reader:
+    """Types a page's examples in order, and fills in the ids that earlier answers gave."""
+
+    def __init__(self, stack):
+        self.stack, self.service, self.known = stack, None, dict(QUICKER)
+
+    def filled(self, text):
+        for written, meant in self.known.items():
+            text = text.replace(written, meant)
+        return text
+
+    def python(self, block):
+        exec(self.filled(block), {})
+
+    def json(self, block):
+        for row in map(json.loads, block.splitlines()):
+            assert nasa.Template(**row) if "instruction" in row else gather(row).items
+
+    def sh(self, block):
+        for line in block.replace("\\\n", "").splitlines():
+            if line.startswith("nasa ") and not line.startswith(NOT_RUN):
+                self.nasa(*shlex.split(self.filled(line), comments=True)[1:])
+            elif not line.startswith(NOT_RUN):
+                self.shell(self.filled(line))
+
+    def nasa(self, *words):
+        if words[0] == "serve":
+            self.service = self.stack.enter_context(Service(Path.cwd() / "home", *words[1:])).ready()
+            self.known |= dict.fromkeys(["$URL", "http://127.0.0.1:8000"], self.service.url)
+            return
+        words, target = (words[:-2], words[-1]) if words[-2] == ">" else (words, os.devnull)
+        done = CliRunner().invoke(app, [*words, *(["--server", self.service.url] if words[0] == "alias" else [])])
+        assert done.exit_code == 0 or isinstance(done.exception, GateFailed), (words, done.output, done.exception)
+        Path(target).write_text(done.stdout)
+
+    def shell(self, line):
+        assert "127.0.0.1:8000" not in line, "the page must start the service that it calls"
+        environment = os.environ | {"no_proxy": "*"}
+        output = subprocess.run(
+            ["bash", "-ec", line], capture_output=True, text=True, check=True, env=environment
+        ).stdout
+        if line.startswith("curl"):
+            answer = json.loads(output)
+            if str(answer.get("id")).startswith("job-"):
+                answer = self.service.finished(answer["id"], 300)
+            assert not answer.get("error"), answer
+            self.known |= {
+                f"{kind}-…": id_ for id_, kind in re.findall(r'"((dataset|job|delta)-\w+)"', json.dumps(answer))
+            }
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+def test_a_pages_examples_run(page, files, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(files, tmp_path / "work"))
+    with ExitStack() as stack:
+        reader = Reader(stack)
+        for language, block in examples(page):
+            getattr(reader, language)(block)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / (path or page.name)
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles], (
+                path,
+                anchor,
+            )
