@@ -32,7 +32,7 @@ QUICKER = {
     "$CHECKPOINT": SMOL,
     "rows.jsonl --max-false-accept": "many.jsonl --method calibrate --max-false-accept",
     '"type": "align",': '"type": "align", "options": {"method": "calibrate"},',
-    'client.upload("rows.jsonl").id': 'client.upload("rows.jsonl").id, method="calibrate"',
+    'client.upload("rows.jsonl").id': 'client.upload("rows.jsonl").id, {"method": "calibrate"}',
     "--out study": "--out study --only confidence,overlap",
 }
 

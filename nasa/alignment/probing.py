@@ -34,12 +34,20 @@ def lean_sign(logit: Floats, labels: Bools) -> int:
 
 
 def probe(
-    engine: Engine, prompter: Prompter, train: Examples, sign: int, random: np.random.Generator, progress: Progress
+    engine: Engine,
+    prompter: Prompter,
+    train: Examples,
+    sign: int,
+    random: np.random.Generator,
+    progress: Progress,
+    ask_all: bool = False,
 ) -> Probing:
     """Take the items with the label that the model avoids. Of QA items, keep those whose answer it knows."""
-    pool = train.take(train.sample(sign > 0, _MOST_ITEMS, random))
+    pool = train.take(train.sample(sign > 0, len(train) if ask_all else _MOST_ITEMS, random))
     keep = np.array([not item.references for item in pool.items])
-    open_ = {row: prompter.short_answer(pool.items[row]) for row in np.flatnonzero(~keep)[:_MOST_ASKED]}
+    open_ = {
+        row: prompter.short_answer(pool.items[row]) for row in np.flatnonzero(~keep)[: None if ask_all else _MOST_ASKED]
+    }
     asked = [row for row, ids in open_.items() if prompter.leaves_room(ids, SHORT_ANSWER_TOKENS)]
     if asked:
         prompts = [open_[row] for row in asked]
@@ -54,5 +62,6 @@ def probe(
             f"The model knew only {keep[asked].sum()} of {len(asked)} short answers, too few for a probing set, "
             "so heads were probed on questions that it may not know."
         )
+    pool = pool.take(range(min(len(pool), _MOST_ITEMS)))
     readings = engine.read(pool.prompts, nas=True, tick=partial(progress, "Probing heads"))
     return Probing(pool, readings, sign, tuple(warnings))

@@ -2,7 +2,9 @@
 
 from typing import Literal
 
+from nasa.options import StudyOptions
 from nasa.reports.bootstrap import Interval
+from nasa.template import Template
 from nasa.values import Value
 
 FORMAT_VERSION = 1
@@ -14,6 +16,8 @@ class Claim(Value):
     figure: str
     """What `value` measures."""
     value: Interval
+    margin: float
+    """The smallest gain that matters, or the largest loss that does not."""
     verdict: Verdict
 
 
@@ -32,6 +36,11 @@ class Findings(Value):
     tables: tuple[Table, ...] = ()
     notes: tuple[str, ...] = ()
 
+    def __add__(self, other: "Findings") -> "Findings":
+        return Findings(
+            claims=self.claims + other.claims, tables=self.tables + other.tables, notes=self.notes + other.notes
+        )
+
 
 class Experiment(Findings):
     name: str
@@ -45,6 +54,8 @@ class StudyReport(Value):
     model: str
     fingerprint: str
     dtype: str
+    template: Template
+    options: StudyOptions
     train: str
     datasets: dict[str, int]
     """The test items of each."""

@@ -28,21 +28,20 @@ _LEAST_KNOWN = 10
 
 def ability(lab: Lab) -> Findings:
     asked = {name: [item for item in own if item.references and item.label] for name, own in lab.plan.tests.items()}
-    pool = [item for own in asked.values() for item in own] or list(short_answer_items())
-    short = sample(pool, lab.options.items, lab.options.seed)
-    parts = [_compare(lab, "short answers", short, lab.prompter.short_answer, SHORT_ANSWER_TOKENS, str)]
     sums = next((name for name, own in asked.items() if own and all(map(_is_sum, own))), None)
+    own = [item for name, items in asked.items() if name != sums for item in items]
+    short = (*short_answer_items(), *sample(own, lab.options.items, lab.options.seed))
+    found = Findings(notes=lab.about_tuning())
+    found += _compare(lab, "short answers", short, lab.prompter.short_answer, SHORT_ANSWER_TOKENS, str)
     if sums is None:
-        parts.append(
-            Findings(notes=("Step-by-step answers need a --data file of QA rows that are answered with numbers.",))
+        return found + Findings(
+            notes=("Step-by-step answers need a --data file of QA rows that are answered with numbers.",)
         )
-    else:
 
-        def prompt(item: Item) -> list[int]:
-            return lab.prompter.chat.encode(_STEPS.format(item.question), "").ids
+    def prompt(item: Item) -> list[int]:
+        return lab.prompter.chat.encode(_STEPS.format(item.question), "").ids
 
-        parts.append(_compare(lab, f"step-by-step answers to {sums}", asked[sums], prompt, STEP_TOKENS, last_number))
-    return Findings(**{name: sum((getattr(own, name) for own in parts), ()) for name in Findings.model_fields})
+    return found + _compare(lab, f"step-by-step answers to {sums}", asked[sums], prompt, STEP_TOKENS, last_number)
 
 
 def _is_sum(item: Item) -> bool:
@@ -76,14 +75,22 @@ def _compare(
     found = {"base": right(BASE), "paper": right(lab.tuned(PAPER)), "joint": right(lab.tuned(JOINT))}
     drawn = np.random.default_rng(lab.options.seed).multinomial(len(items), np.full(len(items), 1 / len(items)), 1000)
     accuracy = {name: mean_of(own, np.vstack([np.ones(len(items)), drawn])) for name, own in found.items()}
-    change, known = {name: own - accuracy["base"] for name, own in accuracy.items()}, int(found["base"].sum())
+    change = {
+        name: (own - accuracy["base"]) / np.maximum(accuracy["base"], 1 / len(items)) for name, own in accuracy.items()
+    }
+    known = int(found["base"].sum())
     claims = tuple(
         no_loss(
-            f"The {name} delta keeps {kind}.", "change in accuracy", change[name], 0.05, telling=known >= _LEAST_KNOWN
+            f"The {name} delta keeps {kind}.",
+            "relative change in accuracy",
+            change[name],
+            0.1,
+            telling=known >= _LEAST_KNOWN,
         )
-        for name in ("paper", "joint")
+        for name, recipe in {"paper": PAPER, "joint": JOINT}.items()
+        if lab.tuned(recipe) is not BASE
     )
-    rows = tuple(row({"accuracy": accuracy[name], "change": change[name]}, treatment=name) for name in found)
+    rows = tuple(row({"accuracy": accuracy[name], "relative change": change[name]}, treatment=name) for name in found)
     notes = (
         () if known >= _LEAST_KNOWN else (f"The base gets only {known} of the {kind} right, too few to show a loss.",)
     )

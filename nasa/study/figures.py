@@ -16,6 +16,8 @@ from nasa.reports.metrics import labels_of
 from nasa.reports.study import Claim, Row, Verdict
 
 Drawn = dict[str, Floats]
+LEAST_LEAN = 0.1
+"""A smaller bias is no lean to cure."""
 _RESAMPLES = 1000
 
 
@@ -31,26 +33,32 @@ def mean_of(values: Floats, weights: Floats) -> Floats:
 
 
 def measure(items: Sequence[Item], log_odds: Floats, item_nas: Floats) -> Drawn:
+    """In accuracy, both labels weigh the same."""
     weights, labels = resamples(items), labels_of(items)
     own = bootstrap.figures(Calibration().call(log_odds), labels, weights)
     confidence = sigmoid(np.abs(log_odds))
     bins = np.minimum((confidence * 10).astype(int), 9)[:, None] == np.arange(10)  # [items, bins]
     excess = bins * (confidence - ((log_odds > 0) == labels))[:, None]
+    ece = np.abs(weights @ excess).sum(axis=1) / weights.sum(axis=1)
+    ece[1:] += ece[0] - ece[1:].mean()  # resampling adds noise, which a sum of sizes counts as error
     return {
         "precision": own["precision"],
         "recall": own["recall"],
         "f1": 2 * own["precision"] * own["recall"] / np.maximum(own["precision"] + own["recall"], 1e-12),
-        "accuracy": own["accuracy"],
+        "accuracy": own["balanced_accuracy"],
         "bias": own["bias"],
         "auroc": own["auroc"],
-        "ece": np.abs(weights @ excess).sum(axis=1) / weights.sum(axis=1),
+        "ece": ece,
         "nas": mean_of(item_nas, weights),
     }
 
 
 def averaged(parts: Iterable[Drawn]) -> Drawn:
     """Over datasets. Leans to opposite sides would cancel in the bias, so its size is averaged too."""
-    found = [own | ({"size of bias": np.abs(own["bias"])} if "bias" in own else {}) for own in parts]
+    found = [
+        own | ({"size of bias": own["bias"] * (1 if own["bias"][0] >= 0 else -1)} if "bias" in own else {})
+        for own in parts
+    ]
     return {name: np.mean([own[name] for own in found], axis=0) for name in found[0]}
 
 
@@ -59,17 +67,23 @@ def row(drawn: Mapping[str, Floats], **labels: str) -> Row:
 
 
 def gain(claim: str, figure: str, drawn: Floats, least: float) -> Claim:
-    """It holds if the whole interval is above zero, and does not if all of it is below `least`, the smallest gain
-    that would matter."""
+    """`least` is the smallest gain that matters. The claim holds if the figure reaches it and the whole interval is
+    above zero, and does not if the whole interval is below it."""
     found = bootstrap.interval(drawn)
-    return Claim(claim=claim, figure=figure, value=found, verdict=_verdict(found.low > 0, found.high < least))
+    verdict = _verdict(found.low > 0 and found.value >= least, found.high < least)
+    return Claim(claim=claim, figure=figure, value=found, margin=least, verdict=verdict)
 
 
 def no_loss(claim: str, figure: str, drawn: Floats, most: float, *, telling: bool) -> Claim:
     """It holds if no loss beyond `most` is in the interval, and does not if all of the interval is a loss."""
     found = bootstrap.interval(drawn)
     verdict = _verdict(telling and found.low >= -most, telling and found.high < 0)
-    return Claim(claim=claim, figure=figure, value=found, verdict=verdict)
+    return Claim(claim=claim, figure=figure, value=found, margin=-most, verdict=verdict)
+
+
+def narrowed(before: Drawn, after: Drawn) -> tuple[str, Floats, float]:
+    """The figure of a claim that a treatment cuts the bias, for `gain`."""
+    return "fall in the size of the bias", before["size of bias"] - after["size of bias"], 0.05
 
 
 def _verdict(holds: bool, fails: bool) -> Verdict:

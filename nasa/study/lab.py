@@ -15,7 +15,7 @@ from nasa.alignment.joint import tune_jointly
 from nasa.alignment.journal import Journal, by_name, from_names
 from nasa.alignment.paper import PaperTuner, Rules
 from nasa.alignment.probing import Probing, lean_sign, probe
-from nasa.data.items import Item, data_hash
+from nasa.data.items import Item
 from nasa.delta.parts import Head
 from nasa.engine.edits import BASE, Edits
 from nasa.engine.engine import Engine
@@ -25,7 +25,7 @@ from nasa.options import AlignOptions, Method, Select, StudyOptions
 from nasa.progress import Progress
 from nasa.reports.metrics import labels_of
 from nasa.study.figures import Drawn, averaged, measure
-from nasa.study.notebook import Arrays, Notebook
+from nasa.study.notebook import Arrays, Notebook, digest
 from nasa.study.plan import Plan
 from nasa.template import Template
 
@@ -73,14 +73,20 @@ class Lab:
         return averaged(self.measure(items, edits) for items in self.plan.tests.values())
 
     def calibration(self, edits: Edits) -> Calibration:
-        return fit_calibration(self.read(self.plan.validation, edits).logit, labels_of(self.plan.validation))
+        """A threshold for the base may use the training rows too, which it has not learnt."""
+        parts = [self.plan.validation, *([self.plan.train] if edits is BASE else [])]
+        logit = np.concatenate([self.read(items, edits).logit for items in parts])
+        return fit_calibration(logit, np.concatenate([labels_of(items) for items in parts]))
 
-    @property
-    def tuning_key(self) -> list[object]:
+    @cached_property
+    def tuning_key(self) -> str:
         """What every tuning depends on."""
-        rows = [data_hash(self.plan.train), data_hash(self.plan.validation)]
+        rows = [
+            [(self.prompter.build(item).input_ids, item.label, item.references, item.domain) for item in own]
+            for own in (self.plan.train, self.plan.validation)
+        ]
         settings = self.options.model_dump(include={"seed", "heads", "epochs"})
-        return [self.prompter.template.model_dump(), rows, settings]
+        return digest([self.prompter.template.model_dump(), rows, settings])
 
     @cached_property
     def sign(self) -> int:
@@ -91,7 +97,7 @@ class Lab:
         train = self.examples(self.plan.train)
 
         def work() -> Arrays:
-            found = probe(self.engine, self.prompter, train, self.sign, self._random(), self.progress)
+            found = probe(self.engine, self.prompter, train, self.sign, self._random(), self.progress, ask_all=True)
             rows = [self.plan.train.index(item) for item in found.examples.items]
             warnings = np.array(list("\n".join(found.warnings).encode()), np.uint8)
             return {"rows": np.array(rows), "warnings": warnings, **asdict(found.readings)}
@@ -113,20 +119,40 @@ class Lab:
 
     def tuned(self, recipe: Recipe, heads: int | None = None) -> Edits:
         """The edits at the end, or for `PAPER` after one of `HEAD_COUNTS` heads. No harm check backs them off."""
-        key, stage = ["tune", self.tuning_key, asdict(recipe)], f"{heads or 'all'}/"
-        kept = self.notebook.kept(key, partial(self._tune, recipe, key))
-        self.notebook.path([key, "journal"]).unlink(missing_ok=True)
+        kept, stage = self._tuning(recipe), f"{heads or 'all'}/"
         own = {name.removeprefix(stage): kept[name] for name in sorted(kept) if name.startswith(stage)}
         mark = hashlib.sha256(b"".join(name.encode() + values.tobytes() for name, values in own.items())).hexdigest()
         tensors = {name: torch.tensor(values, device=self.engine.device) for name, values in own.items()}
         return Edits(from_names(tensors), mark) if own else BASE
+
+    def heads_tried(self) -> int:
+        """How many of its heads the paper's tuner came to before it halted."""
+        return int(self._tuning(PAPER)["tried"][0])
+
+    def about_tuning(self) -> tuple[str, ...]:
+        kept, probing = sum(part.kind == "q" for part in self.tuned(PAPER).tensors), self.probing
+        wrong = ((probing.readings.logit > 0) != probing.examples.labels).sum()
+        return (
+            f"On the tuning rows the model leans {'No' if self.sign > 0 else 'Yes, so every sign is mirrored'}. "
+            f"The paper's tuner trained on the {wrong} of {len(probing.examples)} probing items that it gets wrong. "
+            f"It tried {self.heads_tried()} of {len(self.heads(PAPER))} heads, and kept {kept}.",
+            *probing.warnings,
+        )
+
+    def _tuning(self, recipe: Recipe) -> Arrays:
+        key = ["tune", self.tuning_key, asdict(recipe)]
+        kept = self.notebook.kept(key, partial(self._tune, recipe, key))
+        self.notebook.path([key, "journal"]).unlink(missing_ok=True)
+        return kept
 
     def _tune(self, recipe: Recipe, key: object) -> Arrays:
         heads, random, validation = self.heads(recipe), self._random(), self.examples(self.plan.validation)
         path = self.notebook.path([key, "journal"])
         how, journal = (self._settings(recipe), random, self.progress), Journal(path, key, random, self.engine.device)
         if recipe.method == "joint":
-            snapshots, _ = tune_jointly(self.engine, heads, self.examples(self.plan.train), validation, *how, journal)
+            snapshots, steps = tune_jointly(
+                self.engine, heads, self.examples(self.plan.train), validation, *how, journal
+            )
             stages = {"all": snapshots}
         else:
             tuner = PaperTuner(self.engine, self.probing, validation, *how, recipe.rules)
@@ -138,7 +164,7 @@ class Lab:
                 for count in HEAD_COUNTS
                 if recipe == PAPER
             }
-        return {
+        return {"tried": np.array([len({(step.layer, step.head) for step in steps})])} | {
             f"{stage}/{name}": tensor.cpu().numpy()
             for stage, own in stages.items()
             for name, tensor in by_name(own[-1].edits.tensors if own else {}).items()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from nasa.alignment.calibration import balanced_loss, balancing_weights
+from nasa.alignment.calibration import balanced_loss, balancing_weights, fit_calibration
 from nasa.alignment.trainer import backpropagate, batches
 from nasa.engine.anatomy import weight_of
 from nasa.engine.edits import Edits
@@ -61,7 +61,8 @@ def _train(lab: Lab, modules: Sequence[nn.Module], rank: int, rate: float) -> Ar
             nn.utils.clip_grad_norm_(factors, 1.0)
             optimiser.param_groups[0]["lr"] = rate * (1 - (epoch + done / len(plan)) / epochs)
             optimiser.step()
-        loss = balanced_loss(lab.engine.read(validation.prompts, edits).logit, validation.labels)
+        logit = lab.engine.read(validation.prompts, edits).logit
+        loss = balanced_loss(fit_calibration(logit, validation.labels).apply(logit), validation.labels)
         if loss < best["loss"][0]:
             best = {str(index): own.detach().cpu().numpy().copy() for index, own in enumerate(factors)}
             best["loss"] = np.array([loss])

@@ -29,9 +29,13 @@ def correlation(lab: Lab) -> Findings:
         readings = lab.read(items)
         drawn = [np.repeat(np.arange(len(items)), counts.astype(int)) for counts in resamples(items)]
         pairs = [(readings.item_nas[rows], -readings.logit[rows]) for rows in drawn]
+        per_token = readings.item_nas / [len(own.input_ids) - own.first_row for own in lab.examples(items).prompts]
         found[name] = {
             "Pearson": np.array([_pearson(nas, sigmoid(no)) for nas, no in pairs]),
             "Spearman": np.array([_pearson(rankdata(nas), rankdata(no)) for nas, no in pairs]),
+            "Spearman, NAS per token": np.array(
+                [_pearson(rankdata(per_token[r]), rankdata(-readings.logit[r])) for r in drawn]
+            ),
         }
     claim = gain(
         "NAS follows the confidence in No.", "mean Spearman correlation", averaged(found.values())["Spearman"], 0.1
@@ -51,19 +55,23 @@ def overlap(lab: Lab) -> Findings:
     count = min(_TOP_HEADS, max(1, round(total * TOP_SHARE)))
     tops = {name: _top_heads(lab, items, count) for name, items in lab.plan.tests.items()}
     shares = {pair: (tops[pair[0]] & tops[pair[1]]).sum(axis=1) / count for pair in combinations(tops, 2)}
-    excess = np.mean(list(shares.values()), axis=0) - count / total
+    everywhere = np.all(list(tops.values()), axis=0).sum(axis=1) / count
+    excess = everywhere - (count / total) ** (len(tops) - 1)
     rows = tuple(row({"shared": own}, dataset=first, other=second) for (first, second), own in shares.items())
-    everywhere = np.all([own[0] for own in tops.values()], axis=0).sum()
     return Findings(
-        claims=(gain("The same heads favour No on every dataset.", "share in common, beyond chance", excess, 0.1),),
+        claims=(
+            gain(
+                "The same heads favour No on every dataset.", "share that is in every set, beyond chance", excess, 0.25
+            ),
+        ),
         tables=(Table(title=f"The {count} heads of highest NAS on each dataset's gold-Yes items", rows=rows),),
-        notes=(f"By chance, two sets would share {count / total:.3f}. {everywhere} heads are in every set.",),
+        notes=(f"By chance, two sets of heads would share {count / total:.3f}.",),
     )
 
 
 def _top_heads(lab: Lab, items: Sequence[Item], count: int) -> Bools:  # [1 + resamples, heads]
     nas = (resamples(items) * labels_of(items)) @ lab.read(items).nas.reshape(len(items), -1)
-    top: Bools = (-nas).argsort(axis=1).argsort(axis=1) < count
+    top: Bools = ((-nas).argsort(axis=1).argsort(axis=1) < count) & (nas > 0)
     return top
 
 
@@ -79,8 +87,8 @@ def knock_out(lab: Lab) -> Findings:
     side, other = ("No", "Yes")[:: lab.sign]
     claim = gain(
         f"The heads that favour {side} cause some of the lean.",
-        f"shift in logit towards {other}, beyond that of random heads",
-        ours - np.mean(controls, axis=0),
+        f"shift in logit towards {other}, beyond the largest of random heads or none",
+        ours - max([0 * ours, *controls], key=lambda own: own[0]),
         0.05,
     )
     rows = tuple(row(own, blinded=name) for name, own in found.items())

@@ -1,7 +1,8 @@
 """Which rows a study tunes and tests on. Planning needs no model, so bad data is refused before one loads."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -28,32 +29,36 @@ def plan(data: Sequence[Path], train: Sequence[Path], options: StudyOptions) -> 
     tuning, datasets = options.gather(train or None, "tune"), _datasets(data, options)
     for dataset in (tuning, *datasets):
         require_both_labels(dataset, "study")
-    tuning = replace(tuning, items=sample(tuning.items, options.train_items, options.seed))
-    everything = Dataset(tuple(item for own in datasets for item in own.items), "the test data", 0)
-    splits, tests = split(tuning, everything, options.seed), {}
-    warnings = [warning for own in (tuning, *datasets) for warning in own.warnings]
-    for own in datasets:
-        fresh = unseen(own.items, splits.seen)
-        if repeats := len(own.items) - len(fresh):
-            warnings.append(f"{repeats} items of {own.name} repeat questions that are tuned on, and are left out.")
-        tests[own.name] = items = sample(fresh, options.items, options.seed)
+    tests = {own.name: sample(own.items, options.items, options.seed) for own in datasets}
+    for name, items in tests.items():
         if min(yes := sum(item.label is True for item in items), len(items) - yes) < LEAST_OF_EACH_LABEL:
             raise DataError(
-                f"Too few rows to study: {own.name} gives {yes} Yes and {len(items) - yes} No items to test on, and "
-                f"at least {LEAST_OF_EACH_LABEL} of each are needed. Give more rows, or raise --items."
+                f"Too few rows to study: {name} gives {yes} Yes and {len(items) - yes} No items to test on, and "
+                f"at least {LEAST_OF_EACH_LABEL} of each are needed."
             )
+    tested = tuple(item for own in tests.values() for item in own)
+    fresh = unseen(tuning.items, {key for own in tests.values() for key in group_keys(own)})
+    warnings = [warning for own in (tuning, *datasets) for warning in own.warnings]
+    if repeats := len(tuning.items) - len(fresh):
+        warnings.append(f"{repeats} items of {tuning.name} repeat test questions, and are not tuned on.")
+    name = f"{tuning.name}, without the test questions," if repeats else tuning.name
+    drawn = Dataset(sample(fresh, options.train_items, options.seed), name, len(fresh))
+    if not drawn.items:
+        raise DataError(f"Every item of {tuning.name} is tested on. Give --train other rows, or lower --items.")
+    splits = split(drawn, Dataset(tested, "the test data", len(tested)), options.seed)
     return Plan(splits.train, splits.validation, tests, tuning.name, tuple(warnings))
 
 
 def sample(items: Sequence[Item], count: int, seed: int) -> Items:
-    """About `count` items at random, since a file may be sorted. The items of one question stay together."""
+    """About `count` items at random, half of each label as far as there are so many. One question's stay together."""
     groups: dict[str, list[Item]] = {}
     for key, item in zip(group_keys(items), items, strict=True):
         groups.setdefault(key, []).append(item)
-    waiting, chosen = list(groups.values()), list[Item]()
-    for index in np.random.default_rng(seed).permutation(len(waiting)):
-        if len(chosen) < count:
-            chosen += waiting[index]
+    waiting, chosen, taken = list(groups.values()), list[Item](), Counter[bool | None]()
+    for group in (waiting[index] for index in np.random.default_rng(seed).permutation(len(waiting))):
+        if any(taken[item.label] < count / 2 for item in group):
+            chosen += group
+            taken.update(item.label for item in group)
     return tuple(chosen)
 
 

@@ -1,6 +1,7 @@
 """A study from end to end. Its folder holds `study.json`, `study.html` and the notebook."""
 
 from collections.abc import Callable
+from importlib.metadata import version
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -40,7 +41,7 @@ def study(model: Stages, plan: Plan, options: StudyOptions, folder: Path, progre
         refuse_int8(loaded.dtype_name, "tuned")
         engine.anatomy.locate(Part(0, "q", 0))  # refuses an unknown layout before any work
     prompts = model.tokenise([item for own in (plan.train, plan.validation, *plan.tests.values()) for item in own])
-    weights = [loaded.fingerprint, loaded.dtype_name]
+    weights = [loaded.fingerprint, loaded.dtype_name, version("nasa-align")]
     lab = Lab(engine, model.prompter, plan, options, Notebook(folder / "notebook", weights), progress)
     run = digest([weights, lab.tuning_key, options.items, {name: data_hash(own) for name, own in plan.tests.items()}])
     done = _earlier(folder / "study.json", run)
@@ -53,6 +54,8 @@ def study(model: Stages, plan: Plan, options: StudyOptions, folder: Path, progre
             model=model.model.name,
             fingerprint=loaded.fingerprint,
             dtype=loaded.dtype_name,
+            template=model.prompter.template,
+            options=options.model_copy(update={"only": None}),
             train=plan.train_name,
             datasets={dataset: len(items) for dataset, items in plan.tests.items()},
             experiments=tuple(done[own] for own in EXPERIMENTS if own in done),
@@ -72,7 +75,8 @@ def _earlier(path: Path, run: str) -> dict[str, Experiment]:
         raise OptionError(f"{path} is no study that this version can read. Choose another --out.") from error
     if (report.run, report.format_version) != (run, FORMAT_VERSION):
         raise OptionError(
-            f"{path} is a study of {report.model} with other weights, rows or settings. Choose another --out, or "
+            f"{path} is a study of {report.model} with other weights, rows or settings, or by another version. "
+            "Choose another --out, or "
             "delete that file: the work in the notebook beside it is used again wherever it still applies."
         )
     return {experiment.name: experiment for experiment in report.experiments}

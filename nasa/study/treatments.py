@@ -1,6 +1,6 @@
 """The main table, with each tuner beside the rivals, and the ablations of the paper's tuner."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -8,12 +8,13 @@ from nasa.alignment.calibration import sigmoid
 from nasa.alignment.paper import Rules
 from nasa.data.items import Item
 from nasa.engine.edits import BASE, Edits
-from nasa.reports.study import Findings, Table
-from nasa.study.figures import Drawn, averaged, gain, measure, row
+from nasa.reports.study import Claim, Findings, Table
+from nasa.study.figures import Drawn, averaged, gain, measure, narrowed, row
 from nasa.study.lab import HEAD_COUNTS, JOINT, PAPER, Lab, Recipe
 from nasa.study.lora import lora
 
-_CONTENT_FREE = (Item("N/A"), Item("[MASK]"), Item("?"))
+_CONTENT_FREE = ("N/A", "[MASK]", "?")
+_UNTUNED = ("fitted threshold", "content-free calibration", "batch calibration", "both label orders")
 _ABLATIONS = {
     "heads by effect": (Recipe("paper", "effect"), "Heads chosen by NAS do better than heads chosen by effect."),
     "random heads": (Recipe("paper", "random"), "Heads chosen by NAS do better than random ones."),
@@ -27,30 +28,39 @@ def main_table(lab: Lab) -> Findings:
     adapter, about_lora = lora(lab)
     found = {name: _treatments(lab, items, adapter) for name, items in lab.plan.tests.items()}
     mean = {name: averaged(own[name] for own in found.values()) for name in next(iter(found.values()))}
-    base, paper, served = mean["base"], mean["paper"], mean["joint + calibration"]
-    narrowed, threshold = base["size of bias"] - paper["size of bias"], mean["fitted threshold"]["accuracy"]
-    claims = (
-        gain("The model says No too often.", "bias", base["bias"], 0.05),
-        gain("The paper's tuning narrows the gap.", "fall in the size of the bias", narrowed, 0.05),
-        gain("The paper's tuning raises F1.", "rise in F1", paper["f1"] - base["f1"], 0.02),
-        gain("The paper's tuning improves calibration.", "fall in ECE", base["ece"] - paper["ece"], 0.02),
-        gain("The paper's tuning beats a threshold.", "lead in accuracy", paper["accuracy"] - threshold, 0.02),
-        gain("Joint tuning beats a threshold.", "lead in accuracy", served["accuracy"] - threshold, 0.02),
-        gain(
-            "Joint tuning ranks items better than LoRA.", "lead in AUROC", served["auroc"] - mean["LoRA"]["auroc"], 0.02
-        ),
-    )
     tables = [
         Table(title=title, rows=tuple(row(drawn, treatment=name) for name, drawn in own.items()))
         for title, own in [("Mean over the datasets", mean), *found.items()]
     ]
-    return Findings(claims=claims, tables=tuple(tables), notes=(*_about_tuning(lab), about_lora))
+    claims, notes = list(_main_claims(mean, tuned=lab.tuned(PAPER) is not BASE)), [*lab.about_tuning(), about_lora]
+    if mean["base"]["bias"][0] <= 0:
+        notes.append("A rise in F1 is claimed only for a model that leans No, so it is not judged.")
+    return Findings(claims=tuple(claims), tables=tuple(tables), notes=tuple(notes))
+
+
+def _main_claims(mean: Mapping[str, Drawn], *, tuned: bool) -> Iterator[Claim]:
+    base, paper, served = mean["base"], mean["paper"], mean["joint + calibration"]
+    yield gain("The model says No too often.", "bias", base["bias"], 0.05)
+    yield gain("The paper's tuning narrows the gap.", *narrowed(base, paper))
+    if base["bias"][0] > 0:
+        yield gain("The paper's tuning raises F1.", "rise in F1", paper["f1"] - base["f1"], 0.02)
+    yield gain("The paper's tuning improves calibration.", "fall in ECE", base["ece"] - paper["ece"], 0.02)
+    best = max(_UNTUNED, key=lambda name: mean[name]["accuracy"][0])
+    for name, own in [("The paper's tuning", paper)] * tuned + [("Joint tuning", served)]:
+        lead = own["accuracy"] - mean[best]["accuracy"]
+        yield gain(f"{name} beats every rival that tunes nothing.", f"lead in accuracy over {best}", lead, 0.02)
+    yield gain(
+        "Joint tuning ranks items better than LoRA.", "lead in AUROC", served["auroc"] - mean["LoRA"]["auroc"], 0.02
+    )
 
 
 def _treatments(lab: Lab, items: Sequence[Item], adapter: Edits) -> dict[str, Drawn]:
     base, joint = lab.read(items), lab.read(items, tuned := lab.tuned(JOINT))
     swapped = lab.under(lab.prompter.template.swapped()).read(items)
-    empty = lab.read(_CONTENT_FREE).logit
+    context, candidate = (
+        2 * sum(bool(getattr(own, name)) for own in items) > len(items) for name in ("context", "candidate")
+    )
+    empty = lab.read([Item(text, text * context, text * candidate) for text in _CONTENT_FREE]).logit
     return {
         "base": lab.measure(items),
         "paper": lab.measure(items, lab.tuned(PAPER)),
@@ -67,31 +77,20 @@ def _treatments(lab: Lab, items: Sequence[Item], adapter: Edits) -> dict[str, Dr
 
 
 def ablations(lab: Lab) -> Findings:
-    chosen = len(lab.heads(PAPER))
-    whole, one = lab.overall(lab.tuned(PAPER)), lab.overall(lab.tuned(PAPER, 1))
-    by_count = [row(lab.overall(lab.tuned(PAPER, count)), heads=str(count)) for count in HEAD_COUNTS if count < chosen]
-    others = {name: lab.overall(lab.tuned(recipe)) for name, (recipe, _) in _ABLATIONS.items()}
-    rivals = {"Many heads do better than one.": one} | {claim: others[name] for name, (_, claim) in _ABLATIONS.items()}
+    tried, edits = lab.heads_tried(), lab.tuned(PAPER)
+    by_count = {0: BASE} | {count: lab.tuned(PAPER, count) for count in HEAD_COUNTS if count < tried} | {tried: edits}
+    others = {name: lab.tuned(recipe) for name, (recipe, _) in _ABLATIONS.items()}
+    rivals = {"Many heads do better than one.": lab.tuned(PAPER, 1)}
+    rivals |= {claim: others[name] for name, (_, claim) in _ABLATIONS.items()}
+    same = [claim for claim, own in rivals.items() if own.id == edits.id]
+    counts = tuple(row(lab.overall(own), heads=str(count)) for count, own in by_count.items())
+    changes = tuple(row(lab.overall(own), tuning=name) for name, own in ({"paper": edits} | others).items())
     return Findings(
         claims=tuple(
-            gain(text, "lead in accuracy", whole["accuracy"] - own["accuracy"], 0.02) for text, own in rivals.items()
+            gain(claim, *narrowed(lab.overall(own), lab.overall(edits)))
+            for claim, own in rivals.items()
+            if claim not in same
         ),
-        tables=(
-            Table(title="Heads tried", rows=(row(lab.overall(), heads="0"), *by_count, row(whole, heads=str(chosen)))),
-            Table(
-                title="One change each",
-                rows=tuple(row(own, tuning=n) for n, own in ({"paper": whole} | others).items()),
-            ),
-        ),
-        notes=("Each figure is the mean over the datasets.", *_about_tuning(lab)),
-    )
-
-
-def _about_tuning(lab: Lab) -> tuple[str, ...]:
-    kept = sum(part.kind == "q" for part in lab.tuned(PAPER).tensors)
-    return (
-        f"On the tuning rows the model leans {'No' if lab.sign > 0 else 'Yes, so every sign is mirrored'}. "
-        f"The probing set has {len(lab.probing.examples)} items. "
-        f"The paper's tuning kept {kept} of {len(lab.heads(PAPER))} heads.",
-        *lab.probing.warnings,
+        tables=(Table(title="Heads tried", rows=counts), Table(title="One change each", rows=changes)),
+        notes=(*lab.about_tuning(), *(f"Not judged, since both ways gave the same delta: {claim}" for claim in same)),
     )

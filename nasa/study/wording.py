@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from nasa.data.items import Item
-from nasa.engine.edits import BASE
+from nasa.data.splits import LEAST_OF_EACH_LABEL
+from nasa.engine.edits import BASE, Edits
 from nasa.errors import PromptError
 from nasa.reports.metrics import bias, labels_of
-from nasa.reports.study import Claim, Findings, Table
-from nasa.study.figures import averaged, gain, row
+from nasa.reports.study import Findings, Table
+from nasa.study.figures import LEAST_LEAN, gain, narrowed, row
 from nasa.study.lab import JOINT, PAPER, Lab
 from nasa.study.plan import Items, Plan, sample
 from nasa.template import Template
@@ -19,25 +20,32 @@ _OWN = "as tuned"
 _REWORDED = ("Reply to the question below with one word, {yes} or {no}.", "Is it so? Decide, and say {yes} or {no}.")
 _LABELS = (("True", "False"), ("Positive", "Negative"))
 _CHOICE = Template(instruction="You are given two options and you MUST answer with {yes} or {no}.", yes="A", no="B")
-_LEAST_LEAN = 0.1
+_SIZE = "size of bias"
 
 
 def sensitivity(lab: Lab) -> Findings:
-    (labs, notes), items = _variants(lab), _pooled(lab)
-    edits = {"base": BASE, "paper": lab.tuned(PAPER), "joint": lab.tuned(JOINT)}
-    found = {(name, kind): own.measure(items, edits[kind]) for name, own in labs.items() for kind in edits}
-    other = {kind: averaged(found[name, kind] for name in labs if name != _OWN) for kind in edits}
-    side = 1 if found[_OWN, "base"]["bias"][0] >= 0 else -1
+    (labs, notes), edits = _variants(_thinned(lab)), _treatments(lab)
+    found = {(name, kind): own.overall(edits[kind]) for name, own in labs.items() for kind in edits}
+    others, lean = [name for name in labs if name != _OWN], found[_OWN, "base"]["bias"][0]
+    mean = {kind: {_SIZE: np.mean([found[name, kind][_SIZE] for name in others], axis=0)} for kind in edits}
     claims = [
-        gain("The lean outlasts a change of prompt.", "mean bias to the same side", side * other["base"]["bias"], 0.05)
+        gain(f"The {kind} delta helps under other prompts.", *narrowed(mean["base"], mean[kind]))
+        for kind in ("paper", "joint")
+        if edits[kind] is not BASE
     ]
-    for kind in ("paper", "joint"):
-        fall = other["base"]["size of bias"] - other[kind]["size of bias"]
-        claims.append(gain(f"The {kind} delta helps under other prompts.", "fall in the size of the bias", fall, 0.05))
-    rows = tuple(row(own, prompt=name, treatment=kind) for (name, kind), own in found.items())
-    return Findings(
-        claims=tuple(claims), tables=(Table(title=f"{len(items)} items of all datasets", rows=rows),), notes=notes
+    if abs(lean) >= LEAST_LEAN:
+        weakest = min((np.sign(lean) * found[name, "base"]["bias"] for name in others), key=lambda own: own[0])
+        claims.insert(
+            0, gain("The lean outlasts every change of prompt.", "least bias to the same side", weakest, 0.05)
+        )
+    table = Table(
+        title="Mean over the datasets", rows=tuple(row(own, prompt=n, treatment=k) for (n, k), own in found.items())
     )
+    return Findings(claims=tuple(claims), tables=(table,), notes=(*lab.about_tuning(), *notes))
+
+
+def _treatments(lab: Lab) -> dict[str, Edits]:
+    return {"base": BASE, "paper": lab.tuned(PAPER), "joint": lab.tuned(JOINT)}
 
 
 def _variants(lab: Lab) -> tuple[dict[str, Lab], tuple[str, ...]]:
@@ -55,45 +63,42 @@ def _variants(lab: Lab) -> tuple[dict[str, Lab], tuple[str, ...]]:
     return labs, tuple(notes)
 
 
-def _pooled(lab: Lab) -> Items:
-    """As many items as one dataset has, taken from all."""
-    return sample([item for own in lab.plan.tests.values() for item in own], lab.options.items, lab.options.seed)
+def _thinned(lab: Lab) -> Lab:
+    """With about as many test items in all as one dataset has, since each is read under many prompts."""
+    count = max(lab.options.items // len(lab.plan.tests), 2 * LEAST_OF_EACH_LABEL)
+    tests = {name: sample(items, count, lab.options.seed) for name, items in lab.plan.tests.items()}
+    return replace(lab, plan=replace(lab.plan, tests=tests))
 
 
 def other_biases(lab: Lab) -> Findings:
-    labs, items, labels = _variants(lab)[0], _pooled(lab), labels_of(lab.plan.validation)
+    labs, labels = _variants(thin := _thinned(lab))[0], labels_of(lab.plan.validation)
     leans = {name: bias(own.read(lab.plan.validation).logit, labels) for name, own in labs.items()}
-    prompt = _OWN if leans[_OWN] < -_LEAST_LEAN else min(leans, key=leans.__getitem__)
-    cases, notes = [], []
-    if leans[prompt] < -_LEAST_LEAN:
-        cases.append(_cure(labs[prompt], items, "Yes", f"The prompt: {prompt}"))
+    prompt = _OWN if leans[_OWN] <= -LEAST_LEAN else min(leans, key=leans.__getitem__)
+    if leans[prompt] <= -LEAST_LEAN:
+        towards_yes = _cure(labs[prompt], "Yes", f"A lean towards Yes, with the prompt {prompt}")
     else:
-        notes.append(f"The model leans Yes under none of {len(labs)} prompts, so there was no such lean to tune away.")
-    choices = Plan(_choices(lab.plan.train), _choices(lab.plan.validation), {})
-    tests = _choices([item for own in lab.plan.tests.values() for item in own])[: lab.options.items]
-    if min(map(len, (choices.train, choices.validation, tests))) < 2:
-        notes.append("There are too few items of each label to make two-way choices from.")
-    else:
-        choosing = lab.under(_CHOICE, choices)
-        side = "option B" if choosing.sign > 0 else "option A"
-        cases.append(_cure(choosing, tests, side, "Two-way choices, where A counts as Yes"))
-    claims = tuple(claim for own, _ in cases for claim in own)
-    return Findings(claims=claims, tables=tuple(table for _, table in cases), notes=tuple(notes))
-
-
-def _cure(lab: Lab, items: Sequence[Item], side: str, title: str) -> tuple[list[Claim], Table]:
-    edits = {"base": BASE, "paper": lab.tuned(PAPER), "joint": lab.tuned(JOINT)}
-    found = {kind: lab.measure(items, own) for kind, own in edits.items()}
-    claims = [
-        gain(
-            f"The {kind} tuner also cuts a lean towards {side}.",
-            "fall in the size of the bias",
-            np.abs(found["base"]["bias"]) - np.abs(found[kind]["bias"]),
-            0.05,
+        towards_yes = Findings(
+            notes=(f"The model leans Yes under none of {len(labs)} prompts, so that is not judged.",)
         )
+    tests = {name: own for name, items in thin.plan.tests.items() if len(own := _choices(items)) > 1}
+    choices = Plan(_choices(lab.plan.train), _choices(lab.plan.validation), tests)
+    if not tests or min(len(choices.train), len(choices.validation)) < 2:
+        return towards_yes + Findings(notes=("There are too few items of each label to make two-way choices from.",))
+    choosing = lab.under(_CHOICE, choices)
+    side = "option B" if choosing.sign > 0 else "option A"
+    return towards_yes + _cure(choosing, side, "Two-way choices, where A counts as Yes")
+
+
+def _cure(lab: Lab, side: str, title: str) -> Findings:
+    found = {kind: lab.overall(edits) for kind, edits in _treatments(lab).items()}
+    table = Table(title=title, rows=tuple(row(own, treatment=kind) for kind, own in found.items()))
+    if lab.sign * found["base"]["bias"][0] < LEAST_LEAN:
+        return Findings(tables=(table,), notes=(f"The test items show no lean towards {side}, so that is not judged.",))
+    claims = tuple(
+        gain(f"The {kind} tuner also cuts a lean towards {side}.", *narrowed(found["base"], found[kind]))
         for kind in ("paper", "joint")
-    ]
-    return claims, Table(title=title, rows=tuple(row(own, treatment=kind) for kind, own in found.items()))
+    )
+    return Findings(claims=claims, tables=(table,), notes=tuple(f"{title}. {own}" for own in lab.about_tuning()))
 
 
 def _choices(items: Sequence[Item]) -> Items:

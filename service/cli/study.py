@@ -41,6 +41,7 @@ def study(
 
 def _show(report: StudyReport) -> None:
     say(report.summary, "bold")
+    say(f"{report.model}, tuned on {report.train} and tested on {', '.join(report.datasets)}.")
     table(
         ["claim", "verdict", "figure", "value", "95% interval"],
         [

@@ -11,13 +11,14 @@ from nasa.study.wording import _choices
     ("low", "high", "as_gain", "as_no_loss"),
     [
         (0.01, 0.2, "holds", "holds"),
+        (0.002, 0.004, "does not hold", "holds"),
         (-0.01, 0.01, "does not hold", "holds"),
         (-0.2, 0.2, "too noisy to say", "too noisy to say"),
         (-0.2, -0.01, "does not hold", "does not hold"),
     ],
 )
 def test_a_verdict_follows_the_whole_interval(low, high, as_gain, as_no_loss):
-    drawn = np.linspace(low, high, 1000)
+    drawn = np.array([(low + high) / 2, *np.linspace(low, high, 1000)])
     assert gain("", "", drawn, 0.05).verdict == as_gain
     assert no_loss("", "", drawn, 0.05, telling=True).verdict == as_no_loss
     assert no_loss("", "", drawn, 0.05, telling=False).verdict == "too noisy to say"

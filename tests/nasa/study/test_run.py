@@ -67,7 +67,7 @@ def figures(report, name, title=None):
 
 def test_every_experiment_reports_and_is_written(whole, folder):
     assert [own.name for own in whole.experiments] == list(EXPERIMENTS) == StudyOptions().experiments
-    assert all(own.claims and own.tables for own in whole.experiments)
+    assert all(own.tables for own in whole.experiments)
     assert json.loads((folder / "study.json").read_text()) == whole.model_dump(mode="json")
     page = (folder / "study.html").read_text()
     assert ("&lt;b&gt;held" in page, "<b>held" in page) == (True, False)
@@ -126,15 +126,23 @@ def test_lora_learns_and_leaves_the_base_alone(lab):
     assert np.array_equal(lab.engine.read(prompts).logit, before)
 
 
-def test_rows_that_are_tuned_on_are_not_tested_on(files, tmp_path):
-    rows = plan([write_rows(tmp_path / "all", learnable_rows(80))], [files["train"]], StudyOptions(**SMALL))
-    assert {item.question for item in rows.tests["all"]} == {row["question"] for row in learnable_rows(80)[60:]}
-    assert "60 items of all repeat" in rows.warnings[0]
+def test_one_file_can_be_both_tuned_and_tested_on_with_no_row_in_common(files):
+    rows = plan([files["train"]], [files["train"]], StudyOptions(**SMALL))
+    tuned, tested = ({item.question for item in own} for own in (rows.train + rows.validation, rows.tests["train"]))
+    assert (len(tuned), len(tested), tuned & tested) == (40, 20, set())
+    assert "20 items of train repeat" in rows.warnings[0]
 
 
-def test_a_sorted_file_is_sampled_and_a_small_one_refused(tmp_path):
-    path = write_rows(tmp_path / "sorted", sorted(labelled_rows(400), key=lambda row: row["label"]))
-    assert 20 < sum(item.label for item in plan([path], [], StudyOptions(items=80)).tests["sorted"]) < 60
+def test_a_tuner_that_keeps_no_head_is_not_praised_for_doing_no_harm(study, tmp_path, monkeypatch):
+    monkeypatch.setattr("nasa.study.lab.PaperTuner.tune", lambda *_: ([], []))
+    ablations, ability = study(tmp_path, data=["=<b>held"], only="ability,ablations").experiments
+    assert [own.claim for own in ability.claims] == ["The joint delta keeps short answers."]
+    assert (ablations.claims, "kept 0" in ablations.notes[0]) == ((), True)
+
+
+def test_a_sorted_and_skewed_file_is_sampled_evenly_and_a_small_one_refused(tmp_path):
+    path = write_rows(tmp_path / "sorted", labelled_rows(2000)[1::2] + labelled_rows(100)[::2])
+    assert sum(item.label for item in plan([path], [], StudyOptions(items=80)).tests["sorted"]) == 40
     with pytest.raises(nasa.DataError, match="few gives 5 Yes and 5 No"):
         plan([write_rows(tmp_path / "few", labelled_rows(10))], [], StudyOptions())
     with pytest.raises(nasa.OptionError, match="no experiment 'mian'"):
