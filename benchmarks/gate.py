@@ -19,6 +19,7 @@ from nasa.data.dataset import gather
 from nasa.delta.parts import Part
 from nasa.engine.edits import Edits
 from nasa.export.merged import write_merged
+from nasa.model import Stages
 from nasa.reports.metrics import bias
 from tests.processes import NASA
 
@@ -34,8 +35,8 @@ def command(*arguments: object) -> tuple[int, dict, float]:
 def nudge(name: str, lean: float, folder: Path) -> None:
     """Step one late layer's Q/K weights the way that the model leans, until its bias on a sample has grown enough."""
     model = nasa.load(name)
-    engine, anatomy = model._engine, model._engine.anatomy
-    sample = Examples.of(gather(None, 200).items, model._prompter)
+    engine, anatomy = Stages(model).engine, Stages(model).engine.anatomy
+    sample = Examples.of(gather(None, 200).items, Stages(model).prompter)
     layer, counts = len(anatomy.layers) * 3 // 4, {"q": anatomy.heads, "k": anatomy.key_heads}
     edits = Edits({Part(layer, k, n): blank(engine).requires_grad_() for k in counts for n in range(counts[k])})
     losing = sample.take(sample.sample(lean > 0, 16, np.random.default_rng(0)))

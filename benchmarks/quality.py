@@ -16,12 +16,13 @@ import nasa
 from benchmarks import tasks
 from benchmarks.bars import Bars
 from benchmarks.inputs import SMALL, machine
-from nasa.alignment.budget import fit_budget
-from nasa.alignment.calibration import Calibration, fit_calibration, recentre_calibration
+from nasa.calibration.budget import fit_budget
+from nasa.calibration.curve import Calibration, fit_calibration, recentre_calibration
 from nasa.data.answers import is_correct
 from nasa.delta.file import read_delta
 from nasa.engine.generation import generate
 from nasa.engine.prompts import SHORT_ANSWER_TOKENS
+from nasa.model import Stages
 from nasa.reports import bootstrap
 from nasa.reports.alignment import AlignReport
 from nasa.reports.metrics import labels_of
@@ -74,9 +75,10 @@ class Run:
 
         def known(delta):
             model = self.model(base, delta)
-            prompts = [model._prompter.short_answer(nasa.Item(row["question"])) for row in rows]
+            prompts = [Stages(model).prompter.short_answer(nasa.Item(row["question"])) for row in rows]
             replies = map(
-                model._prompter.chat.decode, generate(model._engine, prompts, model._edits, SHORT_ANSWER_TOKENS)
+                Stages(model).prompter.chat.decode,
+                generate(Stages(model).engine, prompts, Stages(model).edits, SHORT_ANSWER_TOKENS),
             )
             return [
                 is_correct(reply, [row["answer"], *row["aliases"]]) for reply, row in zip(replies, rows, strict=True)

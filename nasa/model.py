@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Self
 
 from nasa.alignment.align import Alignment
-from nasa.alignment.calibration import Calibration
 from nasa.alignment.plan import Recentring, plan
 from nasa.alignment.recentre import recentre
 from nasa.alignment.trial import Trial
+from nasa.calibration.curve import Calibration
 from nasa.data.dataset import Data, FilePath
 from nasa.data.items import Item
+from nasa.data.splits import unseen
 from nasa.delta.apply import describe_base, edits_of
 from nasa.delta.file import Delta, read_delta, write_delta
 from nasa.engine.checkpoint import Checkpoint, find_checkpoint
@@ -63,8 +64,11 @@ class Model:
         dtype = self._engine.loaded.dtype_name
         if self._delta is None or self._delta.manifest.dtype == dtype:
             return ()
-        fitted = self._delta.manifest.dtype
-        return (f"The delta was calibrated in {fitted} and runs here in {dtype}, so probabilities differ a little.",)
+        fitted, budget = self._delta.manifest.dtype, self._calibration.budget
+        effect = "so probabilities differ a little"
+        if budget or "int8" in (fitted, dtype):
+            effect = "so its error budget is not promised" if budget else "which shifts its probabilities. Recentre it"
+        return (f"The delta was calibrated in {fitted} and runs here in {dtype}, {effect}.",)
 
     def with_delta(self, delta: FilePath | Delta | None) -> Self:
         """The same base with another delta, or with none."""
@@ -94,7 +98,7 @@ class Model:
             other.tally(partial(progress, "Scoring with the label words swapped")) if other else None,
             calibration=self._calibration,
             seed=settings.seed,
-            warnings=self.warnings + dataset.warnings + survey.warnings,
+            warnings=self.warnings + dataset.warnings + survey.warnings + self._flattered(dataset.items),
         )
 
     def align(
@@ -135,22 +139,27 @@ class Model:
         result = trial.run(self._engine, self._delta, settings.seed, progress)
         return result.model_copy(update={"warnings": self.warnings + result.warnings})
 
-    def _prompts(self, items: Sequence[Item]) -> list[Prompt]:
-        return [self._prompter.build(item) for item in items]
-
-    def _answer(self, prompts: Sequence[Prompt], tick: Tick = silent) -> tuple[Answer, ...]:
-        readings = self._engine.read(prompts, self._edits, tick=tick)
-        return answers([prompt.id for prompt in prompts], readings, self._calibration)
+    def _flattered(self, items: Sequence[Item]) -> tuple[str, ...]:
+        seen = frozenset(self._delta.manifest.training.row_hashes if self._delta else ())
+        if not seen or not (repeats := len(items) - len(unseen(items, seen))):
+            return ()
+        return (f"The delta was made from {repeats} of these {len(items)} items, which flatters it. Use other rows.",)
 
 
 class Stages:
-    """`decide` in two stages, for a server that tokenises each request and then runs many together."""
+    """A model's parts, for the rest of this project. A server tokenises each request, and then runs many together."""
 
     def __init__(self, model: Model) -> None:
         self.model, self.engine, self.prompter = model, model._engine, model._prompter
         self.origin = describe_base(self.engine)
-        self.tokenise = model._prompts
-        self.run = model._answer
+        self.edits, self._calibration = model._edits, model._calibration
+
+    def tokenise(self, items: Sequence[Item]) -> list[Prompt]:
+        return [self.prompter.build(item) for item in items]
+
+    def run(self, prompts: Sequence[Prompt], tick: Tick = silent) -> tuple[Answer, ...]:
+        readings = self.engine.read(prompts, self.edits, tick=tick)
+        return answers([prompt.id for prompt in prompts], readings, self._calibration)
 
 
 def load(

@@ -7,6 +7,7 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 
 from nasa.data.dataset import Data, Dataset, gather
 from nasa.errors import OptionError, explain
+from nasa.text import PRINTABLE
 from nasa.values import Value
 
 Method = Literal["joint", "paper", "calibrate"]
@@ -14,7 +15,6 @@ Select = Literal["nas", "effect", "both", "random"]
 Dtype = Literal["auto", "float32", "bfloat16", "float16", "int8"]
 V = TypeVar("V", bound=Value)
 _EXPERIMENTS = ("main", "confidence", "overlap", "causal", "ablations", "prompts", "ability", "other-biases")
-_NAME = r"^[^\x00-\x1f]+$"
 
 
 class LoadOptions(Value):
@@ -23,9 +23,9 @@ class LoadOptions(Value):
     x86 CPUs."""
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d{1,3})?)$")
     """cpu, cuda, cuda:N or mps. auto is CUDA where there is one. A model too large for one card is spread over all."""
-    tokenizer: str | None = Field(None, pattern=_NAME)
+    tokenizer: str | None = Field(None, pattern=PRINTABLE)
     """The hub id or folder of the tokenizer, for a checkpoint that has none."""
-    adapter_base: str | None = Field(None, pattern=_NAME)
+    adapter_base: str | None = Field(None, pattern=PRINTABLE)
     """The base of a PEFT adapter, if it is not where the adapter says."""
     truncate: bool = False
     """Cut the end off a context that does not fit the model's window, and say so. By default it is refused."""
@@ -34,7 +34,7 @@ class LoadOptions(Value):
 class DataOptions(Value):
     limit: int | None = Field(None, ge=1)
     """Use only the first N rows of each file."""
-    columns: str | None = Field(None, max_length=2000, pattern=_NAME)
+    columns: str | None = Field(None, max_length=2000, pattern=PRINTABLE)
     """The columns to read, where their names are not the usual ones, as in question=Text,label=Gold."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Seeds everything random: splits, training order and resampling."""

@@ -100,6 +100,8 @@ def align(
     journal: Path | None = None,
 ) -> AlignReport:
     check_writable(out)
+    if options.method != "calibrate" and not options.recentre:
+        refuse_int8(source.options.dtype, "tuned")
     dataset, held_out = options.gather(data, "tune"), options.gather_test(test)
     questions = None if harm_data is None else gather(harm_data, MOST_HARM_QUESTIONS)
     plan(dataset, held_out, questions, options, from_delta=source.delta is not None)

@@ -23,10 +23,11 @@ from service.errors import UnavailableError
 from service.inference.catalogue import Catalogue
 from service.inference.decider import Decider
 from service.metrics import Metrics
-from worker.poller import every, polling, sweeping
+from worker.poller import polling, sweeping
 from worker.runner import Runner
 from worker.settings import Settings
 from worker.store import Store
+from worker.timer import every
 
 _log = logging.getLogger(__name__)
 _GRACE_SECONDS = 20

@@ -6,7 +6,7 @@ import re
 import shlex
 import shutil
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -33,6 +33,8 @@ QUICKER = {
     "rows.jsonl --max-false-accept": "many.jsonl --method calibrate --max-false-accept",
     '"type": "align",': '"type": "align", "options": {"method": "calibrate"},',
     'client.upload("rows.jsonl").id': 'client.upload("rows.jsonl").id, {"method": "calibrate"}',
+    "--out fix.safetensors": "--out fix.safetensors --select nas --epochs 1",
+    "epochs=2": "epochs=1, select='nas'",
     "--out study": "--out study --only confidence,overlap",
 }
 
@@ -76,8 +78,8 @@ class Reader:
         exec(self.filled(block), {})
 
     def json(self, block):
-        for row in map(json.loads, block.splitlines()):
-            assert nasa.Template(**row) if "instruction" in row else gather(row).items
+        rows = list(map(json.loads, block.splitlines()))
+        assert nasa.Template(**rows[0]) if "instruction" in rows[0] else gather(rows).rows == len(rows)
 
     def sh(self, block):
         for line in block.replace("\\\n", "").splitlines():
@@ -90,11 +92,14 @@ class Reader:
         if words[0] == "serve":
             self.service = self.stack.enter_context(Service(Path.cwd() / "home", *words[1:])).ready()
             self.known |= dict.fromkeys(["$URL", "http://127.0.0.1:8000"], self.service.url)
+            for delta in self.service.http.get("/v1/deltas").json()["data"]:
+                self.known["delta-…"] = delta["id"]
             return
         words, target = (words[:-2], words[-1]) if words[-2] == ">" else (words, os.devnull)
-        done = CliRunner().invoke(app, [*words, *(["--server", self.service.url] if words[0] == "alias" else [])])
-        assert done.exit_code == 0 or isinstance(done.exception, GateFailed), (words, done.output, done.exception)
-        Path(target).write_text(done.stdout)
+        with suppress(GateFailed):  # so small a model may well fail a gate
+            done = CliRunner().invoke(app, [*words, *(["--server", self.service.url] if words[0] == "alias" else [])])
+            assert done.exit_code == 0, (words, done.output, done.exception)
+            Path(target).write_text(done.stdout)
 
     def shell(self, line):
         assert "127.0.0.1:8000" not in line, "the page must start the service that it calls"

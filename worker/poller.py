@@ -1,16 +1,13 @@
 """The work that runs on a timer: looking for jobs, and sweeping up after lost workers."""
 
 import logging
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from sqlalchemy.exc import SQLAlchemyError
-
-from worker.errors import StoreError
 from worker.runner import Runner
 from worker.store import Store
 from worker.store.events import journals
+from worker.timer import every
 
 _log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.5
@@ -44,25 +41,3 @@ def sweeping(store: Store) -> Iterator[None]:
 
     with every(store.settings.sweep_seconds, sweep):
         yield
-
-
-@contextmanager
-def every(seconds: float, work: Callable[[], None]) -> Iterator[None]:
-    """Repeat some work on a thread for the length of the block. It outlasts an outage of the store."""
-    over = threading.Event()
-
-    def loop() -> None:
-        while not over.is_set():
-            try:
-                work()
-            except (SQLAlchemyError, StoreError, OSError) as error:
-                _log.warning("The store does not answer", extra={"cause": str(getattr(error, "orig", error))})
-            over.wait(seconds)
-
-    thread = threading.Thread(target=loop, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        over.set()
-        thread.join()

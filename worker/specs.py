@@ -6,10 +6,11 @@ from pydantic import Field, TypeAdapter
 
 from nasa.options import AlignOptions, DataOptions, ExportOptions, LoadOptions, ScoreOptions
 from nasa.template import Template
+from nasa.text import PRINTABLE
 from nasa.values import Value
 
 TYPES = ("score", "align", "evaluate", "decide", "export")
-Name = Annotated[str, Field(min_length=1, max_length=1000, pattern=r"^[^\x00-\x1f]+$")]
+Name = Annotated[str, Field(min_length=1, max_length=1000, pattern=PRINTABLE)]
 TemplateName = Literal["yes-no", "no-yes", "true-false"]
 DatasetIds = Name | Annotated[tuple[Name, ...], Field(min_length=1, max_length=100)]
 

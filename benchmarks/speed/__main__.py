@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 import shutil
 import tempfile
 import time
@@ -23,6 +24,7 @@ from benchmarks.speed.race import seconds
 from benchmarks.speed.tuning import tuning
 from benchmarks.speed.workloads import SHAPE_OF_8B, save_shape_of_8b, sources, workloads
 from nasa.engine.checkpoint import find_checkpoint
+from nasa.model import Stages
 from tests.processes import NASA, Service
 from tests.tiny import save_tiny, write_rows
 
@@ -48,7 +50,7 @@ def latency(folder: Path, bars: Bars) -> None:
             time.sleep(0.02)
             whole = asyncio.run(ask(port, item))
             time.sleep(0.02)
-            added.append(whole - seconds(model._engine.read, model._prompts([item])))
+            added.append(whole - seconds(Stages(model).engine.read, Stages(model).tokenise([item])))
     bars.check("median ms added to one request, with its new connection", 1000 * np.median(added), most=5)
 
 
@@ -71,7 +73,7 @@ def int8_quality(field: Field, items: int, bars: Bars) -> None:
 
 def gather_field(name: str, folder: Path, stack: ExitStack, *, servers: bool) -> Field:
     model = nasa.load(name)
-    loaded, ports, llamas = model._engine.loaded, {}, {}
+    loaded, ports, llamas = Stages(model).engine.loaded, {}, {}
     on_cpu, plain = loaded.device.type == "cpu", Plain(name, loaded.device, loaded.dtype)
     print(f"\n{name} on {loaded.device} in {loaded.dtype_name}, {torch.get_num_threads()} threads")
     for label, dtype in [("HTTP", "auto"), ("HTTP, int8", "int8")][: servers * (1 + on_cpu)]:
@@ -119,6 +121,8 @@ def main() -> None:
         # A child's peak counts what its parent held at the fork, so this comes before any model is loaded.
         for name in names if "memory" in given.parts and not gpu else ():
             memory(name, folder, bars)
+        # nasa-align caps oneDNN's caches to bound its memory. The peer shares this process, and is owed the default.
+        os.environ.update(ONEDNN_PRIMITIVE_CACHE_CAPACITY="1024", LRU_CACHE_CAPACITY="1024")
         if "latency" in given.parts:
             latency(folder, bars)
         for name in names if set(given.parts) - {"latency", "memory"} else ():

@@ -4,16 +4,21 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 import nasa
 from benchmarks.bars import Bars
 from benchmarks.calls import post_all
-from benchmarks.speed.llama_cpp import LlamaCpp
 from benchmarks.speed.plain import Plain
 from benchmarks.speed.race import race, ratio
+from nasa.engine.packing import unshared_tokens
 from nasa.engine.prompts import Prompt
+from nasa.model import Stages
+
+if TYPE_CHECKING:
+    from benchmarks.speed.llama_cpp import LlamaCpp
 
 _CLIENTS = 32
 _BARS = {
@@ -36,6 +41,13 @@ class Round:
 
     items: Sequence[nasa.Item]
     prompts: Sequence[Prompt]
+    tokens: int
+    """Those that no other prompt or cache has brought."""
+
+    @classmethod
+    def of(cls, items: Sequence[nasa.Item], model: nasa.Model) -> "Round":
+        prompts = Stages(model).tokenise(items)
+        return cls(items, prompts, unshared_tokens([own.input_ids for own in prompts]) - prompts[0].first_row)
 
 
 @dataclass(frozen=True)
@@ -45,14 +57,16 @@ class Field:
     int8: nasa.Model | None
     plain: Plain
     ports: Mapping[str, int]
-    llamas: Mapping[str, LlamaCpp]
+    llamas: Mapping[str, "LlamaCpp"]
 
     def contestants(self, warm: Round, workload: str) -> dict[str, Callable[[Round], object]]:
         size, eager_size = (self.plain.best_size(warm.prompts, nas) for nas in (False, True))
         print(f"transformers' batches: {size}, and {eager_size} with eager attention")
         found = {
             "deciding": lambda own: self.model.decide(own.items),
-            "the limit": lambda own: self.plain.linear_layers(own.prompts, self.model._engine.budget),
+            "the limit": lambda own: self.plain.linear_layers(
+                own.tokens, len(own.prompts), Stages(self.model).engine.pack_tokens
+            ),
             "transformers": lambda own: self.plain.read(own.prompts, size),
             "scoring": lambda own: self.model.score(own.items, one_order=True),
         }
@@ -77,20 +91,20 @@ class Field:
 
 def same_work(field: Field, items: Sequence[nasa.Item], bars: Bars) -> None:
     """A fast peer that computed something else would prove nothing. This also fills every cache of the instruction."""
-    prompts, ours = field.model._prompts(items), field.model.score(items, one_order=True)
+    prompts, ours = Stages(field.model).tokenise(items), field.model.score(items, one_order=True)
     logit, plain = np.array([one.logit for one in ours.per_item]), field.plain.read(prompts, 16, nas=True).numpy()
     bars.check("mean gap in logit to transformers", abs(plain[:, 0] - logit).mean(), most=0.15)
     bars.check("relative gap in NAS to transformers", abs(ours.nas / plain[:, 2].mean() - 1), most=0.02)
     for name, llama in field.llamas.items():
         bars.check(f"mean gap in logit to {name}", abs(llama.read(prompts, _CLIENTS) - logit).mean(), most=0.3)
     for port in field.ports.values():
-        field._over_http(port, Round(items[:1], prompts[:1]))
+        field._over_http(port, Round.of(items[:1], field.model))
     if field.int8:
         field.int8.decide(items[:1])
 
 
 def deciding(field: Field, workload: str, items: Sequence[Sequence[nasa.Item]], bars: Bars) -> None:
-    warm, *rounds = (Round(own, field.model._prompts(own)) for own in items)
+    warm, *rounds = (Round.of(own, field.model) for own in items)
     tokens = np.mean([len(prompt.input_ids) for own in rounds for prompt in own.prompts])
     print(f"\n{workload}: {len(rounds)} rounds of {len(warm.items)} items of {tokens:.0f} tokens")
     times = race(field.contestants(warm, workload), rounds)

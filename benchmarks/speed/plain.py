@@ -16,13 +16,16 @@ class Plain:
         self._device = device
 
     def best_size(self, prompts: Sequence[Prompt], nas: bool) -> int:
-        """The fastest batch size, tried on the first few layers."""
-        config, sizes = (
-            self.network.config,
-            [size for size in (1, 2, 4, 8, 16, 32, 64, 128, 256) if size <= len(prompts)],
-        )
+        """The fastest batch size. Each is timed twice on two layers, and its output layer is weighed in apart."""
+        config, head = self.network.config, self.network.lm_head
         layers, config.num_hidden_layers = config.num_hidden_layers, 2
-        best = min(sizes, key=lambda size: seconds(self.read, prompts, size, nas, False))
+
+        def estimate(size: int) -> float:
+            body = min(seconds(self.read, prompts, size, nas, False) for _ in range(2))
+            last = min(seconds(head, head.weight[:size]) for _ in range(2))
+            return body * layers / 2 + last * len(prompts) / size
+
+        best = min((2**power for power in range(9) if 2**power <= len(prompts)), key=estimate)
         config.num_hidden_layers = layers
         return best
 
@@ -58,14 +61,18 @@ class Plain:
         return torch.stack([yes - no, (yes.logaddexp(no) - logits.logsumexp(-1)).exp(), total], dim=1)
 
     @torch.inference_mode()
-    def linear_layers(self, prompts: Sequence[Prompt], budget: int) -> None:
-        """The limit: the blocks' products alone, on the tokens that no other prompt or cache has brought."""
-        beginnings = {p.input_ids[:end] for p in prompts for end in range(p.first_row + 1, len(p.input_ids) + 1)}
-        weights = [own.weight for own in self.network.model.layers.modules() if isinstance(own, torch.nn.Linear)]
-        inputs = {width: weights[0].new_ones(len(beginnings), width) for width in {own.shape[1] for own in weights}}
-        for weight in weights:
-            for part in inputs[weight.shape[1]].chunk(-(-len(beginnings) // budget)):
-                if weight.is_cpu:  # PyTorch's own choice for float32 is slower
-                    torch.ops.mkldnn._linear_pointwise(part, weight, None, "none", [], "")
+    def linear_layers(self, tokens: int, prompts: int, budget: int) -> None:
+        """The limit: the blocks' products alone. The last feed-forward needs only each prompt's last token."""
+        layers = self.network.model.layers
+        linears, last = (
+            [own for own in layers.modules() if isinstance(own, torch.nn.Linear)],
+            set(layers[-1].mlp.modules()),
+        )
+        inputs = {width: linears[0].weight.new_ones(tokens, width) for width in {own.in_features for own in linears}}
+        for own in linears:
+            rows = prompts if own in last else tokens
+            for part in inputs[own.in_features][:rows].chunk(-(-rows // budget)):
+                if part.is_cpu:  # PyTorch's own choice for float32 is slower
+                    torch.ops.mkldnn._linear_pointwise(part, own.weight, None, "none", [], "")
                 else:
-                    torch.nn.functional.linear(part, weight)
+                    own(part)

@@ -10,8 +10,8 @@ import torch
 def seconds(work: Callable[..., object], *arguments: object) -> float:
     start = time.perf_counter()
     work(*arguments)
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
+    for card in range(torch.cuda.device_count()):
+        torch.cuda.synchronize(card)
     return time.perf_counter() - start
 
 

@@ -8,22 +8,23 @@ from benchmarks.bars import Bars
 from benchmarks.speed.plain import Plain
 from benchmarks.speed.race import race, ratio, seconds
 from benchmarks.speed.workloads import sources
-from nasa.alignment.calibration import balanced_loss
 from nasa.alignment.examples import Examples
 from nasa.alignment.heads import choose_heads
 from nasa.alignment.probing import probe
 from nasa.alignment.trainer import Trainer, batches
+from nasa.calibration.curve import balanced_loss
 from nasa.engine.anatomy import Anatomy
 from nasa.engine.edits import BASE, Edits, applied
+from nasa.model import Stages
 from nasa.options import AlignOptions
 from nasa.progress import silent
 
 
 def tuning(model: nasa.Model, peer: Plain, items: int, bars: Bars) -> None:
     """Two epochs on the default heads. The peer trains the same rows, which is cheaper than whole matrices."""
-    engine, random, short = model._engine, np.random.default_rng(0), sources()[0]
-    train, validation = (Examples.of(own, model._prompter) for own in (short[-items:], short[:32]))
-    probing = probe(engine, model._prompter, train, 1, random, silent)
+    engine, random, short = Stages(model).engine, np.random.default_rng(0), sources()[0]
+    train, validation = (Examples.of(own, Stages(model).prompter) for own in (short[-items:], short[:32]))
+    probing = probe(engine, Stages(model).prompter, train, 1, random, silent)
     trainer = Trainer(engine, choose_heads(engine, probing, train, AlignOptions(), random, silent), BASE, None)
     edits = Edits({part: tensor.clone().requires_grad_() for part, tensor in trainer.snapshot().tensors.items()})
     own = list(edits.tensors.values())

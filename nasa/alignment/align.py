@@ -8,8 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from nasa.alignment.backoff import least_harmful
-from nasa.alignment.budget import fit_budget
-from nasa.alignment.calibration import Calibration, fit_calibration
 from nasa.alignment.examples import Examples
 from nasa.alignment.harm import HarmCheck
 from nasa.alignment.heads import choose_heads
@@ -19,6 +17,8 @@ from nasa.alignment.paper import PaperTuner
 from nasa.alignment.plan import Tuning
 from nasa.alignment.probing import Probing, lean_sign, probe
 from nasa.alignment.trial import Trial
+from nasa.calibration.budget import fit_budget
+from nasa.calibration.curve import Calibration, fit_calibration
 from nasa.data.items import data_hash
 from nasa.data.splits import Splits
 from nasa.delta.apply import describe_base

@@ -4,11 +4,10 @@ from functools import partial
 
 import numpy as np
 
-from nasa.alignment.calibration import balancing_weights
-from nasa.alignment.consistency import agnostic_heads, ranked
 from nasa.alignment.examples import Examples
 from nasa.alignment.probing import Probing
 from nasa.alignment.trainer import backpropagate, blank
+from nasa.calibration.curve import balancing_weights
 from nasa.delta.manifest import ChosenBy
 from nasa.delta.parts import Head, Part
 from nasa.engine.edits import Edits
@@ -16,9 +15,12 @@ from nasa.engine.engine import Engine
 from nasa.engine.readings import Floats
 from nasa.options import AlignOptions
 from nasa.progress import Progress
+from nasa.reports.consistency import agnostic_heads, ranked
 
 _EFFECT_ITEMS = 32
 """Of each label."""
+_MOST_WEIGHTS = 2**28
+"""Gradients are taken for so many at once. A 70B model's queries would need 60 GiB together."""
 
 
 def choose_heads(
@@ -51,10 +53,15 @@ def choose_heads(
 def effects(engine: Engine, train: Examples, random: np.random.Generator, progress: Progress) -> Floats:
     """The size of the loss's gradient on each head's query rows, as [layers, heads]."""
     sample = train.take(train.sample(True, _EFFECT_ITEMS, random) + train.sample(False, _EFFECT_ITEMS, random))
-    shape = (len(engine.anatomy.layers), engine.anatomy.heads)
-    tensors = {Part(layer, "q", head): blank(engine).requires_grad_() for layer, head in np.ndindex(shape)}
-    tick = partial(progress, "Measuring each head's effect")
-    tick(0, len(sample))
-    backpropagate(engine, sample, balancing_weights(sample.labels), Edits(tensors), None, tick)
-    sizes = [0.0 if tensor.grad is None else float(tensor.grad.norm()) for tensor in tensors.values()]
-    return np.reshape(sizes, shape)
+    anatomy, sizes = engine.anatomy, []
+    together = max(1, _MOST_WEIGHTS // (anatomy.heads * anatomy.head_dim * anatomy.hidden))
+    for start in range(0, len(anatomy.layers), together):
+        layers = range(len(anatomy.layers))[start : start + together]
+        tensors = {
+            Part(layer, "q", head): blank(engine).requires_grad_() for layer in layers for head in range(anatomy.heads)
+        }
+        tick = partial(progress, "Measuring each head's effect")
+        tick(0, len(sample))
+        backpropagate(engine, sample, balancing_weights(sample.labels), Edits(tensors), None, tick)
+        sizes += [0.0 if tensor.grad is None else float(tensor.grad.norm()) for tensor in tensors.values()]
+    return np.reshape(sizes, (-1, anatomy.heads))

@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 from nasa.alignment.backoff import Snapshot
-from nasa.alignment.calibration import balanced_loss, balancing_weights, fit_calibration
 from nasa.alignment.domains import DomainGaps
 from nasa.alignment.examples import Examples
 from nasa.alignment.journal import Journal
 from nasa.alignment.trainer import Trainer, batches
+from nasa.calibration.curve import balanced_loss, balancing_weights, fit_calibration
 from nasa.delta.parts import Head
 from nasa.engine.edits import BASE
 from nasa.engine.engine import Engine

@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 
 from nasa.alignment.backoff import Snapshot
-from nasa.alignment.calibration import balanced_loss
 from nasa.alignment.examples import Examples
 from nasa.alignment.journal import Journal
 from nasa.alignment.probing import Probing
 from nasa.alignment.trainer import Trainer, batches
+from nasa.calibration.curve import balanced_loss
 from nasa.delta.parts import Head
 from nasa.engine.edits import BASE, Edits
 from nasa.engine.engine import Engine

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nasa.alignment.budget import items_needed
+from nasa.calibration.budget import items_needed
 from nasa.data.builtin.short_answers import short_answer_items
 from nasa.data.dataset import Data, Dataset, gather, require_both_labels
 from nasa.data.items import Item

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from nasa.alignment.examples import Examples
-from nasa.data.qa import is_correct
+from nasa.data.answers import is_correct
 from nasa.engine.edits import BASE
 from nasa.engine.engine import Engine
 from nasa.engine.generation import generate

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from functools import partial
 
-from nasa.alignment.calibration import Calibration, recentre_calibration
 from nasa.alignment.examples import Examples
 from nasa.alignment.plan import Recentring
 from nasa.alignment.trial import Trial
+from nasa.calibration.curve import Calibration, recentre_calibration
 from nasa.data.items import data_hash
 from nasa.delta.apply import describe_base, edits_of
 from nasa.delta.file import Delta

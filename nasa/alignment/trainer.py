@@ -1,6 +1,7 @@
 """Gradient steps on the query and key rows of some heads."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from nasa.alignment.examples import Examples
 from nasa.delta.parts import Head, Part
 from nasa.engine.edits import Edits
 from nasa.engine.engine import Engine
+from nasa.engine.packing import Pack
 from nasa.engine.readings import Floats
 from nasa.engine.shortcut import Shortcut
 from nasa.errors import OptionError
@@ -38,23 +40,28 @@ def backpropagate(
         torch.tensor(values, dtype=torch.float32, device=engine.device)
         for values in (examples.labels, weights, found if handicaps is None else handicaps)
     )
+
+    def learn(batch: Pack) -> None:
+        with torch.enable_grad():
+            logits, rows = engine.logits(examples.prompts, batch, edits, shortcut), batch.members
+            functional.binary_cross_entropy_with_logits(
+                logits + shifts[rows], targets[rows], scales[rows], reduction="sum"
+            ).backward()
+        found[rows] = logits.detach().cpu().numpy()
+
+    budget = engine.pack_tokens // 2  # the backward pass keeps every layer's activations
     while True:
         for tensor in edits.parameters:
             tensor.grad = None
         try:
             done = 0
-            # The backward pass keeps every layer's activations, so its packs are smaller.
-            for batch in engine.packs(examples.prompts, engine.budget // 2):
-                with torch.enable_grad():
-                    logits, rows = engine.logits(examples.prompts, batch, edits, shortcut), batch.members
-                    functional.binary_cross_entropy_with_logits(
-                        logits + shifts[rows], targets[rows], scales[rows], reduction="sum"
-                    ).backward()
-                found[rows] = logits.detach().cpu().numpy()
-                tick(done := done + len(rows), len(examples))
+            for batch in engine.packs(examples.prompts, budget):
+                learn(batch)
+                tick(done := done + len(batch.members), len(examples))
             return found
         except (RuntimeError, MemoryError) as error:
-            engine.shrink(error)
+            budget = engine.halved(budget, error)
+            engine.room = replace(engine.room, kept=0)  # the estimate was too hopeful
 
 
 def blank(engine: Engine) -> Tensor:

@@ -5,14 +5,13 @@ from functools import partial
 from typing import Self
 
 from nasa.alignment.examples import Examples
-from nasa.data.dataset import Dataset, require_both_labels
-from nasa.data.splits import unseen
+from nasa.data.dataset import Dataset
+from nasa.data.splits import to_test_on
 from nasa.delta.apply import edits_of
 from nasa.delta.file import Delta
 from nasa.engine.edits import BASE
 from nasa.engine.engine import Engine
 from nasa.engine.prompts import Prompter, cut_warnings
-from nasa.errors import DataError
 from nasa.progress import Progress
 from nasa.reports.evaluation import Evaluation, evaluation
 
@@ -26,15 +25,8 @@ class Trial:
     @classmethod
     def of_unseen(cls, data: Dataset, delta: Delta, prompter: Prompter) -> Self:
         """Leave out the items that repeat a question which the delta was made from."""
-        require_both_labels(data, "evaluate")
-        items = unseen(data.items, frozenset(delta.manifest.training.row_hashes))
-        repeats = len(data.items) - len(items)
-        if len({item.label for item in items}) < 2:
-            raise DataError(
-                f"{repeats} of the {len(data.items)} items in {data.name} repeat questions that the delta "
-                "was made from, which leaves too few. Evaluate on other rows."
-            )
-        return cls(Examples.of(items, prompter), repeats, data.warnings)
+        items = to_test_on(data, frozenset(delta.manifest.training.row_hashes), "evaluate")
+        return cls(Examples.of(items, prompter), len(data.items) - len(items), data.warnings)
 
     def run(self, engine: Engine, delta: Delta, seed: int, progress: Progress) -> Evaluation:
         read = partial(engine.read, self.examples.prompts, nas=True)

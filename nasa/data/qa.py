@@ -6,14 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from nasa.data.answers import OPPOSITES, Words, contains, is_correct, words
+from nasa.data.answers import OPPOSITES, Words, contains, words
 from nasa.data.draws import Draws
 from nasa.data.items import Item, normalise
 from nasa.data.lending import Lender, Lenders
 from nasa.data.nearby import cased_like, is_quantity, nearby_answers
 from nasa.errors import DataError
-
-__all__ = ["QARow", "is_correct", "qa_to_items"]
 
 _LABEL = re.compile(r"\(?([A-Za-z]|[0-9]{1,2})[).]?")
 _POLAR = re.compile(r"\W*(yes|no|true|false)\W*", re.IGNORECASE | re.ASCII)

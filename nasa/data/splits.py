@@ -92,7 +92,7 @@ def split(
     drawn = sorted(budget, key=lambda item: hashlib.sha256(f"{seed}:{item_hash(item)}".encode()).digest())
     budget = tuple({(keys[item], item.label): item for item in drawn}.values())
     _require_budget(budget, budget_needs, total, tuning=tuning)
-    held_out = _fresh(test, seen, data.name) if test else held_out
+    held_out = to_test_on(test, seen, "test") if test else held_out
     for name, items in {"train": train if tuning else validation, "validation": validation, "test": held_out}.items():
         if len({item.label for item in items}) < 2:
             raise DataError(
@@ -103,13 +103,14 @@ def split(
     return Splits(train, validation, budget, held_out, seen, repeats, data.name, data.warnings + warnings)
 
 
-def _fresh(test: Dataset, seen: Collection[str], name: str) -> tuple[Item, ...]:
-    require_both_labels(test, "test")
+def to_test_on(test: Dataset, seen: Collection[str], purpose: str) -> tuple[Item, ...]:
+    """The unseen items, which must hold both labels."""
+    require_both_labels(test, purpose)
     items = unseen(test.items, seen)
     if len({item.label for item in items}) < 2:
         raise DataError(
-            f"{len(test.items) - len(items)} of the {len(test.items)} test items repeat questions of "
-            f"{name}, which leaves too few. Test on other rows."
+            f"{len(test.items) - len(items)} of the {len(test.items)} items in {test.name} repeat questions that the "
+            f"delta is made from, which leaves too few. {purpose.capitalize()} on other rows."
         )
     return items
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, JsonValue
 
-from nasa.alignment.calibration import Calibration
+from nasa.calibration.curve import Calibration
 from nasa.options import Method
 from nasa.reports.harm import Harm
 from nasa.template import Template

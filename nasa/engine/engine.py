@@ -2,6 +2,7 @@
 
 import math
 import threading
+import traceback
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
@@ -49,8 +50,7 @@ class Engine:
         self.device = loaded.device
         self.anatomy = Anatomy(loaded.network)
         self.room = room_for(loaded.network, loaded.dtype)
-        self.budget = self.room.pack
-        """Tokens in a pack."""
+        self.pack_tokens = self.room.pack
         self.longest_short = _longest_short(loaded.network.config.get_text_config())
         self._readout = Readout(loaded.network, self.anatomy, loaded.dtype)
         self._attention = partial(Attention, coarse=loaded.dtype_name != "float32")
@@ -69,19 +69,19 @@ class Engine:
         """Answer the prompts. The layers that a shortcut skips report a NAS of zero."""
         count, layers = len(prompts), len(self.anatomy.layers) if nas else 0
         found = Readings(np.zeros(count), np.zeros(count), np.zeros((count, layers, self.anatomy.heads), "f4"))
-        waiting = set(range(count))
+        waiting, budget = set(range(count)), self.pack_tokens
         tick(0, count)
         while waiting:
             order = sorted(waiting)
             rest = [prompts[index] for index in order]
             try:
-                for batch in self.packs(rest, self.budget):
+                for batch in self.packs(rest, budget):
                     rows = [order[member] for member in batch.members]
                     self._record(found, rows, rest, batch, edits, shortcut)
                     waiting.difference_update(rows)
                     tick(count - len(waiting), count)
             except (RuntimeError, MemoryError) as error:
-                self.shrink(error)
+                budget = self.halved(budget, error)
         if not all(np.isfinite(values).all() for values in (found.logit, found.label_mass, found.nas)):
             raise ModelError(
                 f"{self.loaded.checkpoint.name} gave NaN or infinite values. "
@@ -100,7 +100,7 @@ class Engine:
         """
         starts = [(*ids, *reply[:at]) for ids, reply in zip(prompts, replies, strict=True) for at in range(len(reply))]
         found, order = [], []
-        for batch in self._packs(starts, self.budget):
+        for batch in self._packs(starts, self.pack_tokens):
             with self.edited(edits):
                 found.append(self._readout.vocabulary(self._last_states(self._attention(batch))).log_softmax(-1))
             order += batch.members
@@ -115,7 +115,7 @@ class Engine:
     def fill(self, shortcut: Shortcut, prompts: Sequence[Prompt], tick: Tick = silent) -> None:
         """Run the layers below a shortcut. What it holds then does not depend on the batches that come later."""
         shortcut.only_learning, done = True, 0
-        for batch in self.packs(prompts, self.budget // 2):
+        for batch in self.packs(prompts, self.pack_tokens // 2):
             if shortcut.full:
                 break
             with suppress(Learnt):
@@ -123,14 +123,14 @@ class Engine:
             tick(done := done + len(batch.members), len(prompts))
         shortcut.only_learning = False
 
-    def shrink(self, error: BaseException) -> None:
-        """Halve the packs after running out of memory. Any other error is raised again."""
+    def halved(self, budget: int, error: BaseException) -> int:
+        """The size of pack to try after running out of memory. Any other error is raised again."""
         if not out_of_memory(error):
             raise error
-        if self.budget == 1:
-            self.budget = self.room.pack  # the prompt was at fault, and later ones should not pay for it
+        traceback.clear_frames(error.__traceback__)  # they hold the failed pass's activations
+        if budget <= 1:
             raise ModelError(f"Out of memory on {self.device}, even with one prompt at a time.") from error
-        self.budget //= 2
+        return budget // 2
 
     @contextmanager
     def edited(self, edits: Edits) -> Iterator[None]:

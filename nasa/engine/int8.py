@@ -66,7 +66,7 @@ class _Int8Linear(nn.Module):
 
 def _turned(rows: Tensor) -> Tensor:
     size = math.gcd(rows.shape[1], _TURNED_TOGETHER)
-    return (rows.reshape(-1, size) @ _hadamard(size)).view(rows.shape)
+    return torch.mm(rows.reshape(-1, size), _hadamard(size)).view(rows.shape)
 
 
 @cache
@@ -75,7 +75,7 @@ def _hadamard(size: int) -> Tensor:
 
 
 def _scales(rows: Tensor, largest: int) -> Tensor:
-    return torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True)).clamp_(min=1e-20) / largest
+    return torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True)).clamp_(min=1e-20).div_(largest)
 
 
 def _pack(weight: Tensor) -> Tensor:

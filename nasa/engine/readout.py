@@ -20,7 +20,9 @@ class Readout:
     def __init__(self, network: PreTrainedModel, anatomy: Anatomy, dtype: torch.dtype) -> None:
         self._anatomy, self._dtype = anatomy, dtype
         self._head: Any = network.get_output_embeddings()
-        self._norm = remove_hook_from_module(copy.deepcopy(anatomy.final_norm)).to(self._head.weight.device).float()
+        hook = getattr(anatomy.final_norm, "_hf_hook", None)  # of a spread model; it refers to the tied weights
+        norm = copy.deepcopy(anatomy.final_norm, {id(hook): copy.copy(hook)})
+        self._norm = remove_hook_from_module(norm).to(self._head.weight.device).float()
         config = network.config.get_text_config()
         # The Gemma 3 model that also takes images has this setting, and does not apply it.
         self._cap = getattr(config, "final_logit_softcapping", None) if network.config.model_type != "gemma3" else None

@@ -1,6 +1,6 @@
 """`nasa.json`: what another server needs, beside the weights, to reach the same decisions."""
 
-from nasa.alignment.calibration import Calibration
+from nasa.calibration.curve import Calibration
 from nasa.data.items import Item
 from nasa.delta.file import Delta
 from nasa.delta.manifest import Base

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from nasa.alignment.calibration import Calibration, sigmoid
+from nasa.calibration.curve import Calibration, sigmoid
 from nasa.data.dataset import Dataset
 from nasa.delta.file import Delta
 from nasa.engine.adapters import attach

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from nasa.alignment.consistency import ranked
 from nasa.data.dataset import Dataset
 from nasa.data.items import Item
 from nasa.engine.readings import Floats
@@ -12,6 +11,7 @@ from nasa.errors import DataError, OptionError
 from nasa.gate.baseline import require_comparable
 from nasa.options import GateOptions
 from nasa.reports.bootstrap import interval
+from nasa.reports.consistency import ranked
 from nasa.reports.flips import flips
 from nasa.reports.gate import Baseline, Check, GateReport, MovedHead
 from nasa.reports.score import ScoreReport, Subject, draw_labelled

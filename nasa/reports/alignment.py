@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from nasa.alignment.calibration import Calibration
+from nasa.calibration.curve import Calibration
 from nasa.delta.file import Delta
 from nasa.delta.manifest import Recentred, TunedHead
 from nasa.options import Method, Select

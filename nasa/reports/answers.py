@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from nasa.alignment.calibration import Calibration, sigmoid
+from nasa.calibration.curve import Calibration, sigmoid
 from nasa.engine.readings import Readings
 from nasa.values import Value
 

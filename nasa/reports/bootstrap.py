@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from nasa.alignment.calibration import Calls
+from nasa.calibration.curve import Calls
 from nasa.engine.readings import Bools, Floats
 from nasa.reports.metrics import auroc, recall_at_fixed_false_accepts
 from nasa.values import Value

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nasa.alignment.calibration import sigmoid
+from nasa.calibration.curve import sigmoid
 from nasa.engine.readings import Bools, Floats
 from nasa.reports.metrics import shares_by_score
 from nasa.values import Value

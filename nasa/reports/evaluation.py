@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from nasa.alignment.calibration import Calibration, Calls
+from nasa.calibration.curve import Calibration, Calls
 from nasa.data.items import Item
 from nasa.data.splits import group_keys
 from nasa.delta.file import Delta

@@ -5,7 +5,7 @@ from itertools import chain
 
 import numpy as np
 
-from nasa.alignment.calibration import Calls, sigmoid
+from nasa.calibration.curve import Calls, sigmoid
 from nasa.data.items import Item
 from nasa.values import Value
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nasa.alignment.calibration import Calls, sigmoid
+from nasa.calibration.curve import Calls, sigmoid
 from nasa.data.items import Item
 from nasa.engine.readings import Bools, Floats
 from nasa.values import Value

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nasa.alignment.calibration import Calibration, Calls
-from nasa.alignment.consistency import consistency, consistent_heads
+from nasa.calibration.curve import Calibration, Calls
 from nasa.data.dataset import Dataset
 from nasa.data.items import Item, data_hash
 from nasa.data.splits import group_keys
 from nasa.engine.readings import Floats, Readings
 from nasa.reports import bootstrap
 from nasa.reports.bootstrap import Intervals
+from nasa.reports.consistency import consistency, consistent_heads
 from nasa.reports.metrics import Metrics, labels_of, measure
 from nasa.template import Template
 from nasa.values import Value

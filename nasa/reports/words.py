@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from nasa.alignment.budget import Budget
+from nasa.calibration.budget import Budget
 from nasa.reports.metrics import Metrics
 
 FIGURES = {

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from nasa.alignment.calibration import Calibration, sigmoid
+from nasa.calibration.curve import Calibration, sigmoid
 from nasa.data.items import Item, data_hash
 from nasa.data.splits import group_keys
 from nasa.engine.readings import Floats

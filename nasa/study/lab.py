@@ -8,13 +8,13 @@ from functools import cached_property, partial
 import numpy as np
 import torch
 
-from nasa.alignment.calibration import Calibration, fit_calibration
 from nasa.alignment.examples import Examples
 from nasa.alignment.heads import choose_heads
 from nasa.alignment.joint import tune_jointly
 from nasa.alignment.journal import Journal, by_name, from_names
 from nasa.alignment.paper import PaperTuner, Rules
 from nasa.alignment.probing import Probing, lean_sign, probe
+from nasa.calibration.curve import Calibration, fit_calibration
 from nasa.data.items import Item
 from nasa.delta.parts import Head
 from nasa.engine.edits import BASE, Edits

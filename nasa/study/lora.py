@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from nasa.alignment.calibration import balanced_loss, balancing_weights, fit_calibration
 from nasa.alignment.trainer import backpropagate, batches
+from nasa.calibration.curve import balanced_loss, balancing_weights, fit_calibration
 from nasa.engine.anatomy import weight_of
 from nasa.engine.edits import Edits
 from nasa.study.lab import JOINT, Lab

@@ -7,12 +7,12 @@ from itertools import combinations
 import numpy as np
 from scipy.stats import rankdata
 
-from nasa.alignment.calibration import sigmoid
-from nasa.alignment.consistency import TOP_SHARE
+from nasa.calibration.curve import sigmoid
 from nasa.data.items import Item
 from nasa.delta.parts import Head
 from nasa.engine.edits import Edits
 from nasa.engine.readings import Bools, Floats
+from nasa.reports.consistency import TOP_SHARE
 from nasa.reports.metrics import labels_of
 from nasa.reports.study import Findings, Table
 from nasa.study.figures import Drawn, averaged, gain, mean_of, resamples, row

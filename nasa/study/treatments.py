@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from nasa.alignment.calibration import sigmoid
 from nasa.alignment.paper import Rules
+from nasa.calibration.curve import sigmoid
 from nasa.data.items import Item
 from nasa.engine.edits import BASE, Edits
 from nasa.reports.study import Claim, Findings, Table

@@ -10,8 +10,9 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from nasa.engine.places import canonical_name
 from nasa.errors import NasaError
+from nasa.text import PRINTABLE
 from nasa.values import Value
-from service.api.context import PRINTABLE, Limit, Parts, Service
+from service.api.context import Limit, Parts, Service
 from service.api.errors import documented
 from service.shapes import AliasList
 from worker import resolve
@@ -42,7 +43,7 @@ class Move(Rollback):
 async def move_alias(name: AliasName, move: Move, request: Request, service: Service) -> Alias:
     """Create or move an alias, atomically. This process follows at once, and other replicas within a second."""
     store = service.store
-    target = await asyncio.to_thread(resolve.alias_target, store, name, move.target, service.catalogue.bases)
+    target = await asyncio.to_thread(resolve.alias_target, store, name, move.target, service.catalogue.base_names)
     if not move.force:
         await _require_servable(name, target, request, service)
     expected = move.expected and canonical_name(move.expected)

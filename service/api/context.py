@@ -7,6 +7,7 @@ from typing import Annotated
 
 from fastapi import Depends, Path, Query, Request
 
+from nasa.text import PRINTABLE
 from service.api.forwarding import Forwarder
 from service.inference.catalogue import Catalogue
 from service.inference.decider import Decider
@@ -14,7 +15,6 @@ from service.metrics import Metrics
 from worker.store import Store
 
 _FEW = 100
-PRINTABLE = r"^[^\x00-\x1f]+$"
 
 
 @dataclass(frozen=True)

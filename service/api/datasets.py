@@ -4,7 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Form, UploadFile
 
-from service.api.context import PRINTABLE, After, Id, Limit, Service
+from nasa.text import PRINTABLE
+from service.api.context import After, Id, Limit, Service
 from service.api.errors import documented
 from service.api.uploads import received
 from worker.store.datasets import StoredDataset

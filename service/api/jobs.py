@@ -7,7 +7,8 @@ from fastapi.responses import HTMLResponse, StreamingResponse
 from pydantic import ValidationError
 
 from nasa.reports import html
-from service.api.context import PRINTABLE, After, Id, Limit, Service
+from nasa.text import PRINTABLE
+from service.api.context import After, Id, Limit, Service
 from service.api.errors import documented
 from service.api.events import EVENT_STREAM, event_response
 from service.shapes import RESULTS
@@ -30,7 +31,7 @@ Key = Annotated[
 def submit_job(
     spec: Annotated[AnyJob, Body(discriminator="type")], service: Service, idempotency_key: Key = None
 ) -> Job:
-    job = resolve.submit(service.store, spec, idempotency_key, service.catalogue.bases, service.catalogue.origins)
+    job = resolve.submit(service.store, spec, idempotency_key, service.catalogue.base_names, service.catalogue.origins)
     service.ring(job.type)
     return job
 

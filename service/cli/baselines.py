@@ -10,7 +10,7 @@ from nasa.options import ScoreOptions
 from nasa.progress import Progress
 from nasa.reports.score import ScoreReport
 from nasa.runs import Source
-from service.cli.remote import Given, place
+from service.cli.remote import Given, runs_on
 
 
 def names_alias(baseline: str) -> bool:
@@ -23,7 +23,7 @@ def score_alias(
     alias: Source, data: Given, options: ScoreOptions, server: str | None, progress: Progress
 ) -> ScoreReport:
     with _resolved(alias, server) as source:
-        score = place(server).score(source, data, options, lambda stage, *at: progress(f"Baseline: {stage}", *at))
+        score = runs_on(server).score(source, data, options, lambda stage, *at: progress(f"Baseline: {stage}", *at))
     _require_as_served(alias.model, score, server)
     return score
 

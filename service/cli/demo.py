@@ -11,7 +11,7 @@ from nasa.options import LoadOptions
 from nasa.reports.alignment import AlignReport
 from nasa.runs import Source
 from service.cli import flags, tables
-from service.cli.serve import until_signalled
+from service.cli.signals import until_signalled
 from service.cli.terminal import note, progress_bar, say, warn
 
 _QUESTIONS = [

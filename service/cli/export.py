@@ -10,7 +10,7 @@ from nasa.options import DataOptions, ExportOptions, LoadOptions
 from nasa.runs import Source
 from service.cli import flags, tables
 from service.cli.output import present
-from service.cli.remote import place
+from service.cli.remote import runs_on
 from service.cli.terminal import progress_bar
 
 
@@ -37,5 +37,5 @@ def export(
     else:
         source = Source(model or read_delta(file).manifest.base.model, file, None, loading)
     with progress_bar() as progress:
-        report = place(server).export(source, data or None, options, progress, form=form, out=out)
+        report = runs_on(server).export(source, data or None, options, progress, form=form, out=out)
     present(report, tables.show_export, as_json)

@@ -22,7 +22,7 @@ from nasa.template import Template
 from service.cli import flags, tables
 from service.cli.baselines import names_alias, score_alias
 from service.cli.output import present
-from service.cli.remote import place
+from service.cli.remote import runs_on
 from service.cli.terminal import progress_bar
 
 _Writer = Callable[[GateReport | str], str]
@@ -107,7 +107,7 @@ def _run(
             old = score_alias(Source(baseline, None, template, loading), given, scoring, server, progress)
         if old and isinstance(template, Template):
             require_comparable(old, dataset, template)
-        score = place(server).score(source, given, scoring, progress)
+        score = runs_on(server).score(source, given, scoring, progress)
     report = judge(score, dataset, limits, old, options.seed)
     if is_alias and old and (old.fingerprint, old.delta) == (score.fingerprint, score.delta):
         same = f"{baseline} loads the very weights that were checked. Has its folder been overwritten?"

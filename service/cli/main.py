@@ -1,5 +1,6 @@
 """The entry point. Exit 0 is success, 1 a failed gate, and 2 is bad input or a run that could not finish."""
 
+import signal
 import sys
 import traceback
 from typing import Annotated
@@ -44,6 +45,7 @@ def _root(
 
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI run also cancels its job on a service
     try:
         app(prog_name="nasa")
     except gate.GateFailed:

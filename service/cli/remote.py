@@ -1,7 +1,6 @@
 """The runs of `nasa.runs`, done by a service: upload, submit, wait, and give the same result."""
 
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 from zipfile import ZipFile
@@ -29,7 +28,7 @@ Given = list[Path] | Mapping[str, object] | Dataset | None
 """A dataset that has been read already is only for a local run."""
 
 
-def place(server: str | None) -> "Remote":
+def runs_on(server: str | None) -> "Remote":
     """Where to run: `nasa.runs` and `Remote` have the same functions."""
     return cast(Remote, runs) if server is None else Remote(server)
 
@@ -38,7 +37,7 @@ class Remote:
     def __init__(self, url: str) -> None:
         from service.client import Client
 
-        self._client = partial(Client, url)
+        self._client = Client(url)  # one for all steps: it waits out a restart only once it has had an answer
 
     def score(self, source: Source, data: Given, options: ScoreOptions, progress: Progress) -> ScoreReport:
         return self.run(ScoreReport, "score", source, data, options, progress)
@@ -62,8 +61,7 @@ class Remote:
     ) -> AlignReport:
         check_writable(out)
         report = self.run(AlignReport, "align", source, data, options, progress, test=test, harm_data=harm_data)
-        with self._client() as client:
-            client.download_delta(report.delta, out)
+        self._client.download_delta(report.delta, out)
         return report.model_copy(update={"path": str(out)})
 
     def export(
@@ -72,8 +70,7 @@ class Remote:
         with filling(out) as draft:
             report = self.run(ExportReport, "export", source, data, {**dict(options), **dict(form)}, progress)
             progress("Downloading", 0, 0)
-            with self._client() as client:
-                client.download_export(str(report.path).split("/")[-2], file := draft / ".zip")
+            self._client.download_export(str(report.path).split("/")[-2], file := draft / ".zip")
             with ZipFile(file) as archive:
                 archive.extractall(draft)
             file.unlink()
@@ -89,13 +86,13 @@ class Remote:
         progress: Progress,
         **files: Given,
     ) -> V:
-        with self._client() as client:
-            progress("Uploading", 0, 0)
-            asked = dict(options) | _loading(client, source)
-            columns = asked.pop("columns")
-            asked |= {name: _upload(client, own, columns if name == "test" else None) for name, own in files.items()}
-            job = client.submit(verb, canonical_name(source.model), _upload(client, data, columns), asked)
-            return kind.model_validate(client.see_through(job.id, progress), extra="ignore")
+        client = self._client
+        progress("Uploading", 0, 0)
+        asked = dict(options) | _loading(client, source)
+        columns = asked.pop("columns")
+        asked |= {name: _upload(client, own, columns if name == "test" else None) for name, own in files.items()}
+        job = client.submit(verb, canonical_name(source.model), _upload(client, data, columns), asked)
+        return kind.model_validate(client.see_through(job.id, progress), extra="ignore")
 
 
 def _loading(client: "Client", source: Source) -> dict[str, Any]:

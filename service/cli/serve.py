@@ -1,9 +1,7 @@
 """The command that runs the service."""
 
 import logging
-import signal
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -14,9 +12,9 @@ from nasa.engine.places import canonical_name
 from nasa.options import LoadOptions
 from nasa.runs import Source
 from service.cli import flags
+from service.cli.signals import until_signalled
 
 _log = logging.getLogger(__name__)
-_STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
 def serve(
@@ -59,18 +57,3 @@ def serve(
         with short_pauses(server.quiet):
             _log.info("Ready", extra={"models": list(names)})
             server.wait()
-
-
-@contextmanager
-def until_signalled() -> Iterator[None]:
-    """Take Ctrl-C and SIGTERM as the ordinary end of the block."""
-
-    def stop(*_: object) -> None:
-        for number in _STOPS:  # a second signal ends the process at once
-            signal.signal(number, signal.SIG_DFL)
-        raise KeyboardInterrupt
-
-    for number in _STOPS:
-        signal.signal(number, stop)
-    with suppress(KeyboardInterrupt):
-        yield

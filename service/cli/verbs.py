@@ -13,7 +13,7 @@ from nasa.files import check_writable
 from nasa.options import AlignOptions, DataOptions, LoadOptions, ScoreOptions
 from service.cli import flags, tables
 from service.cli.output import present
-from service.cli.remote import Given, place
+from service.cli.remote import Given, runs_on
 from service.cli.terminal import print_json, progress_bar
 
 Question = Annotated[str | None, typer.Option(help="One question, in place of a file.")]
@@ -58,7 +58,7 @@ def score(
     """Measure a model's yes/no bias and its negative attention score (NAS)."""
     check_writable(html)
     with progress_bar() as progress:
-        report = place(server).score(runs.Source(model, delta, template, loading), data or None, options, progress)
+        report = runs_on(server).score(runs.Source(model, delta, template, loading), data or None, options, progress)
     present(report, tables.show_score, as_json, html)
 
 
@@ -79,7 +79,7 @@ def decide(
     """Answer yes/no questions, each with its probability."""
     asked = _asked(data, question, context, candidate)
     with progress_bar() as progress:
-        result = place(server).decide(runs.Source(model, delta, template, loading), asked, options, progress)
+        result = runs_on(server).decide(runs.Source(model, delta, template, loading), asked, options, progress)
     present(result, tables.show_decisions, as_json)
 
 
@@ -107,7 +107,7 @@ def align(
     check_writable(html)
     source = runs.Source(model, delta, template, loading)
     with progress_bar() as progress:
-        report = place(server).align(
+        report = runs_on(server).align(
             source, data or None, options, progress, test=test or None, harm_data=harm_data or None, out=out
         )
     present(report, tables.show_alignment, as_json, html)
@@ -128,7 +128,7 @@ def evaluate(
     """Compare a delta with its base, and with the base under a fitted threshold."""
     check_writable(html)
     with progress_bar() as progress:
-        result = place(server).evaluate(runs.Source(model, delta, template, loading), data or None, options, progress)
+        result = runs_on(server).evaluate(runs.Source(model, delta, template, loading), data or None, options, progress)
     present(result, tables.show_evaluation, as_json, html)
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from nasa.errors import OptionError
-from service.cli.serve import until_signalled
+from service.cli.signals import until_signalled
 
 _log = logging.getLogger(__name__)
 

@@ -30,7 +30,7 @@ class Catalogue:
     """A name that is loaded is answered from memory, so decisions go on while the database is down."""
 
     def __init__(self, store: Store, sources: Sequence[Source]) -> None:
-        self.bases = frozenset(canonical_name(source.model) for source in sources)
+        self.base_names = frozenset(canonical_name(source.model) for source in sources)
         self._store, self._sources = store, sources
         self._bases: dict[str, Stages] = {}
         self._deltas: OrderedDict[str, Stages] = OrderedDict()

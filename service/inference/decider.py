@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from nasa.data.items import Item
+from nasa.engine.packing import unshared_tokens
 from nasa.engine.prompts import Prompt, cut_warnings
 from nasa.reports.answers import Answer, Decisions
 from service.inference.batcher import Batcher
@@ -45,20 +46,19 @@ class Decider:
         texts = {text for item in items for text in (item.question, item.context, item.candidate) if text}
         with self._batcher.admit(len(items) + sum(map(len, texts)) // _CHARACTERS_PER_PLACE):
             stages = self._catalogue.loaded(name) or await asyncio.to_thread(self._catalogue.find, name)
-            prompts = await asyncio.wrap_future(self._tokenisers.submit(self._tokenise, stages, items))
-            tokens = sum(len(prompt.input_ids) for prompt in prompts)
-            answers = await asyncio.wrap_future(self._batcher.submit(stages.run, prompts, tokens))
+            prompts, cost = await asyncio.wrap_future(self._tokenisers.submit(self._tokenise, stages, items))
+            answers = await asyncio.wrap_future(self._batcher.submit(stages.run, prompts, cost))
         model = stages.model
         self._metrics.answered(name if self._catalogue.is_alias(name) else model.delta or model.name, answers)
         warnings = model.warnings + cut_warnings(prompt.cut for prompt in prompts)
         decisions = Decisions(model=model.name, delta=model.delta, answers=tuple(answers), warnings=warnings)
-        return Decided(decisions, model.fingerprint, tokens)
+        return Decided(decisions, model.fingerprint, sum(len(prompt.input_ids) for prompt in prompts))
 
     def close(self) -> None:
         self._tokenisers.shutdown(cancel_futures=True)
         self._batcher.close()
 
-    def _tokenise(self, stages: "Stages", items: Sequence[Item]) -> list[Prompt]:
+    def _tokenise(self, stages: "Stages", items: Sequence[Item]) -> tuple[list[Prompt], int]:
         prompts, tokens = [], 0
         for item in items:
             prompts += stages.tokenise([item])
@@ -67,4 +67,4 @@ class Decider:
                     f"The request's prompts hold more than {self._most_tokens:,} tokens (NASA_MAX_REQUEST_TOKENS). "
                     "Ask fewer questions at once."
                 )
-        return prompts
+        return prompts, unshared_tokens([prompt.input_ids for prompt in prompts])

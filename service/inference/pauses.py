@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from worker.poller import every
+from worker.timer import every
 
 _TRY_SECONDS = 30
 _LONGEST_WAIT = 3600

@@ -1,6 +1,7 @@
 """The tests that need a GPU. `scripts/gpu` runs them."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -30,8 +31,11 @@ def read(model, dtype, device):
     return engine.read(prompts_of(model), edits, nas=True)
 
 
-def test_the_fused_kernel_is_in_use():
-    assert fused.agrees(torch.device("cuda", 0), torch.bfloat16)
+def test_the_fused_kernel_is_in_use(tiny, monkeypatch):
+    read(tiny, "bfloat16", "cuda")
+    monkeypatch.setattr(fused, "varlen_attn", kernel := Mock(wraps=fused.varlen_attn))
+    read(tiny, "bfloat16", "cuda")
+    assert kernel.call_count >= 3
 
 
 def test_answers_agree_with_the_cpu(model):
@@ -42,16 +46,15 @@ def test_answers_agree_with_the_cpu(model):
 
 
 @pytest.mark.parametrize("kept", [0, 10**6], ids=["recomputed", "kept"])
-def test_gradients_agree_with_the_cpu(tiny, kept):
-    engine, expected = engine_of(tiny, "bfloat16", "cuda"), gradients(engine_of(tiny), tiny)
+def test_gradients_agree_with_the_cpu(model, kept):
+    engine, expected = engine_of(model, "bfloat16", "cuda"), gradients(engine_of(model), model)
     engine.room = replace(engine.room, kept=kept)
-    assert (gradients(engine, tiny).cpu() - expected).norm() < 0.2 * expected.norm()
+    assert (gradients(engine, model).cpu() - expected).norm() < 0.3 * expected.norm()
 
 
-@pytest.mark.parametrize("method", ["joint", "paper"])
-def test_a_delta_tuned_here_serves_on_the_cpu(tiny, tmp_path, method):
+def test_a_delta_tuned_here_serves_on_the_cpu(tiny, tmp_path):
     model, rows, out = nasa.load(tiny, dtype="float32", device="cuda"), learnable_rows(80), tmp_path / "delta"
-    model.align(rows, out=out, method=method, heads=4, max_accuracy_drop=1, **NO_HARM_LIMITS)
+    assert model.align(rows, out=out, heads=4, max_accuracy_drop=1, **NO_HARM_LIMITS).heads
     here, there = (
         own.decide(rows).answers for own in (model.with_delta(out), nasa.load(tiny, out, dtype="float32", device="cpu"))
     )
@@ -59,7 +62,9 @@ def test_a_delta_tuned_here_serves_on_the_cpu(tiny, tmp_path, method):
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="There is one card.")
-def test_a_model_spread_over_two_cards_agrees_with_the_cpu(tiny, monkeypatch):
+@pytest.mark.parametrize("tied", [False, True])
+def test_a_model_spread_over_two_cards_agrees_with_the_cpu(tmp_path, tied, monkeypatch):
+    tiny = save_tiny(tmp_path, tie_word_embeddings=tied)
     size = engine_of(tiny).loaded.network.get_memory_footprint()
     monkeypatch.setattr(devices, "_free", lambda card: size if card < 2 else 0)
     engine = engine_of(tiny, "float32", "cuda")

@@ -5,9 +5,9 @@ import pytest
 from scipy.stats import binomtest, norm
 
 import nasa
-from nasa.alignment.budget import fit_budget, items_needed
-from nasa.alignment.calibration import Calibration
 from nasa.alignment.plan import plan
+from nasa.calibration.budget import fit_budget, items_needed
+from nasa.calibration.curve import Calibration
 from nasa.data.splits import group_keys
 from nasa.options import AlignOptions
 from tests.tiny import labelled_rows

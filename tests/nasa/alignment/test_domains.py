@@ -3,10 +3,10 @@ import pytest
 
 from nasa import Item
 from nasa.alignment import domains
-from nasa.alignment.calibration import sigmoid
 from nasa.alignment.domains import DomainGaps
 from nasa.alignment.examples import Examples
 from nasa.alignment.trainer import backpropagate, blank
+from nasa.calibration.curve import sigmoid
 from nasa.delta.parts import Part
 from nasa.engine.edits import Edits
 from tests.tiny import labelled_rows

@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nasa.data import answers
+from nasa.data.answers import is_correct
 from nasa.data.items import Item, normalise
-from nasa.data.qa import QARow, is_correct, qa_to_items
+from nasa.data.qa import QARow, qa_to_items
 from nasa.errors import DataError
 
 COLOURS = ("red", "green", "blue", "pink")

@@ -98,7 +98,7 @@ def test_test_rows_that_repeat_training_rows_are_left_out_and_counted():
 
 def test_a_test_set_that_only_repeats_the_training_rows_is_refused_as_such():
     data = gather(labelled_rows(40))
-    with pytest.raises(DataError, match="40 of the 40 test items repeat"):
+    with pytest.raises(DataError, match=r"40 of the 40 items in .* repeat"):
         split(data, data, 0)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nasa.alignment.calibration import Calibration
+from nasa.calibration.curve import Calibration
 from nasa.delta.file import Delta
 from nasa.delta.manifest import Base, Manifest, Training, TunedHead
 from nasa.delta.parts import Part

@@ -6,7 +6,7 @@ import torch
 from scipy.special import expit
 
 import nasa
-from nasa.alignment.calibration import Calibration
+from nasa.calibration.curve import Calibration
 from nasa.delta.apply import edits_of
 from nasa.delta.file import write_delta
 from nasa.delta.parts import Part

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
-from nasa.alignment.calibration import Calibration
+from nasa.calibration.curve import Calibration
 from nasa.delta.file import read_delta, write_delta
 from nasa.delta.parts import Part
 from nasa.errors import DeltaError

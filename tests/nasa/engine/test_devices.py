@@ -12,13 +12,17 @@ from torch.utils._pytree import tree_leaves
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 from nasa.alignment.examples import Examples
+from nasa.alignment.heads import effects
 from nasa.alignment.trainer import backpropagate
+from nasa.data.dataset import gather
 from nasa.delta.parts import Part
 from nasa.engine import devices, fused
 from nasa.engine.engine import Engine
 from nasa.engine.shortcut import Shortcut
 from nasa.errors import ModelError
-from tests.nasa.engine.plain import ITEMS, assert_agree, engine_of, prompts_of, random_edits
+from nasa.progress import silent
+from tests.nasa.engine.plain import ITEMS, assert_agree, engine_of, prompter_of, prompts_of, random_edits
+from tests.tiny import labelled_rows
 
 GIB = 2**30
 PARTS = [Part(1, "q", 1), Part(1, "k", 0), Part(2, "q", 3)]
@@ -161,3 +165,22 @@ def test_packs_follow_a_cards_free_memory(seventy_billion, monkeypatch):
         rooms.append(devices.room_for(seventy_billion, torch.bfloat16))
     assert 256 == rooms[0].pack < rooms[1].pack < rooms[2].pack == 16384
     assert rooms[0].kept < rooms[1].kept < rooms[2].kept
+
+
+def test_tuning_that_runs_out_of_memory_goes_on_with_recomputed_layers(tiny):
+    engine = engine_of(tiny)
+
+    def refuse(*_):
+        if engine.room.kept:
+            raise torch.OutOfMemoryError
+
+    engine.anatomy.layers[2].register_forward_pre_hook(refuse)
+    torch.testing.assert_close(gradients(engine, tiny), gradients(engine_of(tiny), tiny), rtol=1e-3, atol=1e-4)
+
+
+def test_effects_taken_a_layer_at_a_time_are_the_same(tiny, monkeypatch):
+    engine = engine_of(tiny)
+    train = Examples.of(gather(labelled_rows(8)).items, prompter_of(tiny))
+    whole = effects(engine, train, np.random.default_rng(0), silent)
+    monkeypatch.setattr("nasa.alignment.heads._MOST_WEIGHTS", 1)
+    np.testing.assert_allclose(effects(engine, train, np.random.default_rng(0), silent), whole, rtol=1e-4)

@@ -73,7 +73,7 @@ def test_an_answer_does_not_depend_on_its_batch(each_architecture):
     engine, prompts = engine_of(each_architecture), prompts_of(each_architecture)
     together = engine.read(prompts, nas=True)
     assert_agree(one_by_one(engine, prompts, nas=True), together, 1e-4)
-    engine.budget = 80
+    engine.pack_tokens = 80
     assert_agree(engine.read(prompts, nas=True), together, 1e-4)
 
 
@@ -133,7 +133,7 @@ def test_no_prompts_give_no_readings(tiny):
 
 def test_progress_rises_from_nothing_to_every_prompt(tiny):
     engine, ticks = engine_of(tiny), []
-    engine.budget = 1
+    engine.pack_tokens = 1
     engine.read(prompts_of(tiny, ITEMS[:3]), tick=lambda *tick: ticks.append(tick))
     assert ticks == [(0, 3), (1, 3), (2, 3), (3, 3)]
 
@@ -153,14 +153,12 @@ def test_running_out_of_memory_makes_packs_smaller(tiny):
     expected = engine.read(prompts, nas=True)
     with fail_above(engine, 100, torch.OutOfMemoryError()):
         assert_agree(engine.read(prompts, nas=True), expected, 1e-4)
-    assert engine.budget < 1024
 
 
-def test_a_prompt_that_never_fits_is_an_error_that_leaves_the_packs_their_size(tiny):
+def test_a_prompt_that_never_fits_is_an_error(tiny):
     engine = engine_of(tiny)
     with fail_above(engine, 100, MemoryError()), pytest.raises(ModelError, match="Out of memory on cpu"):
         engine.read(prompts_of(tiny))
-    assert engine.budget == 1024
 
 
 def test_a_failed_pass_leaves_the_engine_and_the_network_as_they_were(tiny):

@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import nasa
 from nasa import runs
-from nasa.alignment.calibration import Calibration
+from nasa.calibration.curve import Calibration
 from nasa.delta.file import write_delta
 from nasa.delta.parts import Head
 from nasa.options import DataOptions, ExportOptions, LoadOptions

@@ -5,7 +5,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from nasa import DataError, Item, OptionError, Template
-from nasa.alignment.calibration import Calibration
+from nasa.calibration.curve import Calibration
 from nasa.data.dataset import Dataset
 from nasa.engine.readings import Readings
 from nasa.gate.checks import gate

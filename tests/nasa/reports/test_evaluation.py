@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from nasa import Item
-from nasa.alignment.calibration import Calibration
+from nasa.calibration.curve import Calibration
 from nasa.engine.readings import Readings
 from nasa.reports.evaluation import evaluation
 from tests.nasa.delta.made import delta_of

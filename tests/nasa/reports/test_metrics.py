@@ -3,7 +3,7 @@ import pytest
 from sklearn import metrics as reference
 
 from nasa import Item
-from nasa.alignment.calibration import Calibration, sigmoid
+from nasa.calibration.curve import Calibration, sigmoid
 from nasa.reports import bootstrap
 from nasa.reports.metrics import auroc, measure
 

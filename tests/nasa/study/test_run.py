@@ -82,7 +82,8 @@ def test_the_figures_are_those_of_a_score(whole, tiny, files):
         assert found[shifted]["auroc"] == pytest.approx(found["base"]["auroc"])
     nas, no = [item.nas for item in score.per_item], expit([-item.logit for item in score.per_item])
     expected = {"Pearson": pearsonr(nas, no).statistic, "Spearman": spearmanr(nas, no).statistic}
-    assert figures(whole, "confidence")["=<b>held"] == pytest.approx(expected, abs=1e-3)
+    found = figures(whole, "confidence")["=<b>held"]
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_second_run_does_no_work(whole, study, folder, monkeypatch):

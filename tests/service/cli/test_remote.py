@@ -1,6 +1,7 @@
 import pytest
 
 from service.client import Client, ServiceError
+from tests.processes import Running, Service
 from tests.servers import free_port
 
 
@@ -35,3 +36,11 @@ def test_the_client_lists_cancels_and_deletes(service, tiny):
         client.delete(dataset.id)
         client.delete(job.id)
         assert job.id not in [listed.id for listed in client.jobs()]
+
+
+def test_a_cancelled_ci_run_cancels_its_job(tmp_path, tiny):
+    no_worker = {"broker_url": f"redis://127.0.0.1:{free_port()}"}
+    with Service(tmp_path, **no_worker) as idle, Running(tmp_path / "out", "score", tiny, "--server", idle.url) as run:
+        run.says("Waiting for a worker")
+        assert run.stop() not in (0, 1)
+        assert [job["status"] for job in idle.http.get("/v1/jobs").json()["data"]] == ["cancelled"]

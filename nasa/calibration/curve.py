@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import Field
 
-from nasa.alignment.budget import Budget
+from nasa.calibration.budget import Budget
 from nasa.engine.readings import Bools, Floats
 from nasa.values import Value
 
