@@ -75,5 +75,5 @@ def unseen_domains(tests: int | None) -> dict[str, tuple[Dataset, Dataset]]:
         "built-in": (gather(None, 120, "tune"), gather(None, tests or 600)),
         "StrategyQA": (gather(yesno("strategyqa", "train"), 120), gather(yesno("strategyqa", "test"), tests)),
         "ARC-Easy": (gather(qa_rows("arc-easy")[:60]), arc(tests).test),
-        "BoolQ": (gather(yesno("boolq", "train"), 60), gather(yesno("boolq", "test"), 200)),
+        "BoolQ": (gather(yesno("boolq", "train"), 60), gather(yesno("boolq", "test"), tests // 2 if tests else 200)),
     }

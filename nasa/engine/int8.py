@@ -60,7 +60,7 @@ class _Int8Linear(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         rounded, scales = self._inputs.rounded(inputs)
-        outputs = _product(rounded, self._packed, self._scales).mul_(scales).unflatten(0, inputs.shape[:-1])
+        outputs: Tensor = _product(rounded, self._packed, self._scales).mul_(scales).unflatten(0, inputs.shape[:-1])
         return outputs if self.bias is None else outputs.add_(self.bias)
 
 

@@ -63,7 +63,8 @@ def averaged(parts: Iterable[Drawn]) -> Drawn:
 
 
 def row(drawn: Mapping[str, Floats], **labels: str) -> Row:
-    return Row(labels=labels, figures={name: bootstrap.interval(values) for name, values in drawn.items()})
+    shown = {name: values.clip(min=0) if name in ("ece", "size of bias") else values for name, values in drawn.items()}
+    return Row(labels=labels, figures={name: bootstrap.interval(values) for name, values in shown.items()})
 
 
 def gain(claim: str, figure: str, drawn: Floats, least: float) -> Claim:
