@@ -85,7 +85,8 @@ def test_a_worker_paused_past_its_lease_cannot_finish_the_job_a_second_time(clus
 
 def test_a_message_that_is_delivered_again_during_a_job_runs_nothing_twice(tmp_path, tiny):
     """That is what Redis's visibility timeout does to a long job. Each job has a process of its own."""
-    with Redis() as redis, Cluster(tmp_path, broker_url=redis.url, lease_seconds=60) as cluster:
+    database = f"sqlite:///{tmp_path}/shared.db"
+    with Redis() as redis, Cluster(tmp_path, database_url=database, broker_url=redis.url, lease_seconds=60) as cluster:
         gateway, workers = cluster.gateway(), [cluster.worker(), cluster.worker()]
         doorbell, processes = Doorbell(redis.url), set()
         ids = [gateway.submit("score", tiny, limit=4) for _ in range(3)]

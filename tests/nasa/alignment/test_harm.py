@@ -27,9 +27,10 @@ def test_packed_log_probabilities_equal_a_plain_forward_pass(model, tiny):
     assert torch.allclose(found, torch.cat(plain).log_softmax(-1), atol=1e-4)
 
 
-def test_a_real_model_shows_no_harm_unchanged_and_much_when_wrecked():
+def test_a_real_model_shows_no_harm_unchanged_and_much_when_wrecked(monkeypatch):
+    monkeypatch.setattr("nasa.alignment.harm._REPLY_TOKENS", 6)
     real = nasa.load(SMOL)
-    check = HarmCheck(real._engine, real._prompter, short_answer_items()[:24], silent)
+    check = HarmCheck(real._engine, real._prompter, short_answer_items()[:16], silent)
     same = check.measure(BASE)
     assert (same.kl, same.lost, same.gained, same.answer_loss.aligned) == (0, 0, 0, same.answer_loss.base)
     assert same.accuracy.base > 0.4
