@@ -10,7 +10,7 @@ from nasa.alignment.domains import DomainGaps
 from nasa.alignment.examples import Examples
 from nasa.alignment.journal import Journal
 from nasa.alignment.trainer import Trainer, batches
-from nasa.calibration.curve import balanced_loss, balancing_weights, fit_calibration
+from nasa.calibration.curve import balancing_weights, calibrated_loss
 from nasa.delta.parts import Head
 from nasa.engine.edits import BASE
 from nasa.engine.engine import Engine
@@ -54,7 +54,7 @@ def tune_jointly(
             tick(done + 1, len(plan))
         tick = partial(progress, f"Validating epoch {epoch}")
         logit = engine.read(validation.prompts, trainer.edits, shortcut=trainer.shortcut, tick=tick).logit
-        loss = balanced_loss(fit_calibration(logit, labels).apply(logit), labels)
+        loss = calibrated_loss(logit, labels)
         if all(loss < step.loss for step in steps):
             snapshots.append(Snapshot(f"epoch {epoch}", trainer.snapshot(), epoch, logit))
         steps.append(Step(epoch=epoch, loss=loss, bias=bias(logit, labels), kept=True, note=""))

@@ -84,6 +84,11 @@ def fit_calibration(logit: Floats, labels: Bools, yes_share: float = 0.5) -> Cal
     return Calibration(slope=slope, offset=offset - slope * centre + prior, yes_share=yes_share)
 
 
+def calibrated_loss(logit: Floats, labels: Bools) -> float:
+    """The loss of what would be served, by which an epoch is chosen."""
+    return balanced_loss(fit_calibration(logit, labels).apply(logit), labels)
+
+
 def recentre_calibration(old: Calibration, logit: Floats, yes_share: float) -> Calibration:
     """Keep the slope, and find the offset at which the mean probability is the share of Yes."""
     from scipy.optimize import brentq

@@ -52,9 +52,14 @@ def gather(
     entries: list[object] = [data] if isinstance(data, str | Mapping) or not isinstance(data, Iterable) else list(data)
     paths = [Path(entry) for entry in entries if isinstance(entry, str | os.PathLike)]
     if paths and len(paths) == len(entries):
-        names_differ = len({path.name for path in paths}) == len(paths)
-        return join([read_file(path, limit, path.name if names_differ else str(path), columns) for path in paths])
+        return join(read_files(paths, limit, columns))
     return _collect(enumerate(entries, start=1), Reading("the data", Columns(columns)), limit, named=False)
+
+
+def read_files(paths: Sequence[Path], limit: int | None, columns: str | None) -> list[Dataset]:
+    """Each is called by its name, or by its path where two have the same name."""
+    names_differ = len({path.name for path in paths}) == len(paths)
+    return [read_file(path, limit, path.name if names_differ else str(path), columns) for path in paths]
 
 
 def read_file(

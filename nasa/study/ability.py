@@ -15,7 +15,7 @@ from nasa.engine.prompts import SHORT_ANSWER_TOKENS
 from nasa.engine.readings import Floats
 from nasa.reports.study import Findings, Table
 from nasa.study.figures import mean_of, no_loss, row
-from nasa.study.lab import JOINT, PAPER, Lab
+from nasa.study.lab import Lab
 from nasa.study.notebook import Arrays
 from nasa.study.plan import sample
 
@@ -72,7 +72,8 @@ def _compare(
 
         return lab.notebook.kept(["answers", edits.id, prompts, references, tokens], work)["right"]
 
-    found = {"base": right(BASE), "paper": right(lab.tuned(PAPER)), "joint": right(lab.tuned(JOINT))}
+    treatments = lab.with_and_without_deltas()
+    found = {name: right(edits) for name, edits in treatments.items()}
     drawn = np.random.default_rng(lab.options.seed).multinomial(len(items), np.full(len(items), 1 / len(items)), 1000)
     accuracy = {name: mean_of(own, np.vstack([np.ones(len(items)), drawn])) for name, own in found.items()}
     change = {
@@ -87,8 +88,8 @@ def _compare(
             0.1,
             telling=known >= _LEAST_KNOWN,
         )
-        for name, recipe in {"paper": PAPER, "joint": JOINT}.items()
-        if lab.tuned(recipe) is not BASE
+        for name, edits in treatments.items()
+        if edits is not BASE
     )
     rows = tuple(row({"accuracy": accuracy[name], "relative change": change[name]}, treatment=name) for name in found)
     notes = (

@@ -125,6 +125,9 @@ class Lab:
         tensors = {name: torch.tensor(values, device=self.engine.device) for name, values in own.items()}
         return Edits(from_names(tensors), mark) if own else BASE
 
+    def with_and_without_deltas(self) -> dict[str, Edits]:
+        return {"base": BASE, "paper": self.tuned(PAPER), "joint": self.tuned(JOINT)}
+
     def heads_tried(self) -> int:
         """How many of its heads the paper's tuner came to before it halted."""
         return int(self._tuning(PAPER)["tried"][0])

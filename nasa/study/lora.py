@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from nasa.alignment.trainer import backpropagate, batches
-from nasa.calibration.curve import balanced_loss, balancing_weights, fit_calibration
+from nasa.calibration.curve import balancing_weights, calibrated_loss
 from nasa.engine.anatomy import weight_of
 from nasa.engine.edits import Edits
 from nasa.study.lab import JOINT, Lab
@@ -62,7 +62,7 @@ def _train(lab: Lab, modules: Sequence[nn.Module], rank: int, rate: float) -> Ar
             optimiser.param_groups[0]["lr"] = rate * (1 - (epoch + done / len(plan)) / epochs)
             optimiser.step()
         logit = lab.engine.read(validation.prompts, edits).logit
-        loss = balanced_loss(fit_calibration(logit, validation.labels).apply(logit), validation.labels)
+        loss = calibrated_loss(logit, validation.labels)
         if loss < best["loss"][0]:
             best = {str(index): own.detach().cpu().numpy().copy() for index, own in enumerate(factors)}
             best["loss"] = np.array([loss])

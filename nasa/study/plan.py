@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nasa.data.dataset import Dataset, gather, read_file, require_both_labels
+from nasa.data.dataset import Dataset, gather, read_files, require_both_labels
 from nasa.data.items import Item
 from nasa.data.splits import LEAST_OF_EACH_LABEL, group_keys, split, unseen
 from nasa.errors import DataError
@@ -65,9 +65,7 @@ def sample(items: Sequence[Item], count: int, seed: int) -> Items:
 def _datasets(paths: Sequence[Path], options: StudyOptions) -> list[Dataset]:
     """One for each file. Without files, one for each topic of the built-in set."""
     if paths:
-        names_differ = len({path.name for path in paths}) == len(paths)
-        names = {path: path.name if names_differ else str(path) for path in paths}
-        return [read_file(path, options.limit, name, options.columns) for path, name in names.items()]
+        return read_files(paths, options.limit, options.columns)
     items = gather(None).items
     topics = {
         name: tuple(own for own in items if own.domain == name) for name in dict.fromkeys(i.domain for i in items)

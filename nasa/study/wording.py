@@ -7,12 +7,12 @@ import numpy as np
 
 from nasa.data.items import Item
 from nasa.data.splits import LEAST_OF_EACH_LABEL
-from nasa.engine.edits import BASE, Edits
+from nasa.engine.edits import BASE
 from nasa.errors import PromptError
 from nasa.reports.metrics import bias, labels_of
 from nasa.reports.study import Findings, Table
 from nasa.study.figures import LEAST_LEAN, gain, narrowed, row
-from nasa.study.lab import JOINT, PAPER, Lab
+from nasa.study.lab import Lab
 from nasa.study.plan import Items, Plan, sample
 from nasa.template import Template
 
@@ -24,7 +24,7 @@ _SIZE = "size of bias"
 
 
 def sensitivity(lab: Lab) -> Findings:
-    (labs, notes), edits = _variants(_thinned(lab)), _treatments(lab)
+    (labs, notes), edits = _variants(_thinned(lab)), lab.with_and_without_deltas()
     found = {(name, kind): own.overall(edits[kind]) for name, own in labs.items() for kind in edits}
     others, lean = [name for name in labs if name != _OWN], found[_OWN, "base"]["bias"][0]
     mean = {kind: {_SIZE: np.mean([found[name, kind][_SIZE] for name in others], axis=0)} for kind in edits}
@@ -42,10 +42,6 @@ def sensitivity(lab: Lab) -> Findings:
         title="Mean over the datasets", rows=tuple(row(own, prompt=n, treatment=k) for (n, k), own in found.items())
     )
     return Findings(claims=tuple(claims), tables=(table,), notes=(*lab.about_tuning(), *notes))
-
-
-def _treatments(lab: Lab) -> dict[str, Edits]:
-    return {"base": BASE, "paper": lab.tuned(PAPER), "joint": lab.tuned(JOINT)}
 
 
 def _variants(lab: Lab) -> tuple[dict[str, Lab], tuple[str, ...]]:
@@ -90,7 +86,7 @@ def other_biases(lab: Lab) -> Findings:
 
 
 def _cure(lab: Lab, side: str, title: str) -> Findings:
-    found = {kind: lab.overall(edits) for kind, edits in _treatments(lab).items()}
+    found = {kind: lab.overall(edits) for kind, edits in lab.with_and_without_deltas().items()}
     table = Table(title=title, rows=tuple(row(own, treatment=kind) for kind, own in found.items()))
     if lab.sign * found["base"]["bias"][0] < LEAST_LEAN:
         return Findings(tables=(table,), notes=(f"The test items show no lean towards {side}, so that is not judged.",))
