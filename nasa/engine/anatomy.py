@@ -9,6 +9,7 @@ from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from nasa.delta.parts import Head, Part
+from nasa.engine.widen import PackedLinear
 from nasa.errors import ModelError
 
 
@@ -61,10 +62,11 @@ class Anatomy:
 
     def weight(self, part: Part) -> Tensor:  # [head_dim, hidden]
         module, columns = self.locate(part)
-        return weight_of(module)[columns]
+        return (module.packed.unpacked() if isinstance(module, PackedLinear) else weight_of(module))[columns]
 
 
 def weight_of(module: Any) -> Tensor:  # [out, in]
+    """Of a packed or int8 layer, only the shape."""
     weight: Tensor = module.weight
     return weight.T if isinstance(module, Conv1D) else weight
 

@@ -17,6 +17,7 @@ from nasa.engine.chat import Chat
 from nasa.engine.checkpoint import ADAPTER_WEIGHTS, Checkpoint
 from nasa.engine.devices import native_dtype, pick_device, place
 from nasa.engine.fingerprint import fingerprint, with_adapter
+from nasa.engine.heap import keep_freed_memory
 from nasa.engine.int8 import quantise, require_int8
 from nasa.engine.widen import can_widen, widen
 from nasa.errors import ModelError, NasaError
@@ -107,18 +108,20 @@ def load_network(checkpoint: Checkpoint, options: LoadOptions) -> Loaded:
         mark = with_adapter(mark, checkpoint.adapter) if checkpoint.adapter else mark
         narrow = _narrow_type(checkpoint) if (device.type, dtype) == ("cpu", torch.float32) else None
         network = read_network(checkpoint, narrow or dtype)
-        if narrow and can_widen(network):
-            widen(network)
-        elif narrow:
-            network = read_network(checkpoint, dtype)
+        if narrow and not can_widen(network):
+            network, narrow = read_network(checkpoint, dtype), None
         if int8:
             quantise(Anatomy(network).layers)
+        if narrow:
+            widen(network, network.get_output_embeddings())
         if (int8 or not checkpoint.fixed) and device.type == "cpu":
             # Weights are mapped from their file. A trainer may write to it again, and int8 needs little of it.
             for parameter in network.parameters():
                 parameter.data = parameter.data.clone()
     # `generate` would fill every setting that it is not given from these, such as beams, or `use_cache: false`.
     network.generation_config = GenerationConfig(eos_token_id=network.generation_config.eos_token_id)
+    if device.type == "cpu":
+        keep_freed_memory()
     return Loaded(checkpoint, network, mark, place(network, device), dtype, int8)
 
 

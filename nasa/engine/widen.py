@@ -1,19 +1,27 @@
-"""Float32 arithmetic over weights that stay in their stored 16 bits.
+"""Float32 arithmetic over weights that stay in 16 bits.
 
-A CPU without bfloat16 instructions multiplies float32 several times faster. Widening one matrix at a time
-gives float32's speed and exact results in half of its memory.
+A CPU without bfloat16 instructions multiplies float32 several times faster. This gives float32's speed and results in
+half of its memory: through FBGEMM where that fits, and otherwise by widening one matrix at a time.
 """
 
 import threading
+from collections import Counter
 from collections.abc import Iterator
-from functools import reduce
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, reduce
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from nasa.engine.halves import Halves, fits
+from nasa.engine.heap import discard
+
 _BLOCK = 2**24
 """Weights widened at once. Smaller blocks fit the processor's cache, and still measured slower."""
+_MOST_DOUBLED = 2**27
+"""An output layer of more weights is not packed, since it is needed as it is too."""
+_MOST_PACKERS = 4
 _scratch = threading.local()
 
 
@@ -35,26 +43,49 @@ def _linear(inputs: Tensor, weight: Tensor) -> Tensor:
 
 
 class _Product(torch.autograd.Function):
-    """`inputs @ weight.T` for a frozen weight. Autograd would keep every widened copy."""
+    """The product with a frozen layer's weight. Autograd would keep every widened copy."""
 
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weight: Tensor) -> Tensor:  # [tokens, in], [out, in]
-        ctx.weight = weight
-        parts = [_linear(inputs, block) for block in _blocks(weight)]
-        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+    def forward(ctx: Any, inputs: Tensor, layer: "_WideLinear") -> Tensor:  # [tokens, in]
+        ctx.layer = layer
+        return layer.times(inputs)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        parts = gradient.split(max(1, _BLOCK // ctx.weight.shape[1]), dim=1)
-        terms = (_linear(part, block.T) for part, block in zip(parts, _blocks(ctx.weight), strict=True))
-        return reduce(torch.add, terms), None
+        return ctx.layer.times_transpose(gradient), None
 
 
 class _WideLinear(nn.Linear):
     def forward(self, inputs: Tensor) -> Tensor:
-        flat: Tensor = _Product.apply(inputs.reshape(-1, self.in_features), self.weight)  # type: ignore[no-untyped-call]
+        flat = inputs.reshape(-1, self.in_features)
+        flat = _Product.apply(flat, self) if flat.requires_grad else self.times(flat)  # type: ignore[no-untyped-call]
         outputs = flat.view(*inputs.shape[:-1], self.out_features)
         return outputs if self.bias is None else outputs + self.bias
+
+    def times(self, inputs: Tensor) -> Tensor:
+        parts = [_linear(inputs, block) for block in _blocks(self.weight)]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+
+    def times_transpose(self, gradient: Tensor) -> Tensor:
+        parts = gradient.split(max(1, _BLOCK // self.in_features), dim=1)
+        terms = (_linear(part, block.T) for part, block in zip(parts, _blocks(self.weight), strict=True))
+        return reduce(torch.add, terms)
+
+
+class PackedLinear(_WideLinear):
+    """Its `weight` may be only a shape. The first backward pass packs the transpose too, which doubles its memory."""
+
+    packed: Halves
+
+    def times(self, inputs: Tensor) -> Tensor:
+        return self.packed.times(inputs)
+
+    def times_transpose(self, gradient: Tensor) -> Tensor:
+        return self._transpose.times(gradient)
+
+    @cached_property
+    def _transpose(self) -> Halves:
+        return Halves(_blocks(self.packed.unpacked().T))
 
 
 class _WideEmbedding(nn.Embedding):
@@ -70,10 +101,29 @@ def can_widen(model: nn.Module) -> bool:
     return not any(buffer.dtype in (torch.bfloat16, torch.float16) for buffer in model.buffers())
 
 
-def widen(model: nn.Module) -> None:
-    """Make a 16-bit model compute in float32. Only its linear layers and embeddings stay narrow."""
+def widen(model: nn.Module, head: nn.Module | None = None) -> None:
+    """Make a 16-bit model compute in float32. Only its linear layers and embeddings stay narrow.
+
+    The linear layers' old weights are destroyed, except those that are tied and that of `head`, the output layer.
+    """
     for module in model.modules():
         for name, parameter in list(module.named_parameters(recurse=False)):
             if not (type(module) in _WIDE and name == "weight"):
                 setattr(module, name, nn.Parameter(parameter.float(), requires_grad=False))
         module.__class__ = _WIDE.get(type(module), type(module))
+    uses = Counter(own.data_ptr() for _, own in model.named_parameters(remove_duplicate=False))
+    layers = [own for own in model.modules() if type(own) is _WideLinear]
+    kept = [own is head or uses[own.weight.data_ptr()] > 1 for own in layers]
+    with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_PACKERS)) as packers:
+        list(packers.map(_pack, layers, kept))
+
+
+def _pack(layer: Any, keep_weight: bool) -> None:
+    weight = layer.weight
+    if (keep_weight and weight.numel() > _MOST_DOUBLED) or not fits(weight):
+        return
+    layer.packed, layer.__class__ = Halves(_blocks(weight)), PackedLinear
+    if not keep_weight:
+        del layer.weight
+        layer.weight = torch.empty_like(weight, device="meta", dtype=torch.float32)
+        discard(weight)

@@ -4,8 +4,19 @@ import pytest
 import torch
 from torch import nn
 
-from nasa.engine.widen import widen
+from nasa.delta.parts import Part
+from nasa.engine import halves
+from nasa.engine.anatomy import Anatomy
+from nasa.engine.widen import PackedLinear, widen
 from tests.nasa.engine.plain import assert_agree, eager, engine_of, prompts_of, read_plainly
+
+
+@pytest.fixture(params=[True, False], ids=["packed", "widened"])
+def packing(request, monkeypatch):
+    if request.param and not halves.available():
+        pytest.skip("FBGEMM needs AVX2")
+    monkeypatch.setattr(halves, "available", lambda: request.param)
+    return request.param
 
 
 def stored_as(dtype, source, folder):
@@ -20,22 +31,41 @@ def test_a_bfloat16_checkpoint_run_in_float32_equals_one_loaded_in_float32(each_
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
-def test_linear_weights_stay_in_their_stored_type(tiny, tmp_path, dtype):
+def test_linear_weights_stay_in_16_bits(tiny, tmp_path, dtype, packing):
     engine, prompts = engine_of(stored_as(dtype, tiny, tmp_path)), prompts_of(tiny)
-    assert {module.weight.dtype for module in engine.loaded.network.modules() if isinstance(module, nn.Linear)} == {
-        dtype
-    }
+    layers = [own for own in engine.anatomy.layers.modules() if isinstance(own, nn.Linear)]
+    assert all(own.weight.is_meta if packing else own.weight.dtype == dtype for own in layers)
+    part = Part(1, "q", 2)
+    torch.testing.assert_close(engine.anatomy.weight(part).float(), Anatomy(eager(tmp_path)).weight(part))
     assert_agree(engine.read(prompts, nas=True), read_plainly(eager(tmp_path), prompts), 1e-3)
 
 
 @pytest.mark.parametrize("tokens", [1, 130])
-def test_a_weight_of_several_blocks_gives_the_plain_product_and_gradient(tokens, monkeypatch):
+def test_a_weight_of_several_blocks_gives_the_plain_product_and_gradient(tokens, packing, monkeypatch):
     monkeypatch.setattr("nasa.engine.widen._BLOCK", 2**20)
     torch.manual_seed(0)
     layer = nn.Linear(2048, 2100).bfloat16().requires_grad_(False)
     inputs, slope = torch.randn(1, tokens, 2048, requires_grad=True), torch.randn(1, tokens, 2100)
     expected = nn.functional.linear(inputs, layer.weight.float(), layer.bias.float())
     widen(layer)
+    assert isinstance(layer, PackedLinear) == packing
     found = layer(inputs)
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(torch.autograd.grad(found, inputs, slope), torch.autograd.grad(expected, inputs, slope))
+
+
+@pytest.mark.parametrize("scale", [1e-7, 1e6])
+def test_weights_outside_the_range_of_float16_lose_nothing(scale):
+    torch.manual_seed(0)
+    layer, inputs = nn.Linear(64, 64, bias=False).bfloat16().requires_grad_(False), torch.randn(3, 64)
+    expected = inputs @ layer.weight.mul_(scale).float().T
+    widen(layer)
+    torch.testing.assert_close(layer(inputs) / scale, expected / scale)
+
+
+def test_tied_weights_outlast_packing():
+    model = nn.Sequential(nn.Embedding(512, 64), nn.Linear(64, 512, bias=False)).bfloat16().requires_grad_(False)
+    model[1].weight = model[0].weight
+    weight = model[0].weight.float()
+    widen(model)
+    torch.testing.assert_close(model(torch.arange(512)), weight @ weight.T)

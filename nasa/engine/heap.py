@@ -1,0 +1,47 @@
+"""What the process keeps of the memory that it no longer uses. It does nothing without glibc."""
+
+import ctypes
+import mmap
+import os
+import platform
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
+_MIB = 2**20
+_SETTINGS = (
+    (_MMAP_THRESHOLD, 32 * _MIB),  # the most that glibc before 2.35 accepts
+    (_MMAP_THRESHOLD, 64 * _MIB),
+    (_TRIM_THRESHOLD, 256 * _MIB),
+    (_TOP_PAD, 64 * _MIB),  # with less, a thread's emptied heaps are unmapped whatever the threshold
+)
+
+
+def keep_freed_memory() -> None:
+    """By default each large activation goes back to the system, and the next one faults its pages in again, which took
+    a sixth of a pass. The settings apply to the whole process, so any that its owner has made are left alone.
+
+    Call it after loading a model: it first gives back what the loading left free.
+    """
+    tuned = any(name.startswith("MALLOC_") and name.endswith("_") for name in os.environ)
+    if (libc := _glibc()) is None or tuned or "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", ""):
+        return
+    libc.malloc_trim(0)
+    for setting, value in _SETTINGS:
+        libc.mallopt(setting, value)
+
+
+def discard(tensor: "Tensor") -> None:
+    """Give up the pages of a tensor, and its values. Those of a mapped file would stay until all of it is freed."""
+    start = tensor.data_ptr() + -tensor.data_ptr() % mmap.PAGESIZE
+    size = (tensor.data_ptr() + tensor.nbytes - start) // mmap.PAGESIZE * mmap.PAGESIZE
+    if size > 0 and tensor.is_contiguous() and (libc := _glibc()):
+        libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_DONTNEED)
+
+
+@cache
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
