@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 _CHARACTERS_PER_PLACE = 4000
 """Long texts take more places in the queue. A shared context counts once, as it is computed once."""
+_SHORT_CHARACTERS = 500
+"""Tokenising this many takes less time than handing them to another thread."""
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,13 @@ class Decider:
     async def decide(self, name: str, items: Sequence[Item]) -> Decided:
         """Cancelling it drops whatever work has not begun."""
         texts = {text for item in items for text in (item.question, item.context, item.candidate) if text}
-        with self._batcher.admit(len(items) + sum(map(len, texts)) // _CHARACTERS_PER_PLACE):
+        characters = sum(map(len, texts))
+        with self._batcher.admit(len(items) + characters // _CHARACTERS_PER_PLACE):
             stages = self._catalogue.loaded(name) or await asyncio.to_thread(self._catalogue.find, name)
-            prompts, cost = await asyncio.wrap_future(self._tokenisers.submit(self._tokenise, stages, items))
+            if len(items) == 1 and characters <= _SHORT_CHARACTERS:
+                prompts, cost = self._tokenise(stages, items)
+            else:
+                prompts, cost = await asyncio.wrap_future(self._tokenisers.submit(self._tokenise, stages, items))
             answers = await asyncio.wrap_future(self._batcher.submit(stages.run, prompts, cost))
         model = stages.model
         self._metrics.answered(name if self._catalogue.is_alias(name) else model.delta or model.name, answers)
