@@ -4,6 +4,8 @@ import asyncio
 import json
 from collections.abc import Sequence
 
+CLIENTS = 32
+
 
 async def call(port: int, line: str, body: bytes = b"") -> tuple[int, bytes]:
     """One request on a new connection, and its reply's status and body."""

@@ -37,6 +37,7 @@ class Server:
 
     user = None
     stop_signal = signal.SIGKILL
+    start_seconds = 90
 
     def __enter__(self):
         self.port, self.folder, self.process = (
@@ -70,7 +71,7 @@ class Server:
                 return True
             return False
 
-        eventually(up)
+        eventually(up, self.start_seconds)
 
     def stop(self):
         if self.process:

@@ -1,1 +1,1 @@
-"""Speed beside plain transformers, llama.cpp and the time of the linear layers alone."""
+"""Speed beside plain transformers, llama.cpp, vLLM and the time of the linear layers alone."""

@@ -6,7 +6,8 @@ import os
 import shutil
 import tempfile
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from benchmarks.speed.race import seconds
 from benchmarks.speed.tuning import tuning
 from benchmarks.speed.workloads import SHAPE_OF_8B, save_shape_of_8b, sources, workloads
 from nasa.engine.checkpoint import find_checkpoint
+from nasa.engine.loading import Loaded
 from nasa.model import Stages
 from tests.processes import NASA, Service
 from tests.tiny import save_tiny, write_rows
@@ -73,21 +75,31 @@ def int8_quality(field: Field, items: int, bars: Bars) -> None:
 
 def gather_field(name: str, folder: Path, stack: ExitStack, *, servers: bool) -> Field:
     model = nasa.load(name)
-    loaded, ports, llamas = Stages(model).engine.loaded, {}, {}
+    loaded, ports = Stages(model).engine.loaded, {}
     on_cpu, plain = loaded.device.type == "cpu", Plain(name, loaded.device, loaded.dtype)
     print(f"\n{name} on {loaded.device} in {loaded.dtype_name}, {torch.get_num_threads()} threads")
     for label, dtype in [("HTTP", "auto"), ("HTTP, int8", "int8")][: servers * (1 + on_cpu)]:
         service = stack.enter_context(Service(folder / dtype, "--model", name, "--dtype", dtype))
         ports[label] = service.ready().http.base_url.port
-    if servers and on_cpu and shutil.which("llama-server"):
-        from benchmarks.speed import llama_cpp
+    peers = (
+        {label: stack.enter_context(own) for label, own in _peers(loaded, plain, folder)} if servers and on_cpu else {}
+    )
+    return Field(name, model, nasa.load(name, dtype="int8") if on_cpu else None, plain, ports, peers)
 
+
+def _peers(loaded: Loaded, plain: Plain, folder: Path) -> Iterator[tuple[str, AbstractContextManager]]:
+    from benchmarks.speed.gguf_file import write_gguf
+    from benchmarks.speed.peers import LlamaCpp, Vllm
+
+    for program in ("llama-server", "vllm"):
+        if not shutil.which(program):
+            print(f"{program} is not on PATH, and is left out.")
+    if shutil.which("llama-server"):
         for label, kind in {"16 bits": "BF16" if loaded.dtype == torch.bfloat16 else "F16", "Q8_0": "Q8_0"}.items():
-            llama_cpp.write_gguf(plain.network, loaded.checkpoint.folder, folder / f"{kind}.gguf", kind)
-            llamas[f"llama.cpp, {label}"] = stack.enter_context(llama_cpp.serving(folder / f"{kind}.gguf"))
-    elif servers:
-        print("llama.cpp is left out: it is compared on CPUs, with llama-server on PATH.")
-    return Field(name, model, nasa.load(name, dtype="int8") if on_cpu else None, plain, ports, llamas)
+            write_gguf(plain.network, loaded.checkpoint.folder, folder / f"{kind}.gguf", kind)
+            yield f"llama.cpp, {label}", LlamaCpp(folder / f"{kind}.gguf")
+    if shutil.which("vllm"):
+        yield "vLLM", Vllm(loaded.checkpoint.folder, loaded.dtype_name)
 
 
 def measure(name: str, given: argparse.Namespace, folder: Path, bars: Bars) -> None:
@@ -111,7 +123,9 @@ def main() -> None:
     parser.add_argument("--items", type=int, default=128, help="short items in a round")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--int8-items", type=int, default=600)
-    parser.add_argument("--no-servers", action="store_true", help="leave out HTTP and llama.cpp, which need memory")
+    parser.add_argument(
+        "--no-servers", action="store_true", help="leave out HTTP, llama.cpp and vLLM, which need memory"
+    )
     given, bars = parser.parse_args(), Bars()
     print(machine())
     with tempfile.TemporaryDirectory() as scratch:

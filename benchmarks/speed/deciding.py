@@ -7,20 +7,21 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
 
 import nasa
 from benchmarks.bars import Bars
-from benchmarks.calls import post_all
+from benchmarks.calls import CLIENTS, post_all
 from benchmarks.speed.plain import Plain
 from benchmarks.speed.race import race, ratio
+from nasa.engine.engine import Engine
 from nasa.engine.packing import unshared_tokens
 from nasa.engine.prompts import Prompt
 from nasa.model import Stages
 
 if TYPE_CHECKING:
-    from benchmarks.speed.llama_cpp import LlamaCpp
+    from benchmarks.speed.peers import Peer
 
-_CLIENTS = 32
 _BARS = {
     "short": {
         ("deciding", "transformers"): 2.5,
@@ -32,7 +33,7 @@ _BARS = {
     },
     "shared": {("deciding", "transformers"): 6},
 }
-_AHEAD = {("HTTP", "llama.cpp, 16 bits"): 1, ("HTTP, int8", "llama.cpp, Q8_0"): 1}
+_AHEAD = {("HTTP", "llama.cpp, 16 bits"): 1, ("HTTP, int8", "llama.cpp, Q8_0"): 1, ("HTTP", "vLLM"): 1}
 
 
 @dataclass(frozen=True)
@@ -57,16 +58,14 @@ class Field:
     int8: nasa.Model | None
     plain: Plain
     ports: Mapping[str, int]
-    llamas: Mapping[str, "LlamaCpp"]
+    peers: Mapping[str, "Peer"]
 
     def contestants(self, warm: Round, workload: str) -> dict[str, Callable[[Round], object]]:
         size, eager_size = (self.plain.best_size(warm.prompts, nas) for nas in (False, True))
         print(f"transformers' batches: {size}, and {eager_size} with eager attention")
         found = {
             "deciding": lambda own: self.model.decide(own.items),
-            "the limit": lambda own: self.plain.linear_layers(
-                own.tokens, len(own.prompts), Stages(self.model).engine.pack_tokens
-            ),
+            "the limit": partial(_linear_layers, Stages(self.model).engine),
             "transformers": lambda own: self.plain.read(own.prompts, size),
             "scoring": lambda own: self.model.score(own.items, one_order=True),
         }
@@ -75,9 +74,7 @@ class Field:
         if self.int8:
             found["int8"] = lambda own: self.int8.decide(own.items)
         found |= {name: partial(self._over_http, port) for name, port in self.ports.items()}
-        # Each of its slots would compute a shared context again, so there it is faster with one client.
-        clients = 1 if workload == "shared" else _CLIENTS
-        return found | {name: lambda own, one=one: one.read(own.prompts, clients) for name, one in self.llamas.items()}
+        return found | {name: lambda own, peer=peer: peer.read(own.prompts) for name, peer in self.peers.items()}
 
     def _over_http(self, port: int, own: Round) -> None:
         """One request for each item, or for each context that items share."""
@@ -86,7 +83,19 @@ class Field:
             body = {"model": self.name, "input": item.context or "", "questions": []}
             asked = {"type": "predicate", "instructions": item.question}
             bodies.setdefault(item.context or item.question, body)["questions"].append(asked)
-        asyncio.run(post_all(port, "/v1/decisions", list(bodies.values()), _CLIENTS))
+        asyncio.run(post_all(port, "/v1/decisions", list(bodies.values()), CLIENTS))
+
+
+@torch.inference_mode()
+def _linear_layers(engine: Engine, own: Round) -> None:
+    """The limit: the blocks' products alone, by our own kernels. The last feed-forward needs only the last tokens."""
+    layers, like = engine.anatomy.layers, {"dtype": engine.loaded.dtype, "device": engine.device}
+    linears, last = [one for one in layers.modules() if isinstance(one, torch.nn.Linear)], {*layers[-1].mlp.modules()}
+    inputs = {width: torch.randn(own.tokens, width, **like) for width in {one.in_features for one in linears}}
+    for linear in linears:
+        rows = len(own.prompts) if linear in last else own.tokens
+        for part in inputs[linear.in_features][:rows].chunk(-(-rows // engine.pack_tokens)):
+            linear(part)
 
 
 def same_work(field: Field, items: Sequence[nasa.Item], bars: Bars) -> None:
@@ -95,8 +104,8 @@ def same_work(field: Field, items: Sequence[nasa.Item], bars: Bars) -> None:
     logit, plain = np.array([one.logit for one in ours.per_item]), field.plain.read(prompts, 16, nas=True).numpy()
     bars.check("mean gap in logit to transformers", abs(plain[:, 0] - logit).mean(), most=0.15)
     bars.check("relative gap in NAS to transformers", abs(ours.nas / plain[:, 2].mean() - 1), most=0.02)
-    for name, llama in field.llamas.items():
-        bars.check(f"mean gap in logit to {name}", abs(llama.read(prompts, _CLIENTS) - logit).mean(), most=0.3)
+    for name, peer in field.peers.items():
+        bars.check(f"mean gap in logit to {name}", abs(peer.read(prompts) - logit).mean(), most=0.3)
     for port in field.ports.values():
         field._over_http(port, Round.of(items[:1], field.model))
     if field.int8:

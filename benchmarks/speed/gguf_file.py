@@ -1,23 +1,9 @@
-"""The peer llama.cpp: a Llama checkpoint written as GGUF, and `llama-server` with prompt caching and parallel slots."""
+"""A Llama checkpoint in llama.cpp's format."""
 
-import asyncio
 import json
-import socket
-import subprocess
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import gguf
-import numpy as np
-import torch
-from scipy.special import logsumexp
-
-from benchmarks.calls import call, post_all
-from nasa.engine.prompts import Prompt
-from tests.processes import eventually
-
-_SLOTS = 16
 
 
 def write_gguf(network, folder: Path, path: Path, kind: str) -> None:
@@ -47,40 +33,3 @@ def write_gguf(network, folder: Path, path: Path, kind: str) -> None:
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-
-
-class LlamaCpp:
-    def __init__(self, port: int) -> None:
-        self._port = port
-
-    def read(self, prompts: Sequence[Prompt], clients: int) -> np.ndarray:
-        """Each prompt's logit. It is handed the tokens."""
-        asked = {"n_predict": 1, "n_probs": 20, "cache_prompt": True, "temperature": 0}
-        bodies = [asked | {"prompt": prompt.input_ids} for prompt in prompts]
-        replies = asyncio.run(post_all(self._port, "/completion", bodies, clients))
-        tops = (
-            {own["id"]: own["logprob"] for own in one["completion_probabilities"][0]["top_logprobs"]} for one in replies
-        )
-        labels = prompts[0].yes_ids, prompts[0].no_ids
-        return np.array([np.subtract(*(logsumexp([top.get(i, -99) for i in ids]) for ids in labels)) for top in tops])
-
-    def ready(self) -> bool:
-        with suppress(OSError):
-            return asyncio.run(call(self._port, "GET /health"))[0] == 200
-        return False
-
-
-@contextmanager
-def serving(path: Path) -> Iterator[LlamaCpp]:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    settings = {"model": path, "host": "127.0.0.1", "port": port, "threads": torch.get_num_threads()}
-    settings |= {"parallel": _SLOTS, "ctx-size": _SLOTS * 1024, "cache-ram": 0, "threads-http": 40}
-    command = ["llama-server", *(str(word) for name, value in settings.items() for word in (f"--{name}", value))]
-    with path.with_suffix(".log").open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
-        try:
-            eventually(lambda: LlamaCpp(port).ready() or process.poll() is not None)
-            assert process.poll() is None, path.with_suffix(".log").read_text()
-            yield LlamaCpp(port)
-        finally:
-            process.kill()

@@ -59,20 +59,3 @@ class Plain:
             terms = (to_yes + to_no) * (to_no.clamp(min=1e-38).log() - to_yes.clamp(min=1e-38).log())
             total += (terms.sum(1) * real).sum(1)
         return torch.stack([yes - no, (yes.logaddexp(no) - logits.logsumexp(-1)).exp(), total], dim=1)
-
-    @torch.inference_mode()
-    def linear_layers(self, tokens: int, prompts: int, budget: int) -> None:
-        """The limit: the blocks' products alone. The last feed-forward needs only each prompt's last token."""
-        layers = self.network.model.layers
-        linears, last = (
-            [own for own in layers.modules() if isinstance(own, torch.nn.Linear)],
-            set(layers[-1].mlp.modules()),
-        )
-        inputs = {width: linears[0].weight.new_ones(tokens, width) for width in {own.in_features for own in linears}}
-        for own in linears:
-            rows = prompts if own in last else tokens
-            for part in inputs[own.in_features][:rows].chunk(-(-rows // budget)):
-                if part.is_cpu:  # PyTorch's own choice for float32 is slower
-                    torch.ops.mkldnn._linear_pointwise(part, own.weight, None, "none", [], "")
-                else:
-                    own(part)
