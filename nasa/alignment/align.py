@@ -29,6 +29,7 @@ from nasa.engine.edits import BASE, Edits
 from nasa.engine.engine import Engine
 from nasa.engine.prompts import Prompter, cut_warnings
 from nasa.engine.readings import Floats, Readings
+from nasa.engine.widen import forget_transposes
 from nasa.options import AlignOptions, refuse_int8
 from nasa.progress import Progress
 from nasa.reports.alignment import AlignReport, Rows, Step, align_report
@@ -113,6 +114,7 @@ class Alignment:
             snapshots, steps = PaperTuner(engine, probing, validation, *how).tune(list(chosen), base, journal)
         else:
             snapshots, steps = tune_jointly(engine, list(chosen), self._train, validation, *how, journal)
+        forget_transposes(engine.loaded.network)
         if not snapshots:
             return _Outcome(
                 BASE, base.logit, (), None, steps, len(probing.examples), (*probing.warnings, _NOTHING_KEPT)

@@ -24,8 +24,10 @@ class Halves:
 
 
 def fits(weight: Tensor) -> bool:
+    if not available():
+        return False
     low, high = weight.aminmax()
-    return available() and _RANGE[0] <= float(torch.maximum(-low, high)) <= _RANGE[1]
+    return _RANGE[0] <= float(torch.maximum(-low, high)) <= _RANGE[1]
 
 
 @cache

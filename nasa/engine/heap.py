@@ -1,11 +1,15 @@
-"""What the process keeps of the memory that it no longer uses. It does nothing without glibc."""
+"""The process's memory on the host: how much there is, and with glibc, what becomes of that which it frees."""
 
 import ctypes
 import mmap
 import os
 import platform
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING
+
+import psutil
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -18,6 +22,15 @@ _SETTINGS = (
     (_TRIM_THRESHOLD, 256 * _MIB),
     (_TOP_PAD, 64 * _MIB),  # with less, a thread's emptied heaps are unmapped whatever the threshold
 )
+
+
+def memory_limit() -> int:
+    """The machine's bytes, or a container's if those are fewer."""
+    limits = [psutil.virtual_memory().total]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return int(min(limits))
 
 
 def keep_freed_memory() -> None:

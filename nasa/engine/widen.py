@@ -15,13 +15,15 @@ import torch
 from torch import Tensor, nn
 
 from nasa.engine.halves import Halves, fits
-from nasa.engine.heap import discard
+from nasa.engine.heap import discard, memory_limit
 
 _BLOCK = 2**24
 """Weights widened at once. Smaller blocks fit the processor's cache, and still measured slower."""
 _MOST_DOUBLED = 2**27
 """An output layer of more weights is not packed, since it is needed as it is too."""
 _MOST_PACKERS = 4
+_LARGEST_SHARE = 0.25
+"""Of the memory, for weights to be packed. Processes cannot share those, and tuning doubles them."""
 _scratch = threading.local()
 
 
@@ -81,10 +83,10 @@ class PackedLinear(_WideLinear):
         return self.packed.times(inputs)
 
     def times_transpose(self, gradient: Tensor) -> Tensor:
-        return self._transpose.times(gradient)
+        return self.transpose.times(gradient)
 
     @cached_property
-    def _transpose(self) -> Halves:
+    def transpose(self) -> Halves:
         return Halves(_blocks(self.packed.unpacked().T))
 
 
@@ -111,11 +113,19 @@ def widen(model: nn.Module, head: nn.Module | None = None) -> None:
             if not (type(module) in _WIDE and name == "weight"):
                 setattr(module, name, nn.Parameter(parameter.float(), requires_grad=False))
         module.__class__ = _WIDE.get(type(module), type(module))
+    if sum(own.nbytes for own in model.parameters()) > _LARGEST_SHARE * memory_limit():
+        return
     uses = Counter(own.data_ptr() for _, own in model.named_parameters(remove_duplicate=False))
     layers = [own for own in model.modules() if type(own) is _WideLinear]
     kept = [own is head or uses[own.weight.data_ptr()] > 1 for own in layers]
     with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_PACKERS)) as packers:
         list(packers.map(_pack, layers, kept))
+
+
+def forget_transposes(model: nn.Module) -> None:
+    for module in model.modules():
+        if isinstance(module, PackedLinear):
+            vars(module).pop("transpose", None)
 
 
 def _pack(layer: Any, keep_weight: bool) -> None:

@@ -54,7 +54,8 @@ class Catalogue:
             model = source.load(silent)
             from nasa.model import Stages
 
-            self._bases[source.model] = Stages(model)
+            self._bases[source.model] = stages = Stages(model)
+            stages.prompter.chat.words("a")  # builds a second tokenizer, which a request would otherwise wait for
         self._loaded.set()
 
     def is_alias(self, name: str) -> bool:
