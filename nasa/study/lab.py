@@ -16,6 +16,7 @@ from nasa.alignment.paper import PaperTuner, Rules
 from nasa.alignment.probing import Probing, lean_sign, probe
 from nasa.calibration.curve import Calibration, fit_calibration
 from nasa.data.items import Item
+from nasa.data.splits import LEAST_OF_EACH_LABEL
 from nasa.delta.parts import Head
 from nasa.engine.edits import BASE, Edits
 from nasa.engine.engine import Engine
@@ -26,7 +27,7 @@ from nasa.progress import Progress
 from nasa.reports.metrics import labels_of
 from nasa.study.figures import Drawn, averaged, measure
 from nasa.study.notebook import Arrays, Notebook, digest
-from nasa.study.plan import Plan
+from nasa.study.plan import Plan, sample
 from nasa.template import Template
 
 HEAD_COUNTS = (1, 2, 4, 8, 16)
@@ -53,6 +54,12 @@ class Lab:
 
     def under(self, template: Template, plan: Plan | None = None) -> "Lab":
         return replace(self, prompter=self.prompter.under(template), plan=plan or self.plan)
+
+    def thinned(self) -> "Lab":
+        """With about as many test items in all as one dataset has, for an experiment that reads each many times."""
+        count = max(self.options.items // len(self.plan.tests), 2 * LEAST_OF_EACH_LABEL)
+        tests = {name: sample(items, count, self.options.seed) for name, items in self.plan.tests.items()}
+        return replace(self, plan=replace(self.plan, tests=tests))
 
     def examples(self, items: Sequence[Item]) -> Examples:
         return Examples.of(items, self.prompter)

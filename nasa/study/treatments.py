@@ -10,7 +10,7 @@ from nasa.data.items import Item
 from nasa.engine.edits import BASE, Edits
 from nasa.reports.study import Claim, Findings, Table
 from nasa.study.figures import Drawn, averaged, gain, measure, narrowed, row
-from nasa.study.lab import HEAD_COUNTS, JOINT, PAPER, Lab, Recipe
+from nasa.study.lab import HEAD_COUNTS, PAPER, Lab, Recipe
 from nasa.study.lora import lora
 
 _CONTENT_FREE = ("N/A", "[MASK]", "?")
@@ -25,14 +25,15 @@ _ABLATIONS = {
 
 
 def main_table(lab: Lab) -> Findings:
-    adapter, about_lora = lora(lab)
-    found = {name: _treatments(lab, items, adapter) for name, items in lab.plan.tests.items()}
+    edits, (adapter, about_lora) = lab.with_and_without_deltas(), lora(lab)
+    edits["LoRA"] = adapter
+    found = {name: _treatments(lab, items, edits) for name, items in lab.plan.tests.items()}
     mean = {name: averaged(own[name] for own in found.values()) for name in next(iter(found.values()))}
     tables = [
         Table(title=title, rows=tuple(row(drawn, treatment=name) for name, drawn in own.items()))
         for title, own in [("Mean over the datasets", mean), *found.items()]
     ]
-    claims, notes = list(_main_claims(mean, tuned=lab.tuned(PAPER) is not BASE)), [*lab.about_tuning(), about_lora]
+    claims, notes = list(_main_claims(mean, tuned=edits["paper"] is not BASE)), [*lab.about_tuning(), about_lora]
     if mean["base"]["bias"][0] <= 0:
         notes.append("A rise in F1 is claimed only for a model that leans No, so it is not judged.")
     return Findings(claims=tuple(claims), tables=tuple(tables), notes=tuple(notes))
@@ -54,8 +55,8 @@ def _main_claims(mean: Mapping[str, Drawn], *, tuned: bool) -> Iterator[Claim]:
     )
 
 
-def _treatments(lab: Lab, items: Sequence[Item], adapter: Edits) -> dict[str, Drawn]:
-    base, joint = lab.read(items), lab.read(items, tuned := lab.tuned(JOINT))
+def _treatments(lab: Lab, items: Sequence[Item], edits: Mapping[str, Edits]) -> dict[str, Drawn]:
+    base, joint = lab.read(items), lab.read(items, tuned := edits["joint"])
     swapped = lab.under(lab.prompter.template.swapped()).read(items)
     context, candidate = (
         2 * sum(bool(getattr(own, name)) for own in items) > len(items) for name in ("context", "candidate")
@@ -63,7 +64,7 @@ def _treatments(lab: Lab, items: Sequence[Item], adapter: Edits) -> dict[str, Dr
     empty = lab.read([Item(text, text * context, text * candidate) for text in _CONTENT_FREE]).logit
     return {
         "base": lab.measure(items),
-        "paper": lab.measure(items, lab.tuned(PAPER)),
+        "paper": lab.measure(items, edits["paper"]),
         "joint": lab.measure(items, tuned),
         "joint + calibration": measure(items, lab.calibration(tuned).apply(joint.logit), joint.item_nas),
         "fitted threshold": measure(items, lab.calibration(BASE).apply(base.logit), base.item_nas),
@@ -72,7 +73,7 @@ def _treatments(lab: Lab, items: Sequence[Item], adapter: Edits) -> dict[str, Dr
         ),
         "batch calibration": measure(items, base.logit - base.logit.mean(), base.item_nas),
         "both label orders": measure(items, (base.logit + swapped.logit) / 2, (base.item_nas + swapped.item_nas) / 2),
-        "LoRA": lab.measure(items, adapter),
+        "LoRA": lab.measure(items, edits["LoRA"]),
     }
 
 

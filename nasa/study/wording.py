@@ -6,14 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from nasa.data.items import Item
-from nasa.data.splits import LEAST_OF_EACH_LABEL
 from nasa.engine.edits import BASE
 from nasa.errors import PromptError
 from nasa.reports.metrics import bias, labels_of
 from nasa.reports.study import Findings, Table
 from nasa.study.figures import LEAST_LEAN, gain, narrowed, row
 from nasa.study.lab import Lab
-from nasa.study.plan import Items, Plan, sample
+from nasa.study.plan import Items, Plan
 from nasa.template import Template
 
 _OWN = "as tuned"
@@ -24,7 +23,7 @@ _SIZE = "size of bias"
 
 
 def sensitivity(lab: Lab) -> Findings:
-    (labs, notes), edits = _variants(_thinned(lab)), lab.with_and_without_deltas()
+    (labs, notes), edits = _variants(lab.thinned()), lab.with_and_without_deltas()
     found = {(name, kind): own.overall(edits[kind]) for name, own in labs.items() for kind in edits}
     others, lean = [name for name in labs if name != _OWN], found[_OWN, "base"]["bias"][0]
     mean = {kind: {_SIZE: np.mean([found[name, kind][_SIZE] for name in others], axis=0)} for kind in edits}
@@ -59,15 +58,8 @@ def _variants(lab: Lab) -> tuple[dict[str, Lab], tuple[str, ...]]:
     return labs, tuple(notes)
 
 
-def _thinned(lab: Lab) -> Lab:
-    """With about as many test items in all as one dataset has, since each is read under many prompts."""
-    count = max(lab.options.items // len(lab.plan.tests), 2 * LEAST_OF_EACH_LABEL)
-    tests = {name: sample(items, count, lab.options.seed) for name, items in lab.plan.tests.items()}
-    return replace(lab, plan=replace(lab.plan, tests=tests))
-
-
 def other_biases(lab: Lab) -> Findings:
-    labs, labels = _variants(thin := _thinned(lab))[0], labels_of(lab.plan.validation)
+    labs, labels = _variants(thin := lab.thinned())[0], labels_of(lab.plan.validation)
     leans = {name: bias(own.read(lab.plan.validation).logit, labels) for name, own in labs.items()}
     prompt = _OWN if leans[_OWN] <= -LEAST_LEAN else min(leans, key=leans.__getitem__)
     if leans[prompt] <= -LEAST_LEAN:
