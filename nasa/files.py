@@ -10,6 +10,8 @@ from typing import BinaryIO
 
 from nasa.errors import OptionError
 
+FilePath = str | os.PathLike[str]
+
 
 @contextmanager
 def atomic(path: Path) -> Iterator[BinaryIO]:

@@ -11,7 +11,7 @@ from nasa.alignment.plan import Recentring, plan
 from nasa.alignment.recentre import recentre
 from nasa.alignment.trial import Trial
 from nasa.calibration.curve import Calibration
-from nasa.data.dataset import Data, FilePath
+from nasa.data.dataset import Data
 from nasa.data.items import Item
 from nasa.data.splits import unseen
 from nasa.delta.apply import describe_base, edits_of
@@ -23,7 +23,7 @@ from nasa.engine.loading import context_window, load_chat, load_network
 from nasa.engine.prompts import Prompt, Prompter
 from nasa.engine.selfcheck import check_architecture
 from nasa.errors import OptionError
-from nasa.files import check_writable
+from nasa.files import FilePath, check_writable
 from nasa.options import AlignOptions, DataOptions, Dtype, LoadOptions, ScoreOptions, parse
 from nasa.progress import Progress, Tick, silent
 from nasa.reports.alignment import AlignReport

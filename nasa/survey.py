@@ -8,7 +8,7 @@ from nasa.engine.engine import Engine
 from nasa.engine.prompts import Prompt, Prompter, cut_warnings
 from nasa.engine.readings import Readings
 from nasa.progress import Tick
-from nasa.reports.score import Tally
+from nasa.reports.tally import Tally
 
 _CHUNK = 512
 

@@ -1,6 +1,7 @@
 """The template: the instruction, the two label words and the text that opens the answer."""
 
-import os
+import hashlib
+import json
 import re
 from pathlib import Path
 from typing import Self
@@ -8,6 +9,7 @@ from typing import Self
 from pydantic import Field, ValidationError, model_validator
 
 from nasa.errors import OptionError, PromptError, explain
+from nasa.files import FilePath
 from nasa.values import Value
 
 
@@ -55,7 +57,7 @@ NAMED = {
 }
 
 
-def find_template(source: Template | str | os.PathLike[str]) -> Template:
+def find_template(source: Template | FilePath) -> Template:
     """Look a template up by name, or read it from a JSON file."""
     if isinstance(source, Template):
         return source
@@ -72,12 +74,16 @@ def find_template(source: Template | str | os.PathLike[str]) -> Template:
         ) from error
 
 
-def choose_template(given: Template | str | os.PathLike[str] | None, own: Template | None) -> Template:
+def choose_template(given: Template | FilePath | None, own: Template | None) -> Template:
     """`own` is the template of the delta in use, which allows no other."""
     chosen = find_template(given) if given is not None else own or Template()
     if own and chosen != own:
         raise OptionError(
-            f"The delta was tuned and calibrated for its own template ({own.render()[0]!r}). "
-            "Leave the template out, or align again under the new one."
+            f"The delta was tuned and calibrated for its own template ({own.render()[0]!r}), and this run has "
+            "another. Use the delta's, or align again under the new one."
         )
     return chosen
+
+
+def template_hash(template: Template) -> str:
+    return hashlib.sha256(json.dumps(template.model_dump(), sort_keys=True).encode()).hexdigest()

@@ -13,7 +13,7 @@ from urllib.parse import quote
 import httpx
 
 from nasa.errors import NasaError, OptionError
-from nasa.files import atomic
+from nasa.files import FilePath, atomic
 from nasa.progress import Progress, silent
 from nasa.values import Value
 from service.shapes import AliasList, DecisionResponse, ModelList, ServedModel
@@ -27,7 +27,6 @@ from worker.store.pages import Page
 __all__ = ["Client", "ServiceError"]
 
 V = TypeVar("V", bound=Value)
-FilePath = str | os.PathLike[str]
 _POLL_SECONDS = 0.3
 _PASSING = (429, 502, 503, 504)
 

@@ -18,7 +18,8 @@ from worker.orders import Order
 from worker.resolve import order_for
 from worker.store import Store
 from worker.store.claims import Claim
-from worker.store.events import JobError, exports, journals
+from worker.store.events import JobError
+from worker.store.files import exports, journals
 
 _log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.1

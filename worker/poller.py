@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 from worker.runner import Runner
 from worker.store import Store
-from worker.store.events import journals
+from worker.store.files import journals
 from worker.timer import every
 
 _log = logging.getLogger(__name__)

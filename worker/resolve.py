@@ -10,7 +10,6 @@ from worker.allowed import require_allowed
 from worker.orders import DataFile, Order
 from worker.specs import SPEC, AlignJob, Spec
 from worker.store import Store
-from worker.store.aliases import is_alias_name
 from worker.store.claims import Claim
 from worker.store.datasets import StoredDataset
 from worker.store.deltas import StoredDelta, is_delta_id
@@ -35,24 +34,6 @@ def submit(store: Store, spec: Spec, key: str | None, served: Collection[str], l
     datasets = {dataset.id for found in _datasets(store, spec).values() for dataset in found}
     needs = Needs(datasets, delta.id if delta else None, is_served, alias.target if alias else None, origin)
     return store.jobs.submit(spec, needs, key)
-
-
-def alias_target(store: Store, name: str, target: str, served: Collection[str]) -> str:
-    """Check a move, and give its target as it is stored."""
-    if not is_alias_name(name) or canonical_name(name) in served:
-        raise OptionError(
-            f"{name} cannot be an alias. One looks like verifier@production: letters, digits, dots, dashes and "
-            "underscores, with at most one @, and no name of a delta or of a served base."
-        )
-    if other := store.aliases.find(target):
-        return other.target
-    if target.startswith("delta-") and "/" not in target:
-        return store.deltas.get(target, "target").id
-    if target.endswith(".safetensors"):
-        raise OptionError(f"{target} is the name of a file that was not found. Import the delta, and give its id.")
-    if (base := canonical_name(target)) not in served:
-        require_allowed(base, store.settings.allowed_models)
-    return base
 
 
 def order_for(store: Store, claim: Claim, folder: Path) -> Order:

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import os
 import shutil
 import tempfile
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -25,18 +27,19 @@ from benchmarks.speed.race import seconds
 from benchmarks.speed.tuning import tuning
 from benchmarks.speed.workloads import SHAPE_OF_8B, save_shape_of_8b, sources, workloads
 from nasa.engine.checkpoint import find_checkpoint
-from nasa.engine.loading import Loaded
+from nasa.engine.loading import Loaded, read_network
 from nasa.model import Stages
 from tests.processes import NASA, Service
 from tests.tiny import save_tiny, write_rows
 
 _PARTS = ("latency", "memory", "short", "long", "shared", "tuning", "int8")
+_CACHES = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY")
 
 
 def latency(folder: Path, bars: Bars) -> None:
     """On a tiny model: the service adds the same to any, and a real one's time varies by more than the whole bar."""
     name, added = str(save_tiny(folder / "tiny")), []
-    model = nasa.load(name)
+    stages = Stages(nasa.load(name))
 
     async def ask(port: int, item: nasa.Item) -> float:
         body, start = (
@@ -52,7 +55,7 @@ def latency(folder: Path, bars: Bars) -> None:
             time.sleep(0.02)
             whole = asyncio.run(ask(port, item))
             time.sleep(0.02)
-            added.append(whole - seconds(Stages(model).engine.read, Stages(model).tokenise([item])))
+            added.append(whole - seconds(stages.engine.read, stages.tokenise([item])))
     bars.check("median ms added to one request, with its new connection", 1000 * np.median(added), most=5)
 
 
@@ -63,8 +66,8 @@ def memory(name: str, folder: Path, bars: Bars) -> None:
     bars.check(f"peak MiB while scoring, over the weights' {weights:.0f}", peak - weights, most=1024)
 
 
-def int8_quality(field: Field, items: int, bars: Bars) -> None:
-    wide, narrow = (own.score(sources()[0][:items], one_order=True) for own in (field.model, field.int8))
+def int8_quality(model: nasa.Model, int8: nasa.Model, items: int, bars: Bars) -> None:
+    wide, narrow = (own.score(sources()[0][:items], one_order=True) for own in (model, int8))
     gap = np.subtract(*([item.logit for item in own.per_item] for own in (narrow, wide)))
     print(f"\nint8 on {items} items: logits move by {gap.mean():+.2f} ± {gap.std():.2f}")
     print(f"bias {wide.metrics.bias:+.3f} -> {narrow.metrics.bias:+.3f}")
@@ -73,21 +76,26 @@ def int8_quality(field: Field, items: int, bars: Bars) -> None:
     )
 
 
-def gather_field(name: str, folder: Path, stack: ExitStack, *, servers: bool) -> Field:
-    model = nasa.load(name)
+def in_process(name: str, model: nasa.Model, _: Path, __: ExitStack) -> Field:
+    loaded = Stages(model).engine.loaded
+    int8 = nasa.load(name, dtype="int8") if loaded.device.type == "cpu" else None
+    return Field(name, model, int8, Plain(name, loaded.device, loaded.dtype), {}, {})
+
+
+def as_servers(name: str, model: nasa.Model, folder: Path, stack: ExitStack) -> Field:
     loaded, ports = Stages(model).engine.loaded, {}
-    on_cpu, plain = loaded.device.type == "cpu", Plain(name, loaded.device, loaded.dtype)
-    print(f"\n{name} on {loaded.device} in {loaded.dtype_name}, {torch.get_num_threads()} threads")
-    for label, dtype in [("HTTP", "auto"), ("HTTP, int8", "int8")][: servers * (1 + on_cpu)]:
-        service = stack.enter_context(Service(folder / dtype, "--model", name, "--dtype", dtype))
-        ports[label] = service.ready().http.base_url.port
-    peers = (
-        {label: stack.enter_context(own) for label, own in _peers(loaded, plain, folder)} if servers and on_cpu else {}
-    )
-    return Field(name, model, nasa.load(name, dtype="int8") if on_cpu else None, plain, ports, peers)
+    on_cpu = loaded.device.type == "cpu"
+    with patch.dict(os.environ):
+        for cache in _CACHES:  # each server has its own default
+            os.environ.pop(cache)
+        for label, dtype in [("HTTP", "auto"), ("HTTP, int8", "int8")][: 1 + on_cpu]:
+            service = stack.enter_context(Service(folder / dtype, "--model", name, "--dtype", dtype))
+            ports[label] = service.ready().http.base_url.port
+        peers = {label: stack.enter_context(own) for label, own in (_peers(loaded, folder) if on_cpu else ())}
+    return Field(name, model, None, None, ports, peers)
 
 
-def _peers(loaded: Loaded, plain: Plain, folder: Path) -> Iterator[tuple[str, AbstractContextManager]]:
+def _peers(loaded: Loaded, folder: Path) -> Iterator[tuple[str, AbstractContextManager]]:
     from benchmarks.speed.gguf_file import write_gguf
     from benchmarks.speed.peers import LlamaCpp, Vllm
 
@@ -96,24 +104,33 @@ def _peers(loaded: Loaded, plain: Plain, folder: Path) -> Iterator[tuple[str, Ab
             print(f"{program} is not on PATH, and is left out.")
     if shutil.which("llama-server"):
         for label, kind in {"16 bits": "BF16" if loaded.dtype == torch.bfloat16 else "F16", "Q8_0": "Q8_0"}.items():
-            write_gguf(plain.network, loaded.checkpoint.folder, folder / f"{kind}.gguf", kind)
+            write_gguf(read_network(loaded.checkpoint, "auto"), loaded.checkpoint.folder, folder / f"{kind}.gguf", kind)
             yield f"llama.cpp, {label}", LlamaCpp(folder / f"{kind}.gguf")
     if shutil.which("vllm"):
         yield "vLLM", Vllm(loaded.checkpoint.folder, loaded.dtype_name)
 
 
+_HEATS = {"library": in_process, "servers": as_servers}
+"""One after the other, since together they would not fit in memory."""
+
+
 def measure(name: str, given: argparse.Namespace, folder: Path, bars: Bars) -> None:
     rounds = {key: own for key, own in workloads(given.items, given.rounds).items() if key in given.parts}
-    with ExitStack() as stack:
-        field = gather_field(name, folder, stack, servers=bool(rounds) and not given.no_servers)
-        if rounds:
-            same_work(field, sources()[0][-16:], bars)
-        for workload, items in rounds.items():
-            deciding(field, workload, items, bars)
+    model = nasa.load(name)
+    loaded = Stages(model).engine.loaded
+    print(f"\n{name} on {loaded.device} in {loaded.dtype_name}, {torch.get_num_threads()} threads")
+    for heat in (given.heat or _HEATS) if rounds else ():
+        with ExitStack() as stack:
+            field = _HEATS[heat](name, model, folder, stack)
+            same_work(field, sources()[0][-8:], bars)
+            for workload, items in rounds.items():
+                deciding(field, workload, items, bars)
+        del field
+        gc.collect()
     if "tuning" in given.parts:
-        tuning(field.model, field.plain, given.items // 2, bars)
-    if "int8" in given.parts and field.int8:
-        int8_quality(field, given.int8_items, bars)
+        tuning(model, Plain(name, loaded.device, loaded.dtype), given.items // 2, bars)
+    if "int8" in given.parts and loaded.device.type == "cpu":
+        int8_quality(model, nasa.load(name, dtype="int8"), given.int8_items, bars)
 
 
 def main() -> None:
@@ -123,9 +140,7 @@ def main() -> None:
     parser.add_argument("--items", type=int, default=128, help="short items in a round")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--int8-items", type=int, default=600)
-    parser.add_argument(
-        "--no-servers", action="store_true", help="leave out HTTP, llama.cpp and vLLM, which need memory"
-    )
+    parser.add_argument("--heat", action="append", choices=_HEATS, help="by default, both")
     given, bars = parser.parse_args(), Bars()
     print(machine())
     with tempfile.TemporaryDirectory() as scratch:
@@ -136,7 +151,7 @@ def main() -> None:
         for name in names if "memory" in given.parts and not gpu else ():
             memory(name, folder, bars)
         # nasa-align caps oneDNN's caches to bound its memory. The peer shares this process, and is owed the default.
-        os.environ.update(ONEDNN_PRIMITIVE_CACHE_CAPACITY="1024", LRU_CACHE_CAPACITY="1024")
+        os.environ.update(dict.fromkeys(_CACHES, "1024"))
         if "latency" in given.parts:
             latency(folder, bars)
         for name in names if set(given.parts) - {"latency", "memory"} else ():

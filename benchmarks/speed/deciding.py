@@ -53,30 +53,31 @@ class Round:
 
 @dataclass(frozen=True)
 class Field:
+    """The contestants of one heat. Our library runs in each."""
+
     name: str
     model: nasa.Model
     int8: nasa.Model | None
-    plain: Plain
+    plain: Plain | None
     ports: Mapping[str, int]
     peers: Mapping[str, "Peer"]
 
     def contestants(self, warm: Round, workload: str) -> dict[str, Callable[[Round], object]]:
-        size, eager_size = (self.plain.best_size(warm.prompts, nas) for nas in (False, True))
-        print(f"transformers' batches: {size}, and {eager_size} with eager attention")
-        found = {
-            "deciding": lambda own: self.model.decide(own.items),
-            "the limit": partial(_linear_layers, Stages(self.model).engine),
-            "transformers": lambda own: self.plain.read(own.prompts, size),
-            "scoring": lambda own: self.model.score(own.items, one_order=True),
-        }
-        if workload == "short":
+        found = {"deciding": lambda own: self.model.decide(own.items)}
+        if self.plain:
+            size = self.plain.best_size(warm.prompts, nas=False)
+            found["the limit"] = partial(_linear_layers, Stages(self.model).engine)
+            found["transformers"] = lambda own: self.plain.read(own.prompts, size)
+            found["scoring"] = lambda own: self.model.score(own.items, one_order=True)
+        if self.plain and workload == "short":
+            eager_size = self.plain.best_size(warm.prompts, nas=True)
             found["transformers, eager"] = lambda own: self.plain.read(own.prompts, eager_size, nas=True)
         if self.int8:
             found["int8"] = lambda own: self.int8.decide(own.items)
-        found |= {name: partial(self._over_http, port) for name, port in self.ports.items()}
+        found |= {name: partial(self.over_http, port) for name, port in self.ports.items()}
         return found | {name: lambda own, peer=peer: peer.read(own.prompts) for name, peer in self.peers.items()}
 
-    def _over_http(self, port: int, own: Round) -> None:
+    def over_http(self, port: int, own: Round) -> None:
         """One request for each item, or for each context that items share."""
         bodies: dict[str, dict] = {}
         for item in own.items:
@@ -91,23 +92,25 @@ def _linear_layers(engine: Engine, own: Round) -> None:
     """The limit: the blocks' products alone, by our own kernels. The last feed-forward needs only the last tokens."""
     layers, like = engine.anatomy.layers, {"dtype": engine.loaded.dtype, "device": engine.device}
     linears, last = [one for one in layers.modules() if isinstance(one, torch.nn.Linear)], {*layers[-1].mlp.modules()}
-    inputs = {width: torch.randn(own.tokens, width, **like) for width in {one.in_features for one in linears}}
+    inputs = {width: torch.ones(own.tokens, width, **like) for width in {one.in_features for one in linears}}
     for linear in linears:
         rows = len(own.prompts) if linear in last else own.tokens
-        for part in inputs[linear.in_features][:rows].chunk(-(-rows // engine.pack_tokens)):
+        for part in inputs[linear.in_features][:rows].chunk(-(-rows // engine.room.pack)):
             linear(part)
 
 
 def same_work(field: Field, items: Sequence[nasa.Item], bars: Bars) -> None:
     """A fast peer that computed something else would prove nothing. This also fills every cache of the instruction."""
     prompts, ours = Stages(field.model).tokenise(items), field.model.score(items, one_order=True)
-    logit, plain = np.array([one.logit for one in ours.per_item]), field.plain.read(prompts, 16, nas=True).numpy()
-    bars.check("mean gap in logit to transformers", abs(plain[:, 0] - logit).mean(), most=0.15)
-    bars.check("relative gap in NAS to transformers", abs(ours.nas / plain[:, 2].mean() - 1), most=0.02)
+    logit = np.array([one.logit for one in ours.per_item])
+    if field.plain:
+        plain = field.plain.read(prompts, 16, nas=True).numpy()
+        bars.check("mean gap in logit to transformers", abs(plain[:, 0] - logit).mean(), most=0.15)
+        bars.check("relative gap in NAS to transformers", abs(ours.nas / plain[:, 2].mean() - 1), most=0.02)
     for name, peer in field.peers.items():
         bars.check(f"mean gap in logit to {name}", abs(peer.read(prompts) - logit).mean(), most=0.3)
     for port in field.ports.values():
-        field._over_http(port, Round.of(items[:1], field.model))
+        field.over_http(port, Round.of(items[:1], field.model))
     if field.int8:
         field.int8.decide(items[:1])
 

@@ -16,6 +16,7 @@ from nasa.data.readers import open_rows
 from nasa.data.readers.reading import MOST_BYTES, Reading
 from nasa.data.rows import parse_row
 from nasa.errors import DataError
+from nasa.files import FilePath
 
 _POOL_ROWS = 1000
 """Even under a smaller limit, this many rows say what the columns hold, and lend wrong answers to QA rows."""
@@ -35,7 +36,6 @@ class Dataset:
     """For one file, the column that each field was read from."""
 
 
-FilePath = str | os.PathLike[str]
 Row = Item | Mapping[str, object]
 Data = Dataset | FilePath | Row | Iterable[FilePath] | Iterable[Row] | None
 

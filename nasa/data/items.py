@@ -3,7 +3,7 @@
 import hashlib
 import json
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 
@@ -38,3 +38,11 @@ def data_hash(items: Iterable[Item]) -> str:
     for item in items:
         digest.update(json.dumps([item.question, item.context, item.candidate, item.label]).encode())
     return digest.hexdigest()
+
+
+def domain_rows(items: Sequence[Item]) -> dict[str, list[int]]:
+    rows: dict[str, list[int]] = {}
+    for row, item in enumerate(items):
+        if item.domain:
+            rows.setdefault(item.domain, []).append(row)
+    return dict(sorted(rows.items()))

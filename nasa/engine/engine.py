@@ -50,7 +50,6 @@ class Engine:
         self.device = loaded.device
         self.anatomy = Anatomy(loaded.network)
         self.room = room_for(loaded.network, loaded.dtype)
-        self.pack_tokens = self.room.pack
         self.longest_short = _longest_short(loaded.network.config.get_text_config())
         self._readout = Readout(loaded.network, self.anatomy, loaded.dtype)
         self._attention = partial(Attention, coarse=loaded.dtype_name != "float32")
@@ -69,7 +68,7 @@ class Engine:
         """Answer the prompts. The layers that a shortcut skips report a NAS of zero."""
         count, layers = len(prompts), len(self.anatomy.layers) if nas else 0
         found = Readings(np.zeros(count), np.zeros(count), np.zeros((count, layers, self.anatomy.heads), "f4"))
-        waiting, budget = set(range(count)), self.pack_tokens
+        waiting, budget = set(range(count)), self.room.pack
         tick(0, count)
         while waiting:
             order = sorted(waiting)
@@ -100,7 +99,7 @@ class Engine:
         """
         starts = [(*ids, *reply[:at]) for ids, reply in zip(prompts, replies, strict=True) for at in range(len(reply))]
         found, order = [], []
-        for batch in self._packs(starts, self.pack_tokens):
+        for batch in self._packs(starts, self.room.pack):
             with self.edited(edits):
                 found.append(self._readout.vocabulary(self._last_states(self._attention(batch))).log_softmax(-1))
             order += batch.members
@@ -115,7 +114,7 @@ class Engine:
     def fill(self, shortcut: Shortcut, prompts: Sequence[Prompt], tick: Tick = silent) -> None:
         """Run the layers below a shortcut. What it holds then does not depend on the batches that come later."""
         shortcut.only_learning, done = True, 0
-        for batch in self.packs(prompts, self.pack_tokens // 2):
+        for batch in self.packs(prompts, self.room.pack // 2):
             if shortcut.full:
                 break
             with suppress(Learnt):

@@ -8,8 +8,8 @@ from pydantic import ValidationError
 from nasa.data.dataset import Dataset
 from nasa.data.items import data_hash
 from nasa.errors import DataError, explain
-from nasa.reports.score import FORMAT_VERSION, ScoreReport, template_hash
-from nasa.template import Template
+from nasa.reports.score import FORMAT_VERSION, ScoreReport
+from nasa.template import Template, template_hash
 
 
 def read_baseline(path: Path) -> ScoreReport:

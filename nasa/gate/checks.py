@@ -10,11 +10,11 @@ from nasa.engine.readings import Floats
 from nasa.errors import DataError, OptionError
 from nasa.gate.baseline import require_comparable
 from nasa.options import GateOptions
-from nasa.reports.bootstrap import interval
+from nasa.reports.bootstrap import draw_labelled, interval
 from nasa.reports.consistency import ranked
 from nasa.reports.flips import flips
 from nasa.reports.gate import Baseline, Check, GateReport, MovedHead
-from nasa.reports.score import ScoreReport, Subject, draw_labelled
+from nasa.reports.score import ScoreReport, Subject
 
 _TOLERANCES = {"max_bias_increase": 0.05, "max_auroc_drop": 0.02}
 _FIGURES = {"max_bias": "bias", "max_nas": "nas", "min_f1": "f1", "min_auroc": "auroc", "max_ece": "ece"}

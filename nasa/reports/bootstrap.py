@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from nasa.calibration.curve import Calls
+from nasa.data.items import Item
+from nasa.data.splits import group_keys
 from nasa.engine.readings import Bools, Floats
-from nasa.reports.metrics import auroc, recall_at_fixed_false_accepts
+from nasa.reports.metrics import auroc, labels_of, recall_at_fixed_false_accepts
 from nasa.values import Value
 
 _RESAMPLES = (200, 2000)
@@ -76,3 +78,12 @@ def figures(calls: Calls, labels: Bools, weights: Floats) -> dict[str, Floats]:
         "auroc": auroc(calls.log_odds, labels, weights),
         "recall_at_5pct_false_accept": recall_at_fixed_false_accepts(calls.log_odds, labels, weights),
     }
+
+
+def draw_labelled(items: Sequence[Item], treatments: Sequence[Calls], seed: int) -> list[dict[str, Floats]]:
+    """The bootstrap over the items that have a label. Empty unless both labels are among them."""
+    rows = [row for row, item in enumerate(items) if item.label is not None]
+    own = [items[row] for row in rows]
+    if len({item.label for item in own}) < 2:
+        return []
+    return draw([calls.take(rows) for calls in treatments], labels_of(own), group_keys(own), seed)

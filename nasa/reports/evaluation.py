@@ -6,21 +6,21 @@ from typing import Literal
 import numpy as np
 
 from nasa.calibration.curve import Calibration, Calls
-from nasa.data.items import Item
+from nasa.data.items import Item, domain_rows
 from nasa.data.splits import group_keys
 from nasa.delta.file import Delta
 from nasa.engine.readings import Floats, Readings
 from nasa.reports import bootstrap
 from nasa.reports.bootstrap import Intervals
+from nasa.reports.cautions import mass_warnings
 from nasa.reports.curves import Curves, curves
 from nasa.reports.flips import Flips, flips
 from nasa.reports.harm import Harm
 from nasa.reports.metrics import Metrics, labels_of, measure
-from nasa.reports.score import domain_rows, mass_warnings
+from nasa.reports.words import TREATMENTS
 from nasa.values import Value
 
 Verdict = Literal["beat", "tied", "lost", "unmeasured"]
-TREATMENTS = ("base", "calibrated", "aligned", "aligned_calibrated")
 _OTHER_SHARE = 0.15
 
 
@@ -104,7 +104,7 @@ def evaluation(
         verdict=verdict,
         summary=summary,
         head_nas=HeadNas(base=base.head_nas.tolist(), aligned=aligned.head_nas.tolist()),
-        curves={TREATMENTS[row]: curves(calls[row].log_odds, labels) for row in (0, 1, 3) if overall.gain},
+        curves={list(TREATMENTS)[row]: curves(calls[row].log_odds, labels) for row in (0, 1, 3) if overall.gain},
         flips=flips(items, calls[0], calls[3]),
         harm=manifest.harm,
         warnings=(

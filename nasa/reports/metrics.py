@@ -45,8 +45,18 @@ def says_yes(logit: Floats) -> Bools:
 
 
 def bias(logit: Floats, labels: Bools) -> float:
-    right = says_yes(logit) == labels
+    return _gap(says_yes(logit) == labels, labels)
+
+
+def _gap(right: Bools, labels: Bools) -> float:
     return float(right[~labels].mean() - right[labels].mean())
+
+
+def ece(log_odds: Floats, labels: Bools, weights: Floats) -> Floats:
+    """The likelier side's probability against its accuracy, in bins 0.1 wide, for each row of `weights`."""
+    confidence = sigmoid(np.abs(log_odds))
+    bins, excess = np.minimum((confidence * 10).astype(int), 9), confidence - (says_yes(log_odds) == labels)
+    return np.array([np.abs(np.bincount(bins, own * excess)).sum() / own.sum() for own in weights])
 
 
 def shares_by_score(
@@ -80,12 +90,11 @@ def measure(items: Sequence[Item], calls: Calls, item_nas: Floats) -> Metrics:
 
 
 def _against_labels(calls: Calls, labels: Bools) -> dict[str, float]:
-    yes, log_odds, confidence = calls.yes, calls.log_odds, sigmoid(np.abs(calls.log_odds))
+    yes, log_odds, evenly = calls.yes, calls.log_odds, np.ones((1, len(labels)))
     right, hits = yes == labels, (yes & labels).sum()
-    bins = np.minimum((confidence * 10).astype(int), 9)
     figures = {
         "accuracy": right.mean(),
-        "ece": np.abs(np.bincount(bins, confidence - (says_yes(log_odds) == labels))).sum() / len(labels),
+        "ece": ece(log_odds, labels, evenly)[0],
         "brier": np.mean((sigmoid(log_odds) - labels) ** 2),
     }
     if labels.any():
@@ -96,8 +105,7 @@ def _against_labels(calls: Calls, labels: Bools) -> dict[str, float]:
     if not labels.all():
         figures["false_accept_rate"] = (calls.decided & yes)[~labels].mean()
     if labels.any() and not labels.all():
-        evenly = np.ones((1, len(labels)))
-        figures["bias"] = right[~labels].mean() - right[labels].mean()
+        figures["bias"] = _gap(right, labels)
         figures["auroc"] = auroc(log_odds, labels, evenly)[0]
         figures["recall_at_5pct_false_accept"] = recall_at_fixed_false_accepts(log_odds, labels, evenly)[0]
     return figures

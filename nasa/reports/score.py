@@ -1,26 +1,23 @@
 """The result of `score`. Saved as JSON, it is a baseline for later checkpoints."""
 
-import hashlib
-import json
 from collections.abc import Sequence
 
 import numpy as np
 
 from nasa.calibration.curve import Calibration, Calls
 from nasa.data.dataset import Dataset
-from nasa.data.items import Item, data_hash
-from nasa.data.splits import group_keys
-from nasa.engine.readings import Floats, Readings
+from nasa.data.items import data_hash, domain_rows
 from nasa.reports import bootstrap
 from nasa.reports.bootstrap import Intervals
-from nasa.reports.consistency import consistency, consistent_heads
-from nasa.reports.metrics import Metrics, labels_of, measure
-from nasa.template import Template
+from nasa.reports.cautions import label_warnings, mass_warnings
+from nasa.reports.consistency import consistent_heads
+from nasa.reports.metrics import Metrics, measure
+from nasa.reports.tally import Tally
+from nasa.template import Template, template_hash
 from nasa.values import Value
 
 FORMAT_VERSION = 1
 _MOST_HEADS = 30
-_LOW_MASS = 0.2
 
 
 class Subject(Value):
@@ -77,32 +74,6 @@ class ScoreReport(Subject):
         return self.calibration.call(np.array([item.logit for item in self.per_item]))
 
 
-class Tally:
-    """What a score keeps of its readings, which come a chunk at a time: no item's NAS is kept head by head."""
-
-    def __init__(self, items: int, layers: int, heads: int) -> None:
-        self.logit, self.label_mass, self.nas = np.zeros((3, items))
-        self.head_nas = np.zeros((layers, heads))
-        self.top = {sign: np.zeros((layers, heads)) for sign in (1, -1)}
-        """For each side, the items on which each head ranks high."""
-        self.tokens = 0
-        """Those that NAS was summed over."""
-
-    def add(self, rows: list[int], readings: Readings, tokens: int) -> None:
-        self.logit[rows], self.label_mass[rows], self.nas[rows] = readings.logit, readings.label_mass, readings.item_nas
-        self.head_nas += readings.head_nas * (len(rows) / len(self.logit))
-        for sign, count in self.top.items():
-            count += (consistency(sign * readings.nas) * len(rows)).round()
-        self.tokens += tokens
-
-    def heads(self, sign: int) -> tuple[ScoredHead, ...]:
-        share = self.top[sign] / len(self.logit)
-        return tuple(
-            ScoredHead(layer=head.layer, head=head.head, nas=self.head_nas[head], consistency=share[head])
-            for head in consistent_heads(sign * self.head_nas, share)[:_MOST_HEADS]
-        )
-
-
 def score_report(
     subject: Subject,
     data: Dataset,
@@ -114,7 +85,7 @@ def score_report(
     warnings: Sequence[str],
 ) -> ScoreReport:
     calls, nas = calibration.call(tally.logit), tally.nas
-    drawn = draw_labelled(data.items, [calls], seed)
+    drawn = bootstrap.draw_labelled(data.items, [calls], seed)
     return ScoreReport(
         **dict(subject),
         data=data.name,
@@ -131,56 +102,21 @@ def score_report(
             name: measure([data.items[row] for row in own], calls.take(own), nas[own])
             for name, own in domain_rows(data.items).items()
         },
-        heads=tally.heads(1),
-        positive_heads=tally.heads(-1),
+        heads=_heads(tally, 1),
+        positive_heads=_heads(tally, -1),
         head_nas=tally.head_nas.tolist(),
         calibration=calibration,
         per_item=tuple(
             ScoredItem(id=item.id, label=item.label, logit=tally.logit[row], nas=nas[row])
             for row, item in enumerate(data.items)
         ),
-        warnings=(*warnings, *_label_warnings(data), *mass_warnings(tally.label_mass)),
+        warnings=(*warnings, *label_warnings(data), *mass_warnings(tally.label_mass)),
     )
 
 
-def template_hash(template: Template) -> str:
-    return hashlib.sha256(json.dumps(template.model_dump(), sort_keys=True).encode()).hexdigest()
-
-
-def draw_labelled(items: Sequence[Item], treatments: Sequence[Calls], seed: int) -> list[dict[str, Floats]]:
-    """The bootstrap over the items that have a label. Empty unless both labels are among them."""
-    rows = [row for row, item in enumerate(items) if item.label is not None]
-    own = [items[row] for row in rows]
-    if len({item.label for item in own}) < 2:
-        return []
-    return bootstrap.draw([calls.take(rows) for calls in treatments], labels_of(own), group_keys(own), seed)
-
-
-def domain_rows(items: Sequence[Item]) -> dict[str, list[int]]:
-    rows: dict[str, list[int]] = {}
-    for row, item in enumerate(items):
-        if item.domain:
-            rows.setdefault(item.domain, []).append(row)
-    return dict(sorted(rows.items()))
-
-
-def mass_warnings(label_mass: Floats) -> list[str]:
-    mass = label_mass.mean()
-    if mass >= _LOW_MASS:
-        return []
-    return [
-        f"The model puts only {mass:.1%} of its probability on the two label words (label_mass), "
-        "so its answers may mean little. Try another template."
-    ]
-
-
-def _label_warnings(data: Dataset) -> list[str]:
-    labels = [item.label for item in data.items if item.label is not None]
-    warnings = []
-    if not labels:
-        warnings.append("No item has a label, so only NAS and the Yes rate are measured.")
-    elif len(labels) < len(data.items):
-        warnings.append(f"Only the {len(labels)} labelled items count for accuracy, bias and the like.")
-    if len(set(labels)) == 1:
-        warnings.append(f"Every label is {'Yes' if labels[0] else 'No'}. Bias and AUROC need both labels.")
-    return warnings
+def _heads(tally: Tally, sign: int) -> tuple[ScoredHead, ...]:
+    share = tally.top[sign] / len(tally.logit)
+    return tuple(
+        ScoredHead(layer=head.layer, head=head.head, nas=tally.head_nas[head], consistency=share[head])
+        for head in consistent_heads(sign * tally.head_nas, share)[:_MOST_HEADS]
+    )

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from nasa.calibration.curve import Calibration, sigmoid
+from nasa.calibration.curve import Calibration
 from nasa.data.items import Item, data_hash
 from nasa.data.splits import group_keys
 from nasa.engine.readings import Floats
 from nasa.reports import bootstrap
-from nasa.reports.metrics import labels_of
+from nasa.reports.metrics import ece, labels_of
 from nasa.reports.study import Claim, Row, Verdict
 
 Drawn = dict[str, Floats]
@@ -36,11 +36,8 @@ def measure(items: Sequence[Item], log_odds: Floats, item_nas: Floats) -> Drawn:
     """In accuracy, both labels weigh the same."""
     weights, labels = resamples(items), labels_of(items)
     own = bootstrap.figures(Calibration().call(log_odds), labels, weights)
-    confidence = sigmoid(np.abs(log_odds))
-    bins = np.minimum((confidence * 10).astype(int), 9)[:, None] == np.arange(10)  # [items, bins]
-    excess = bins * (confidence - ((log_odds > 0) == labels))[:, None]
-    ece = np.abs(weights @ excess).sum(axis=1) / weights.sum(axis=1)
-    ece[1:] += ece[0] - ece[1:].mean()  # resampling adds noise, which a sum of sizes counts as error
+    error = ece(log_odds, labels, weights)
+    error[1:] += error[0] - error[1:].mean()  # resampling adds noise, which a sum of sizes counts as error
     return {
         "precision": own["precision"],
         "recall": own["recall"],
@@ -48,7 +45,7 @@ def measure(items: Sequence[Item], log_odds: Floats, item_nas: Floats) -> Drawn:
         "accuracy": own["balanced_accuracy"],
         "bias": own["bias"],
         "auroc": own["auroc"],
-        "ece": ece,
+        "ece": error,
         "nas": mean_of(item_nas, weights),
     }
 

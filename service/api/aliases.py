@@ -15,8 +15,8 @@ from nasa.values import Value
 from service.api.context import Limit, Parts, Service
 from service.api.errors import documented
 from service.shapes import AliasList
-from worker import resolve
 from worker.errors import ConflictError
+from worker.promotion import alias_target
 from worker.specs import Name
 from worker.store.aliases import Alias
 from worker.store.pages import Page
@@ -43,7 +43,7 @@ class Move(Rollback):
 async def move_alias(name: AliasName, move: Move, request: Request, service: Service) -> Alias:
     """Create or move an alias, atomically. This process follows at once, and other replicas within a second."""
     store = service.store
-    target = await asyncio.to_thread(resolve.alias_target, store, name, move.target, service.catalogue.base_names)
+    target = await asyncio.to_thread(alias_target, store, name, move.target, service.catalogue.base_names)
     if not move.force:
         await _require_servable(name, target, request, service)
     expected = move.expected and canonical_name(move.expected)

@@ -47,13 +47,3 @@ def change(connection: Connection, which: ColumnElement[bool], **values: Any) ->
 
 def ending(status: Status, now: ColumnElement[float]) -> dict[str, Any]:
     return {"status": status, "lease_until": None, "journal": None, "finished_at": now}
-
-
-def journals(job: str) -> str:
-    """The stored folder of a job's journals, which has no use once the job has ended."""
-    return f"journals/{job}"
-
-
-def exports(job: str) -> str:
-    """The stored folder of an export job's zip files, one for each token. The last token's is the result."""
-    return f"exports/{job}"

@@ -56,3 +56,13 @@ class Files:
 
     def _path(self, key: str) -> str:
         return f"{self._root}/{key}"
+
+
+def journals(job: str) -> str:
+    """The stored folder of a job's journals, which has no use once the job has ended."""
+    return f"journals/{job}"
+
+
+def exports(job: str) -> str:
+    """The stored folder of an export job's zip files, one for each token. The last token's is the result."""
+    return f"exports/{job}"

@@ -12,8 +12,8 @@ from nasa.delta.manifest import Base
 from worker.errors import ConflictError, NotFoundError, OverloadedError
 from worker.specs import SPEC, Spec
 from worker.store.database import Database
-from worker.store.events import OPEN, JobState, Status, change, ending, exports, journals
-from worker.store.files import Files
+from worker.store.events import OPEN, JobState, Status, change, ending
+from worker.store.files import Files, exports, journals
 from worker.store.pages import Page, read_page
 from worker.store.tables import job_events, job_inputs, jobs
 
