@@ -7,14 +7,9 @@ from pathlib import Path
 
 import psutil
 
-from tests.processes import Running, Service, eventually
+from tests.processes import Running, Service
 from worker.settings import Settings
 from worker.store import Store
-
-
-class Worker(Running):
-    def job_process(self):
-        return eventually(psutil.Process(self.process.pid).children)[0]
 
 
 class Cluster(ExitStack):
@@ -28,7 +23,7 @@ class Cluster(ExitStack):
 
     def worker(self, *flags, **settings):
         self.logs.append((home := self._home()) / "log")
-        return self.enter_context(Worker(home / "log", "worker", *flags, home=home, **self.settings | settings))
+        return self.enter_context(Running(home / "log", "worker", *flags, home=home, **self.settings | settings))
 
     def store(self):
         return self.enter_context(closing(Store(Settings(home=self._home(), **self.settings))))

@@ -9,6 +9,12 @@ from tests.tiny import save_tiny
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+_SLOW = ("test_docs.py", "test_failures.py", "test_server.py", "test_spec.py", "test_compose.py", "test_package.py")
+
+
+def pytest_collection_modifyitems(items):
+    """Slow files go first, so that no worker is left with one at the end."""
+    items.sort(key=lambda item: item.path.name not in _SLOW)
 
 
 @pytest.fixture(scope="session")

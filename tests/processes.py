@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import httpx
+import psutil
 
 NASA = str(Path(sys.executable).with_name("nasa"))
 
@@ -56,6 +57,9 @@ class Running:
             return match
 
         return eventually(found, seconds)
+
+    def job_process(self):
+        return eventually(psutil.Process(self.process.pid).children)[0]
 
     def stop(self):
         self.process.terminate()

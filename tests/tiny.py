@@ -99,3 +99,7 @@ def labelled_rows(count) -> list[dict]:
 def learnable_rows(count) -> list[dict]:
     """The label follows from the last word, which attention can be taught to look at."""
     return [{"question": f"Is {row} {'few' if row % 2 else 'larger'}", "label": row % 2 == 0} for row in range(count)]
+
+
+def configure(path, **settings):
+    path.write_text(json.dumps(json.loads(path.read_text()) | settings))

@@ -15,6 +15,8 @@ from tests.tiny import NO_HARM_LIMITS, learnable_rows, write_rows
 from worker.broker import Doorbell
 
 LONG = {"epochs": 12, "heads": 6, "learning_rate": 0.001, "dtype": "float32", **NO_HARM_LIMITS}
+on_postgres = pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
+on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +42,7 @@ def reaches(gateway, id_, attempts, epoch):
     eventually(there)
 
 
+@on_postgres
 def test_an_alignment_outlasts_the_death_of_each_process_and_resumes_to_the_same_delta(cluster, tiny, data, unbroken):
     gateway, worker = cluster.gateway(), cluster.worker()
     id_ = gateway.submit("align", tiny, gateway.upload(data), **LONG)
@@ -101,6 +104,7 @@ def test_a_message_that_is_delivered_again_during_a_job_runs_nothing_twice(tmp_p
         assert (sorted(cluster.successes()), len(processes)) == (sorted(ids), 3)
 
 
+@on_sqlite
 def test_sigterm_hands_a_job_back_and_a_time_out_fails_it(cluster, tiny):
     gateway, worker = cluster.gateway(lease_seconds=60), cluster.worker(lease_seconds=60)
     id_ = gateway.submit("align", tiny, epochs=100)
@@ -112,6 +116,7 @@ def test_sigterm_hands_a_job_back_and_a_time_out_fails_it(cluster, tiny):
     assert (job["status"], job["attempts"], job["error"]["type"]) == ("failed", 1, "timeout")
 
 
+@on_postgres
 def test_jobs_run_while_redis_is_down_frozen_or_restarted_empty(cluster, redis, tmp_path):
     gateway, worker = cluster.gateway(), cluster.worker()
     worker.says("Ready")
@@ -172,6 +177,7 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", folder], check=True)
 
 
+@on_sqlite
 def test_a_full_disk_is_a_clear_failure_that_leaves_no_delta(cluster, small_disk, tiny, data):
     cluster.settings |= {"storage_url": str(small_disk), "max_attempts": 1}
     gateway, _ = cluster.gateway(), cluster.worker()

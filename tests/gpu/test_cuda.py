@@ -12,8 +12,7 @@ import nasa
 from nasa.delta.parts import Part
 from nasa.engine import devices, fused
 from tests.nasa.conftest import FAMILIES, VARIANTS
-from tests.nasa.engine.plain import assert_agree, engine_of, prompts_of, random_edits
-from tests.nasa.engine.test_devices import gradients
+from tests.nasa.engine.plain import assert_agree, engine_of, gradients, prompts_of, random_edits
 from tests.tiny import NO_HARM_LIMITS, learnable_rows, save_tiny
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no CUDA device.")

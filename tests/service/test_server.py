@@ -4,7 +4,6 @@ import json
 import subprocess
 from pathlib import Path
 
-import psutil
 import pytest
 
 from tests.cluster import has_ended
@@ -12,17 +11,13 @@ from tests.processes import Service, eventually, nasa
 from tests.tiny import SMOL
 
 
-def job_process(service):
-    return eventually(psutil.Process(service.process.pid).children)[0]
-
-
 def test_jobs_and_deltas_outlast_a_stop_and_a_kill(tmp_path, tiny, rows_file):
     with Service(tmp_path, lease_seconds=2) as service:
         id_ = service.submit("align", tiny, service.upload(rows_file), heads=2)
-        job_process(service)
+        service.job_process()
         assert service.stop() == 0
     with Service(tmp_path, lease_seconds=2) as service:
-        orphan = job_process(service)
+        orphan = service.job_process()
         assert service.job(id_)["attempts"] == 1
         service.process.kill()
         eventually(lambda: has_ended(orphan), 30)
@@ -41,7 +36,7 @@ def test_a_running_job_shows_progress_and_a_cancel_ends_its_process(service, tin
     before = service.http.get("/v1/deltas").json()
     id_ = service.submit("align", tiny, epochs=100)
     eventually(lambda: (service.job(id_)["progress"] or {}).get("total"))
-    process = job_process(service)
+    process = service.job_process()
     assert service.http.post(f"/v1/jobs/{id_}/cancel").json()["status"] == "cancelled"
     eventually(lambda: has_ended(process), 30)
     assert (service.job(id_)["status"], service.job(id_)["result"]) == ("cancelled", None)
@@ -53,7 +48,7 @@ def test_a_job_whose_process_keeps_dying_fails_with_the_cause(tmp_path, tiny):
         id_ = service.submit("score", tiny)
         for attempt in (1, 2):
             eventually(lambda attempt=attempt: service.job(id_)["attempts"] == attempt)
-            job_process(service).kill()
+            service.job_process().kill()
         job = service.finished(id_)
     assert (job["status"], job["attempts"]) == ("failed", 2)
     assert "killed" in job["error"]["message"]

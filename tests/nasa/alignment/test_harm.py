@@ -1,6 +1,4 @@
 import pytest
-import torch
-from transformers import AutoModelForCausalLM
 
 import nasa
 from nasa import Item
@@ -17,14 +15,6 @@ from nasa.reports.harm import Change, Harm
 from tests.tiny import NO_HARM_LIMITS, SMOL, labelled_rows, learnable_rows
 
 STRONG = {"learning_rate": 0.003, "epochs": 3, **NO_HARM_LIMITS}
-
-
-def test_packed_log_probabilities_equal_a_plain_forward_pass(model, tiny):
-    prompts, replies = [[9, 8, 7], [9, 8], [5, 6]], [[30, 31], [7, 30, 40], [50]]
-    network = AutoModelForCausalLM.from_pretrained(tiny)
-    plain = [network(torch.tensor([p + r])).logits[0, len(p) - 1 : -1] for p, r in zip(prompts, replies, strict=True)]
-    found = model._engine.log_probabilities(prompts, replies, BASE)
-    assert torch.allclose(found, torch.cat(plain).log_softmax(-1), atol=1e-4)
 
 
 def test_a_real_model_shows_no_harm_unchanged_and_much_when_wrecked(monkeypatch):

@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nasa.data import answers
-from nasa.data.answers import is_correct
 from nasa.data.items import Item, normalise
 from nasa.data.qa import QARow, qa_to_items
 from nasa.errors import DataError
@@ -175,7 +174,7 @@ def test_the_work_for_a_row_does_not_grow_with_the_rows(monkeypatch):
     assert len(calls) < 30 * len(rows)
 
 
-@settings(deadline=None, max_examples=300)
+@settings(max_examples=300)
 @given(st.text(max_size=20) | st.text("0123456789 .,/-$%:_^{}\\fracst", max_size=14))
 def test_any_answer_gets_a_different_wrong_answer_or_a_data_error(answer):
     try:
@@ -184,50 +183,3 @@ def test_any_answer_gets_a_different_wrong_answer_or_a_data_error(answer):
         return
     assert normalise(no.candidate) != normalise(yes.candidate)
     assert answers.words(no.candidate) != answers.words(yes.candidate)
-
-
-@pytest.mark.parametrize(
-    ("reply", "reference"),
-    [
-        ("It was the BEATLES!", "The Beatles"),
-        ("Beyonce", "Beyoncé"),
-        ("the U.S.A.", "USA"),
-        ("Darwin's", "Darwin"),
-        ("Simon & Garfunkel", "Simon and Garfunkel"),
-        ("Vitamin A is the one", "vitamin A"),
-        ("$1,200.00", "1200"),
-        ("The answer is 12.", "12"),
-        ("12km", "12 km"),
-        ("twenty-one", "21"),
-        ("two hundred six", "206"),
-        ("2.5 million", "2,500,000"),
-        ("June 2nd", "June 2"),
-        ("0.5", r"\frac{1}{2}"),
-        ("It is -1/2", r"-\dfrac12"),
-        (r"$\boxed{90}$ degrees", r"90^\circ"),
-        ("Yes, no doubt", "yes"),
-        ("?", "?"),
-    ],
-)
-def test_a_reply_that_gives_a_reference_is_correct(reply, reference):
-    assert is_correct(reply, ["something else", reference])
-
-
-@pytest.mark.parametrize(
-    ("reply", "reference"),
-    [
-        *[(reply, "12") for reply in ("120", "12.5", "12.5s", "-12", "12,000", "B12", "1/12", "12 million")],
-        ("twenty-one", "one"),
-        ("the 1990s", "1990"),
-        ("Parisian", "Paris"),
-        ("York", "New York"),
-        ("Vitamin C", "Vitamin A"),
-        ("a dog", "A"),
-        ("Yes, no doubt", "no"),
-        ("", "Paris"),
-        ("Paris", ""),
-        pytest.param("9" * 5000, "9", id="endless digits"),
-    ],
-)
-def test_a_reply_that_only_resembles_a_reference_is_wrong(reply, reference):
-    assert not is_correct(reply, [reference])

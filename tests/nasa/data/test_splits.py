@@ -24,7 +24,7 @@ def stock(field, numbers):
     return [{"question": "Is this spam?", field: f"Text {n}", "label": n % 2} for n in numbers]
 
 
-@settings(deadline=None, max_examples=40)
+@settings(max_examples=40)
 @given(st.lists(st.tuples(st.integers(0, 39), st.sampled_from([None, "a", "b"]), st.booleans())), st.integers(0, 99))
 def test_variants_of_a_question_stay_on_one_side_and_no_row_is_lost(variants, seed):
     rows = labelled_rows(40)

@@ -1,10 +1,15 @@
 """The plain, slow way of getting the engine's numbers: transformers' eager attention, one prompt at a time."""
 
+import shutil
+
 import numpy as np
 import torch
 from transformers import AutoModelForCausalLM
 
+from nasa.alignment.examples import Examples
+from nasa.alignment.trainer import backpropagate
 from nasa.data.items import Item
+from nasa.delta.parts import Part
 from nasa.engine.checkpoint import find_checkpoint
 from nasa.engine.edits import Edits
 from nasa.engine.engine import Engine
@@ -76,3 +81,22 @@ def random_edits(engine, parts, id_=None, seed=0):
     random = torch.Generator().manual_seed(seed)
     shape = (engine.anatomy.head_dim, engine.anatomy.hidden)
     return Edits({part: (0.2 * torch.randn(shape, generator=random)).to(engine.device) for part in parts}, id_)
+
+
+PARTS = [Part(1, "q", 1), Part(1, "k", 0), Part(2, "q", 3)]
+
+
+def gradients(engine, model, shortcut=None):
+    edits, prompts = random_edits(engine, PARTS), prompts_of(model)
+    for tensor in edits.tensors.values():
+        tensor.requires_grad_()
+    if shortcut:
+        engine.fill(shortcut, prompts)
+    backpropagate(engine, Examples(ITEMS, prompts), np.ones(len(ITEMS)), edits, shortcut)
+    return torch.stack([tensor.grad for tensor in edits.tensors.values()])
+
+
+def stored_as(dtype, source, folder):
+    shutil.copytree(source, folder, dirs_exist_ok=True)
+    eager(source).to(dtype).save_pretrained(folder)
+    return folder

@@ -1,6 +1,5 @@
 """Checkpoints as training leaves them."""
 
-import json
 import shutil
 
 import huggingface_hub
@@ -8,7 +7,6 @@ import pytest
 import torch
 from huggingface_hub import errors
 from peft import LoraConfig, PromptTuningConfig, get_peft_model
-from transformers import AutoModelForCausalLM
 
 import nasa
 from nasa import runs
@@ -18,7 +16,7 @@ from nasa.engine.checkpoint import find_checkpoint
 from nasa.options import DataOptions, ExportOptions, LoadOptions
 from nasa.progress import silent
 from tests.nasa.engine.plain import ITEMS, eager, prompts_of, read_plainly
-from tests.tiny import NO_HARM_LIMITS, labelled_rows, save_tiny
+from tests.tiny import NO_HARM_LIMITS, configure, labelled_rows, save_tiny
 
 
 def logits(model):
@@ -29,15 +27,6 @@ def load(*arguments, **options):
     return nasa.load(*arguments, dtype="float32", **options)
 
 
-def configure(path, **settings):
-    path.write_text(json.dumps(json.loads(path.read_text()) | settings))
-
-
-@pytest.fixture
-def copy(tiny, tmp_path):
-    return shutil.copytree(tiny, tmp_path / "copy")
-
-
 @pytest.fixture
 def adapter(tiny, tmp_path):
     """Its folder, and the logits that stock peft gives."""
@@ -45,13 +34,6 @@ def adapter(tiny, tmp_path):
     network = get_peft_model(eager(tiny), LoraConfig(target_modules="all-linear", init_lora_weights=False)).eval()
     network.save_pretrained(tmp_path / "adapter")
     return tmp_path / "adapter", read_plainly(network, prompts_of(tiny)).logit.tolist()
-
-
-def test_a_sharded_copy_is_the_same_model(tiny, copy):
-    (copy / "model.safetensors").unlink()
-    AutoModelForCausalLM.from_pretrained(tiny).save_pretrained(copy, max_shard_size="40KB")
-    assert len(find_checkpoint(str(copy)).weights) > 2
-    assert load(copy).fingerprint == load(tiny).fingerprint
 
 
 def test_a_trainers_folder_needs_a_tokenizer_once_and_its_delta_remembers_it(tiny, tmp_path):

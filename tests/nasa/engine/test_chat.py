@@ -40,7 +40,7 @@ def test_ordinary_text_gets_the_tokens_that_transformers_gives_it(tokenizer):
     assert Chat(tokenizer).encode("Is it?", "").ids == expected["input_ids"]
 
 
-@settings(deadline=None, max_examples=60)
+@settings(max_examples=60)
 @given(st.lists(st.sampled_from([*CONTROLS, "{{ x }}", "{question}", "<|im_", "end|>", " ", "\n", "a"]), max_size=6))
 def test_users_text_stays_plain_text(tokenizer, pieces):
     chat, turn = Chat(tokenizer), "Say. " + "".join(pieces)

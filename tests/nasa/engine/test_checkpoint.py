@@ -79,8 +79,7 @@ def test_a_cached_model_is_found_without_a_progress_bar(capfd):
     assert len(found.origin.revision) == 40
 
 
-def test_a_download_shows_progress_on_standard_error(tiny, tmp_path, monkeypatch):
-    """The hub's own bar, which writes there, is left in place for each download."""
+def test_a_download_keeps_the_hubs_own_progress_bar(tiny, tmp_path, monkeypatch):
     bars = []
 
     def download(_, *, allow_patterns, tqdm_class=None, **__):

@@ -1,9 +1,7 @@
 """What the GPU path does that can be checked without a GPU."""
 
 from dataclasses import replace
-from itertools import pairwise
 
-import numpy as np
 import pytest
 import torch
 from accelerate import dispatch_model
@@ -11,75 +9,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from transformers import AutoModelForCausalLM, LlamaConfig
 
-from nasa.alignment.examples import Examples
-from nasa.alignment.heads import effects
-from nasa.alignment.trainer import backpropagate
-from nasa.data.dataset import gather
-from nasa.delta.parts import Part
-from nasa.engine import devices, fused
+from nasa.engine import devices
+from nasa.engine.devices import native_dtype, pick_device
 from nasa.engine.engine import Engine
 from nasa.engine.shortcut import Shortcut
-from nasa.errors import ModelError
-from nasa.progress import silent
-from tests.nasa.engine.plain import ITEMS, assert_agree, engine_of, prompter_of, prompts_of, random_edits
-from tests.tiny import labelled_rows
+from nasa.errors import ModelError, OptionError
+from tests.nasa.engine.plain import PARTS, assert_agree, engine_of, gradients, prompts_of, random_edits
 
 GIB = 2**30
-PARTS = [Part(1, "q", 1), Part(1, "k", 0), Part(2, "q", 3)]
 DENSE = ["llama", "mistral-window", "qwen3", "gemma2-caps-window", "gemma3-window", "phi3"]
-
-
-def plain_varlen(q, k, v, q_bounds, k_bounds, longest_q, longest_k, *, scale, window_size, enable_gqa):
-    """What FlashAttention documents: each sequence alone, with its last query lined up with its last key."""
-    assert (q_bounds.dtype, q_bounds.diff().max(), k_bounds.diff().max()) == (torch.int32, longest_q, longest_k)
-    outputs, (left, right) = [], window_size
-    for rows, columns in zip(pairwise(q_bounds), pairwise(k_bounds), strict=True):
-        parts = [part[slice(*span)].transpose(0, 1) for part, span in ((q, rows), (k, columns), (v, columns))]
-        back = torch.arange(rows[0] - rows[1], 0)[:, None] - torch.arange(columns[0] - columns[1], 0)
-        seen = (back >= -right) & ((back <= left) | (left < 0))
-        mixed = torch.nn.functional.scaled_dot_product_attention(*parts, seen, scale=scale, enable_gqa=enable_gqa)
-        outputs.append(mixed.transpose(0, 1))
-    return torch.cat(outputs)
-
-
-@pytest.fixture
-def through_fused(monkeypatch):
-    monkeypatch.setattr(fused, "fits", lambda q, v, scoring: not scoring.cap)
-
-
-def gradients(engine, model, shortcut=None):
-    edits, prompts = random_edits(engine, PARTS), prompts_of(model)
-    for tensor in edits.tensors.values():
-        tensor.requires_grad_()
-    if shortcut:
-        engine.fill(shortcut, prompts)
-    backpropagate(engine, Examples(ITEMS, prompts), np.ones(len(ITEMS)), edits, shortcut)
-    return torch.stack([tensor.grad for tensor in edits.tensors.values()])
-
-
-@pytest.mark.parametrize("most_keys", [100, 2**16])
-@pytest.mark.parametrize("name", ["llama", "mistral-window", "gpt2"])
-def test_sequences_for_the_fused_kernel_give_the_blocks_answers(variant, name, most_keys, monkeypatch, request):
-    model = variant(name)
-    expected, slopes = engine_of(model).read(prompts_of(model), nas=True), gradients(engine_of(model), model)
-    request.getfixturevalue("through_fused")
-    monkeypatch.setattr(fused, "varlen_attn", plain_varlen)
-    monkeypatch.setattr(fused, "_MOST_KEYS", most_keys)
-    assert_agree(engine_of(model).read(prompts_of(model), nas=True), expected, 1e-4)
-    torch.testing.assert_close(gradients(engine_of(model), model), slopes, rtol=1e-3, atol=1e-4)
-
-
-def test_a_kernel_that_is_missing_or_wrong_is_not_used(monkeypatch):
-    def agrees():
-        return fused.agrees.__wrapped__(torch.device("cpu"), torch.float32)
-
-    with pytest.warns(UserWarning, match="slower path"):
-        assert not agrees()
-    monkeypatch.setattr(fused, "varlen_attn", lambda *given, **named: plain_varlen(*given, **named).flip(0))
-    with pytest.warns(UserWarning, match="slower path"):
-        assert not agrees()
-    monkeypatch.setattr(fused, "varlen_attn", plain_varlen)
-    assert agrees()
 
 
 class Crossings(TorchDispatchMode):
@@ -178,9 +116,16 @@ def test_tuning_that_runs_out_of_memory_goes_on_with_recomputed_layers(tiny):
     torch.testing.assert_close(gradients(engine, tiny), gradients(engine_of(tiny), tiny), rtol=1e-3, atol=1e-4)
 
 
-def test_effects_taken_a_layer_at_a_time_are_the_same(tiny, monkeypatch):
-    engine = engine_of(tiny)
-    train = Examples.of(gather(labelled_rows(8)).items, prompter_of(tiny))
-    whole = effects(engine, train, np.random.default_rng(0), silent)
-    monkeypatch.setattr("nasa.alignment.heads._MOST_WEIGHTS", 1)
-    np.testing.assert_allclose(effects(engine, train, np.random.default_rng(0), silent), whole, rtol=1e-4)
+def test_a_device_that_is_absent_is_refused():
+    with pytest.raises(OptionError, match="cuda:99 is not available"):
+        pick_device("cuda:99")
+
+
+@pytest.mark.parametrize(
+    ("features", "dtype"),
+    [({"amx_bf16": True}, torch.bfloat16), ({"avx512_bf16": False, "avx2": True}, torch.float32)],
+    ids=["native", "emulated"],
+)
+def test_bfloat16_is_chosen_only_where_the_processor_has_it(monkeypatch, features, dtype):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
+    assert native_dtype(torch.device("cpu")) == dtype

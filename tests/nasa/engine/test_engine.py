@@ -1,9 +1,11 @@
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from scipy.special import expit
+from transformers import AutoModelForCausalLM
 
 from nasa.data.builtin import builtin_items
 from nasa.data.items import Item
@@ -73,7 +75,7 @@ def test_an_answer_does_not_depend_on_its_batch(each_architecture):
     engine, prompts = engine_of(each_architecture), prompts_of(each_architecture)
     together = engine.read(prompts, nas=True)
     assert_agree(one_by_one(engine, prompts, nas=True), together, 1e-4)
-    engine.pack_tokens = 80
+    engine.room = replace(engine.room, pack=80)
     assert_agree(engine.read(prompts, nas=True), together, 1e-4)
 
 
@@ -133,7 +135,7 @@ def test_no_prompts_give_no_readings(tiny):
 
 def test_progress_rises_from_nothing_to_every_prompt(tiny):
     engine, ticks = engine_of(tiny), []
-    engine.pack_tokens = 1
+    engine.room = replace(engine.room, pack=1)
     engine.read(prompts_of(tiny, ITEMS[:3]), tick=lambda *tick: ticks.append(tick))
     assert ticks == [(0, 3), (1, 3), (2, 3), (3, 3)]
 
@@ -176,3 +178,11 @@ def test_weights_that_give_nan_are_an_error(tiny):
     engine.loaded.network.model.layers[0].mlp.up_proj.weight[0, 0] = torch.nan
     with pytest.raises(ModelError, match="NaN"):
         engine.read(prompts_of(tiny))
+
+
+def test_packed_log_probabilities_equal_a_plain_forward_pass(tiny):
+    prompts, replies = [[9, 8, 7], [9, 8], [5, 6]], [[30, 31], [7, 30, 40], [50]]
+    network = AutoModelForCausalLM.from_pretrained(tiny)
+    plain = [network(torch.tensor([p + r])).logits[0, len(p) - 1 : -1] for p, r in zip(prompts, replies, strict=True)]
+    found = engine_of(tiny).log_probabilities(prompts, replies, BASE)
+    assert torch.allclose(found, torch.cat(plain).log_softmax(-1), atol=1e-4)

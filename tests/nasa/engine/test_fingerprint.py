@@ -1,6 +1,3 @@
-import json
-import shutil
-
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -10,7 +7,7 @@ from nasa.engine.fingerprint import fingerprint
 from nasa.engine.loading import load_config, load_network
 from nasa.options import LoadOptions
 from tests.nasa.engine.plain import eager
-from tests.tiny import SMOL, save_tiny
+from tests.tiny import SMOL, configure, save_tiny
 
 
 def mark(folder, dtype="float32", tokenizer=None):
@@ -18,18 +15,8 @@ def mark(folder, dtype="float32", tokenizer=None):
     return load_network(checkpoint, LoadOptions(dtype=dtype)).fingerprint
 
 
-@pytest.fixture
-def copy(tiny, tmp_path):
-    return shutil.copytree(tiny, tmp_path / "copy")
-
-
-def configure(folder, **settings):
-    path = folder / "config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | settings))
-
-
 def test_the_name_and_the_dtype_of_a_run_do_not_count(tiny, copy):
-    configure(copy, _name_or_path="someone/else", transformers_version="4.40.0", use_cache=False)
+    configure(copy / "config.json", _name_or_path="someone/else", transformers_version="4.40.0", use_cache=False)
     assert mark(tiny) == mark(copy) == mark(copy, "bfloat16")
 
 
@@ -72,7 +59,7 @@ def test_the_least_change_to_one_weight_counts(tiny, copy, name):
     ids=lambda settings: next(iter(settings)),
 )
 def test_a_setting_that_changes_what_the_weights_compute_counts(tiny, copy, settings):
-    configure(copy, **settings)
+    configure(copy / "config.json", **settings)
     assert mark(copy) != mark(tiny)
 
 

@@ -1,19 +1,10 @@
-import shutil
-
 import numpy as np
 import pytest
-import torch
 from safetensors.torch import load_file, save_file
 
 import nasa
-from nasa.engine.devices import native_dtype, pick_device
-from nasa.errors import ModelError, OptionError
+from nasa.errors import ModelError
 from tests.nasa.engine.plain import engine_of, prompter_of, prompts_of
-
-
-@pytest.fixture
-def copy(tiny, tmp_path):
-    return shutil.copytree(tiny, tmp_path / "copy")
 
 
 @pytest.mark.parametrize(
@@ -58,18 +49,3 @@ def test_loading_prints_nothing(tiny, capfd):
     capfd.readouterr()
     nasa.load(tiny)
     assert capfd.readouterr() == ("", "")
-
-
-def test_a_device_that_is_absent_is_refused():
-    with pytest.raises(OptionError, match="cuda:99 is not available"):
-        pick_device("cuda:99")
-
-
-@pytest.mark.parametrize(
-    ("features", "dtype"),
-    [({"amx_bf16": True}, torch.bfloat16), ({"avx512_bf16": False, "avx2": True}, torch.float32)],
-    ids=["native", "emulated"],
-)
-def test_bfloat16_is_chosen_only_where_the_processor_has_it(monkeypatch, features, dtype):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
-    assert native_dtype(torch.device("cpu")) == dtype

@@ -1,4 +1,4 @@
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from nasa.engine.packing import pack
@@ -7,16 +7,13 @@ tails = st.lists(st.integers(0, 2), min_size=1, max_size=8).map(tuple)
 short_prompts = st.lists(tails, max_size=12)
 prompts_with_contexts = st.lists(st.builds(tuple.__add__, st.sampled_from([(), (7,) * 130]), tails), max_size=12)
 budgets = st.integers(0, 30)
-untimed = settings(deadline=None)
 
 
-@untimed
 @given(prompts_with_contexts, budgets)
 def test_every_prompt_is_in_one_pack(prompts, budget):
     assert sorted(member for batch in pack(prompts, budget) for member in batch.members) == list(range(len(prompts)))
 
 
-@untimed
 @given(prompts_with_contexts, budgets)
 def test_each_token_sees_exactly_what_precedes_it_in_its_prompt(prompts, budget):
     for batch in pack(prompts, budget):
@@ -31,7 +28,6 @@ def test_each_token_sees_exactly_what_precedes_it_in_its_prompt(prompts, budget)
             assert all(visible(row) == path[: depth + 1] for depth, row in list(enumerate(path))[-10:])
 
 
-@untimed
 @given(short_prompts, budgets)
 def test_a_shared_beginning_is_held_once(prompts, budget):
     for batch in pack(prompts, budget):
@@ -40,13 +36,11 @@ def test_a_shared_beginning_is_held_once(prompts, budget):
         assert [id_ for ids, shared in zip(own, batch.shared, strict=True) for id_ in ids[shared:]] == batch.tokens
 
 
-@untimed
 @given(short_prompts, budgets)
 def test_only_a_lone_prompt_exceeds_the_budget(prompts, budget):
     assert all(len(batch.tokens) <= budget or len(batch.members) == 1 for batch in pack(prompts, budget))
 
 
-@untimed
 @given(short_prompts.filter(bool))
 def test_prompts_that_fit_make_one_pack(prompts):
     assert len(list(pack(prompts, sum(map(len, prompts))))) == 1

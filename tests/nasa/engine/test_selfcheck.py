@@ -6,7 +6,7 @@ from transformers import AutoConfig, Gemma3Config, Gemma3ForConditionalGeneratio
 
 from nasa.engine.selfcheck import check_architecture
 from nasa.errors import ModelError
-from tests.nasa.engine.plain import assert_agree, eager, engine_of, prompter_of, prompts_of, read_plainly
+from tests.nasa.engine.plain import assert_agree, eager, engine_of, prompter_of, prompts_of, read_plainly, stored_as
 from tests.tiny import save_tiny
 
 EXPERTS = {"num_local_experts": 2, "num_experts_per_tok": 2}
@@ -36,10 +36,12 @@ def checked(folder, dtype="float32"):
     return engine
 
 
+@pytest.mark.parametrize("stored", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("kind", OTHERS)
-def test_another_architecture_that_passes_the_check_equals_eager_attention(tmp_path, kind):
-    prompts = prompts_of(save_tiny(tmp_path, kind, **OTHERS[kind]))
-    assert_agree(checked(tmp_path).read(prompts, nas=True), read_plainly(eager(tmp_path), prompts), 1e-3)
+def test_another_architecture_that_passes_the_check_equals_eager_attention(tmp_path, kind, stored):
+    folder = stored_as(stored, save_tiny(tmp_path / "made", kind, **OTHERS[kind]), tmp_path / "stored")
+    prompts = prompts_of(folder)
+    assert_agree(checked(folder).read(prompts, nas=True), read_plainly(eager(folder), prompts), 1e-3)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

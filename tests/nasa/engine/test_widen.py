@@ -1,5 +1,3 @@
-import shutil
-
 import pytest
 import torch
 from torch import nn
@@ -7,8 +5,15 @@ from torch import nn
 from nasa.delta.parts import Part
 from nasa.engine import halves
 from nasa.engine.anatomy import Anatomy
-from nasa.engine.widen import PackedLinear, widen
-from tests.nasa.engine.plain import assert_agree, eager, engine_of, prompts_of, read_plainly
+from nasa.engine.widen import PackedLinear, forget_transposes, widen
+from tests.nasa.engine.plain import assert_agree, eager, engine_of, gradients, prompts_of, read_plainly, stored_as
+from tests.tiny import save_tiny
+
+
+@pytest.fixture(scope="module")
+def wide(tmp_path_factory):
+    """Each matrix spans several pages."""
+    return save_tiny(tmp_path_factory.mktemp("wide"), hidden_size=128, initializer_range=0.1)
 
 
 @pytest.fixture(params=[True, False], ids=["packed", "widened"])
@@ -19,20 +24,14 @@ def packing(request, monkeypatch):
     return request.param
 
 
-def stored_as(dtype, source, folder):
-    shutil.copytree(source, folder, dirs_exist_ok=True)
-    eager(source).to(dtype).save_pretrained(folder)
-    return folder
-
-
 def test_a_bfloat16_checkpoint_run_in_float32_equals_one_loaded_in_float32(each_architecture, tmp_path):
     prompts = prompts_of(stored_as(torch.bfloat16, each_architecture, tmp_path))
     assert_agree(engine_of(tmp_path).read(prompts, nas=True), read_plainly(eager(tmp_path), prompts), 1e-3)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
-def test_linear_weights_stay_in_16_bits(tiny, tmp_path, dtype, packing):
-    engine, prompts = engine_of(stored_as(dtype, tiny, tmp_path)), prompts_of(tiny)
+def test_linear_weights_stay_in_16_bits(wide, tmp_path, dtype, packing):
+    engine, prompts = engine_of(stored_as(dtype, wide, tmp_path)), prompts_of(wide)
     layers = [own for own in engine.anatomy.layers.modules() if isinstance(own, nn.Linear)]
     assert all(own.weight.is_meta if packing else own.weight.dtype == dtype for own in layers)
     part = Part(1, "q", 2)
@@ -69,3 +68,19 @@ def test_tied_weights_outlast_packing():
     weight = model[0].weight.float()
     widen(model)
     torch.testing.assert_close(model(torch.arange(512)), weight @ weight.T)
+
+
+def test_packed_layers_give_the_plain_gradients_and_let_go_of_their_transposes(wide, tmp_path):
+    engine, plain = engine_of(stored_as(torch.bfloat16, wide, tmp_path / "16")), tmp_path / "32"
+    expected = gradients(engine_of(stored_as(torch.float32, tmp_path / "16", plain)), wide)
+    for _ in range(2):
+        torch.testing.assert_close(gradients(engine, wide), expected, rtol=1e-3, atol=1e-4)
+        forget_transposes(engine.loaded.network)
+        assert not any("transpose" in vars(own) for own in engine.loaded.network.modules())
+
+
+def test_a_model_that_takes_much_of_the_memory_is_not_packed(monkeypatch):
+    layer = nn.Linear(64, 64).bfloat16().requires_grad_(False)
+    monkeypatch.setattr("nasa.engine.widen.memory_limit", lambda: 3 * layer.weight.nbytes)
+    widen(layer)
+    assert not isinstance(layer, PackedLinear)

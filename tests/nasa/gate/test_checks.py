@@ -12,7 +12,8 @@ from nasa.gate.checks import gate
 from nasa.gate.summaries import junit, markdown
 from nasa.options import GateOptions
 from nasa.reports.html import render
-from nasa.reports.score import Subject, Tally, score_report
+from nasa.reports.score import Subject, score_report
+from nasa.reports.tally import Tally
 
 COUNT = 600
 LABELS = np.arange(COUNT) % 2 == 0

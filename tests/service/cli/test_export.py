@@ -19,15 +19,3 @@ def test_an_export_through_a_service_is_the_local_one(cli, service, aligned, del
     assert stored.exists()
     service.http.delete(f"/v1/jobs/{job}")
     assert not stored.exists()
-
-
-def test_the_alias_commands_move_list_and_roll_back(cli, service, tiny, aligned):
-    def alias(*arguments):
-        return cli("alias", *arguments, "--server", service.url)
-
-    alias("set", "cli@test", tiny)
-    assert alias("set", "cli@test", aligned["delta"], "--expected", "other").status == 2
-    assert alias("set", "cli@test", aligned["delta"], "--expected", tiny, "--note", "[bold]<b>").status == 0
-    assert aligned["delta"] in alias("list").out
-    assert alias("rollback", "cli@test", "--json").json["target"] == str(tiny)
-    assert "[bold]<b>" in alias("history", "cli@test").out

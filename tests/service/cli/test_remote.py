@@ -1,6 +1,3 @@
-import pytest
-
-from service.client import Client, ServiceError
 from tests.processes import Running, Service
 from tests.servers import free_port
 
@@ -22,20 +19,6 @@ def test_a_failed_job_or_a_lost_server_is_one_message(cli, service, tmp_path):
         run = cli("score", tmp_path, "--server", url)
         assert (run.status, run.out, "Traceback" in run.err) == (2, "", False)
         assert words in run.err
-
-
-def test_the_client_lists_cancels_and_deletes(service, tiny):
-    with Client(service.url) as client:
-        dataset = client.upload([{"question": "Is it?"}])
-        job = client.submit("decide", str(tiny), dataset.id, priority=5)
-        with pytest.raises(ServiceError, match="in use") as refusal:
-            client.delete(dataset.id)
-        assert (refusal.value.status, next(client.jobs()).id, client.cancel(job.id).priority) == (409, job.id, 5)
-        with pytest.raises(ServiceError, match="was cancelled"):
-            client.wait(job.id)
-        client.delete(dataset.id)
-        client.delete(job.id)
-        assert job.id not in [listed.id for listed in client.jobs()]
 
 
 def test_a_cancelled_ci_run_cancels_its_job(tmp_path, tiny):

@@ -21,7 +21,7 @@ def test_old_garbage_is_collected_only_when_the_queue_is_short(monkeypatch):
         kept = [[] for _ in range(500_000)]
         time.sleep(0.05)
         assert alive()
-        assert kept
+        del kept
         quiet.set()
         eventually(lambda: alive() is None, 20)
     gc.unfreeze()
