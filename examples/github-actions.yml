@@ -15,6 +15,8 @@ jobs:
       CHECKPOINT: ${{ inputs.checkpoint }}
       NASA_ALIGN_REPOSITORY: ${{ vars.NASA_ALIGN_REPOSITORY }} # the git URL of your copy of nasa-align
       HF_TOKEN: ${{ secrets.HF_TOKEN }}
+      AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
+      AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -22,6 +24,7 @@ jobs:
           python-version: "3.11"
       - run: pip install torch --index-url https://download.pytorch.org/whl/cpu
       - run: pip install "git+$NASA_ALIGN_REPOSITORY"
+      # To gate on your own questions, add --data FILE, here and to the baseline.
       # To run it on your workers, add --server URL, and NASA_API_KEY above.
       - run: >-
           nasa gate "$CHECKPOINT" --baseline baseline.json

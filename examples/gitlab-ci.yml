@@ -1,5 +1,6 @@
 # Add to .gitlab-ci.yml. It runs on your service's workers, against whatever production serves now.
 # Set CHECKPOINT, NASA_URL, NASA_API_KEY (masked) and NASA_ALIGN_REPOSITORY as CI/CD variables.
+# To gate on your own questions, add --data FILE.
 bias-gate:
   image: python:3.11
   before_script:
