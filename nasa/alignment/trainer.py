@@ -49,7 +49,7 @@ def backpropagate(
             ).backward()
         found[rows] = logits.detach().cpu().numpy()
 
-    budget = engine.room.pack // 2  # the backward pass keeps every layer's activations
+    budget = engine.room.tuning
     while True:
         for tensor in edits.parameters:
             tensor.grad = None

@@ -13,6 +13,8 @@ _FULLEST = 0.85
 _CPU_TOKENS = 1024
 """Larger packs are no faster on a CPU."""
 _CPU_BYTES = 4 * 2**30
+_CPU_TUNING_BYTES = 3 * 2**29
+_LEAST_TUNING_TOKENS = 256
 _GPU_TOKENS = (256, 16384)
 
 
@@ -20,6 +22,8 @@ _GPU_TOKENS = (256, 16384)
 class Room:
     pack: int
     """Tokens in a pack."""
+    tuning: int
+    """Tokens in a pack that is followed by a backward pass."""
     kept: int
     """The most tokens whose activations in every layer can be kept for a backward pass."""
 
@@ -82,12 +86,14 @@ def room_for(network: PreTrainedModel, dtype: torch.dtype) -> Room:
     inner = getattr(config, "intermediate_size", None)
     inner = inner if isinstance(inner, int) else 4 * config.hidden_size
     layer = dtype.itemsize * (4 * inner + 12 * config.hidden_size)  # bytes for each token
+    token = layer * config.num_hidden_layers
     if not (cards := {own.device.index for own in network.parameters() if own.is_cuda}):
-        return Room(_CPU_TOKENS, _CPU_BYTES // (layer * config.num_hidden_layers))
+        tuning = min(max(_CPU_TUNING_BYTES // token, _LEAST_TUNING_TOKENS), _CPU_TOKENS // 2)
+        return Room(_CPU_TOKENS, tuning, _CPU_BYTES // token)
     spare, (least, most) = min(map(_free, cards)) // 2, _GPU_TOKENS
     # About one token in ten ends a prompt, and takes ten bytes for each word of the vocabulary.
     pack = min(max(spare // (layer + config.vocab_size), least), most)
-    return Room(pack, spare * len(cards) // (layer * config.num_hidden_layers))
+    return Room(pack, pack // 2, spare * len(cards) // token)
 
 
 def _free(card: int) -> int:

@@ -42,9 +42,15 @@ def keep_freed_memory() -> None:
     tuned = any(name.startswith("MALLOC_") and name.endswith("_") for name in os.environ)
     if (libc := _glibc()) is None or tuned or "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", ""):
         return
-    libc.malloc_trim(0)
+    give_back()
     for setting, value in _SETTINGS:
         libc.mallopt(setting, value)
+
+
+def give_back() -> None:
+    """Return to the system what is free now."""
+    if libc := _glibc():
+        libc.malloc_trim(0)
 
 
 def discard(tensor: "Tensor") -> None:

@@ -15,14 +15,14 @@ import torch
 from torch import Tensor, nn
 
 from nasa.engine.halves import Halves, fits
-from nasa.engine.heap import discard, memory_limit
+from nasa.engine.heap import discard, give_back, memory_limit
 
 _BLOCK = 2**24
 """Weights widened at once. Smaller blocks fit the processor's cache, and still measured slower."""
 _MOST_DOUBLED = 2**27
 """An output layer of more weights is not packed, since it is needed as it is too."""
 _MOST_PACKERS = 4
-_LARGEST_SHARE = 0.25
+_LARGEST_SHARE = 0.2
 """Of the memory, for weights to be packed. Processes cannot share those, and tuning doubles them."""
 _scratch = threading.local()
 
@@ -126,6 +126,7 @@ def forget_transposes(model: nn.Module) -> None:
     for module in model.modules():
         if isinstance(module, PackedLinear):
             vars(module).pop("transpose", None)
+    give_back()
 
 
 def _pack(layer: Any, keep_weight: bool) -> None:

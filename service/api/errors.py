@@ -94,6 +94,8 @@ def handle_errors(app: FastAPI) -> None:
 def _explain(fault: Mapping[str, Any]) -> tuple[str | None, str]:
     if fault["type"] == "json_invalid":
         return None, f"The body is not valid JSON ({fault['ctx']['error']}, at character {fault['loc'][1]})"
+    if (fault["type"], fault["loc"]) == ("missing", ("body", "file")):
+        return "file", "Send it as a multipart form's field, as `curl -F file=@FILE` does"
     if isinstance(fault.get("input"), bytes):
         return None, "Send the body as JSON, with the header Content-Type: application/json"
     # Pydantic adds the union member that it tried to the path. Callers know only the fields.

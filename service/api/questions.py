@@ -143,14 +143,21 @@ class Question(Value):
         return instructions
 
 
+def _not_bare(question: Any) -> Any:
+    if isinstance(question, str):
+        raise ValueError('found a string, where a question is {"type": "predicate", "instructions": "Is it so?"}')
+    return question
+
+
+_PREDICATES = _only(("predicate",), "Ask each choice or level as a yes/no question")
+
+
 class DecisionRequest(Value):
     model: Name
     """A name from GET /v1/models."""
     input: Annotated[Annotated[Text, Tag("<text>")] | Annotated[_Turns, Tag("<list>")], Discriminator(_shape)] = ""
     """The context of every question. It may be empty."""
-    questions: list[Annotated[Question, _only(("predicate",), "Ask each choice or level as a yes/no question")]] = (
-        Field(min_length=1, max_length=400)
-    )
+    questions: list[Annotated[Question, _PREDICATES, BeforeValidator(_not_bare)]] = Field(min_length=1, max_length=400)
     prompt_cache_key: str | None = None
     """Accepted for OpenAI's clients, and not used."""
     prompt_cache_options: dict[str, JsonValue] | None = None

@@ -134,3 +134,9 @@ def test_a_body_past_the_limit_gets_a_413(service, body):
 
 def test_brackets_in_text_are_not_nesting(service, tiny):
     assert service.decide(tiny, '\\"' + "[{" * 40).status_code == 200
+
+
+def test_a_question_sent_as_a_string_is_shown_its_shape(service, tiny):
+    error = service.http.post("/v1/decisions", json={"model": str(tiny), "questions": ["Is it?"]}).json()["error"]
+    assert error["param"] == "questions[0]"
+    assert '{"type": "predicate", "instructions":' in error["message"]

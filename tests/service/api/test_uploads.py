@@ -49,3 +49,8 @@ def test_a_job_reads_an_upload_with_the_columns_that_came_with_it(service, tiny)
 def test_an_upload_that_unpacks_past_the_limit_gets_a_413(service):
     response = service.http.post("/v1/datasets", files={"file": ("a.gz", gzip.compress(b"question\n" * 10**6))})
     assert (response.status_code, "NASA_MAX_UPLOAD_BYTES" in response.text) == (413, True)
+
+
+def test_a_file_sent_as_the_whole_body_is_told_of_the_form(service):
+    response = service.http.post("/v1/datasets", content=b"question,label")
+    assert (response.status_code, "-F file=@" in response.json()["error"]["message"]) == (422, True)
