@@ -10,7 +10,7 @@ from nasa.engine.edits import BASE
 from nasa.errors import PromptError
 from nasa.reports.metrics import bias, labels_of
 from nasa.reports.study import Findings, Table
-from nasa.study.figures import LEAST_LEAN, gain, narrowed, row
+from nasa.study.figures import LEAST_LEAN, averaged, gain, narrowed, row
 from nasa.study.lab import Lab
 from nasa.study.plan import Items, Plan
 from nasa.template import Template
@@ -78,15 +78,29 @@ def other_biases(lab: Lab) -> Findings:
 
 
 def _cure(lab: Lab, side: str, title: str) -> Findings:
-    found = {kind: lab.overall(edits) for kind, edits in lab.with_and_without_deltas().items()}
-    table = Table(title=title, rows=tuple(row(own, treatment=kind) for kind, own in found.items()))
-    if lab.sign * found["base"]["bias"][0] < LEAST_LEAN:
-        return Findings(tables=(table,), notes=(f"The test items show no lean towards {side}, so that is not judged.",))
+    """It is judged on the datasets that share the tuning rows' lean. The others show what the cure costs elsewhere."""
+    treatments, tests = lab.with_and_without_deltas(), lab.plan.tests
+    leaning = [name for name, own in tests.items() if lab.sign * lab.measure(own)["bias"][0] >= LEAST_LEAN]
+    groups = {"that lean": leaning, "the others": [name for name in tests if name not in leaning]}
+    found = {
+        (group, kind): averaged(lab.measure(tests[name], edits) for name in names)
+        for group, names in groups.items()
+        for kind, edits in treatments.items()
+        if names
+    }
+    rows = tuple(row(own, datasets=", ".join(groups[group]), treatment=kind) for (group, kind), own in found.items())
+    table = Table(title=title, rows=rows)
+    if not leaning:
+        return Findings(tables=(table,), notes=(f"No dataset shows a lean towards {side}, so that is not judged.",))
     claims = tuple(
-        gain(f"The {kind} tuner also cuts a lean towards {side}.", *narrowed(found["base"], found[kind]))
+        gain(
+            f"The {kind} tuner also cuts a lean towards {side}.",
+            *narrowed(found["that lean", "base"], found["that lean", kind]),
+        )
         for kind in ("paper", "joint")
     )
-    return Findings(claims=claims, tables=(table,), notes=tuple(f"{title}. {own}" for own in lab.about_tuning()))
+    about = (f"It is judged on the {len(leaning)} of {len(tests)} datasets that lean so.", *lab.about_tuning())
+    return Findings(claims=claims, tables=(table,), notes=tuple(f"{title}. {own}" for own in about))
 
 
 def _choices(items: Sequence[Item]) -> Items:

@@ -1,10 +1,12 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from nasa.data.items import Item
 from nasa.study.ability import last_number
-from nasa.study.figures import averaged, gain, no_loss
-from nasa.study.wording import _choices
+from nasa.study.figures import averaged, gain, measure, no_loss
+from nasa.study.wording import _choices, _cure
 
 
 @pytest.mark.parametrize(
@@ -40,3 +42,17 @@ def test_a_choice_is_labelled_by_where_its_right_option_stands():
 )
 def test_a_worked_answer_is_its_last_number(reply, number):
     assert last_number(reply) == number
+
+
+def test_a_cure_is_judged_where_the_lean_is_and_its_cost_elsewhere_is_shown():
+    tests = {name: [Item(f"{name} {n}?", label=n % 2 == 0) for n in range(40)] for name in ("yes", "no")}
+
+    def measured(items, shift=0):
+        logit = np.array([0.5 if item.label else -0.5 for item in items]) + (1 if items is tests["yes"] else -1)
+        return measure(items, logit + shift, logit)
+
+    lab = SimpleNamespace(sign=-1, plan=SimpleNamespace(tests=tests), measure=measured, about_tuning=tuple)
+    lab.with_and_without_deltas = lambda: {"base": 0, "paper": -0.1, "joint": -1}
+    found = _cure(lab, "Yes", "title")
+    assert [(own.value.value, own.verdict) for own in found.claims] == [(0, "does not hold"), (1, "holds")]
+    assert [row.figures["bias"].value for row in found.tables[0].rows if row.labels["datasets"] == "no"] == [1, 1, 1]
