@@ -27,13 +27,12 @@ from benchmarks.speed.race import seconds
 from benchmarks.speed.tuning import tuning
 from benchmarks.speed.workloads import SHAPE_OF_8B, save_shape_of_8b, sources, workloads
 from nasa.engine.checkpoint import find_checkpoint
-from nasa.engine.loading import Loaded, read_network
+from nasa.engine.loading import KERNEL_CACHES, Loaded, read_network
 from nasa.model import Stages
 from tests.processes import NASA, Service
 from tests.tiny import save_tiny, write_rows
 
 _PARTS = ("latency", "memory", "short", "long", "shared", "tuning", "int8")
-_CACHES = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY")
 
 
 def latency(folder: Path, bars: Bars) -> None:
@@ -86,7 +85,7 @@ def as_servers(name: str, model: nasa.Model, folder: Path, stack: ExitStack) -> 
     loaded, ports = Stages(model).engine.loaded, {}
     on_cpu = loaded.device.type == "cpu"
     with patch.dict(os.environ):
-        for cache in _CACHES:  # each server has its own default
+        for cache in KERNEL_CACHES:  # each server has its own default
             os.environ.pop(cache)
         for label, dtype in [("HTTP", "auto"), ("HTTP, int8", "int8")][: 1 + on_cpu]:
             service = stack.enter_context(Service(folder / dtype, "--model", name, "--dtype", dtype))
@@ -103,8 +102,9 @@ def _peers(loaded: Loaded, folder: Path) -> Iterator[tuple[str, AbstractContextM
         if not shutil.which(program):
             print(f"{program} is not on PATH, and is left out.")
     if shutil.which("llama-server"):
+        network = read_network(loaded.checkpoint, "auto")
         for label, kind in {"16 bits": "BF16" if loaded.dtype == torch.bfloat16 else "F16", "Q8_0": "Q8_0"}.items():
-            write_gguf(read_network(loaded.checkpoint, "auto"), loaded.checkpoint.folder, folder / f"{kind}.gguf", kind)
+            write_gguf(network, loaded.checkpoint.folder, folder / f"{kind}.gguf", kind)
             yield f"llama.cpp, {label}", LlamaCpp(folder / f"{kind}.gguf")
     if shutil.which("vllm"):
         yield "vLLM", Vllm(loaded.checkpoint.folder, loaded.dtype_name)
@@ -122,7 +122,7 @@ def measure(name: str, given: argparse.Namespace, folder: Path, bars: Bars) -> N
     for heat in (given.heat or _HEATS) if rounds else ():
         with ExitStack() as stack:
             field = _HEATS[heat](name, model, folder, stack)
-            same_work(field, sources()[0][-8:], bars)
+            same_work(field, sources()[0][-16:], bars)
             for workload, items in rounds.items():
                 deciding(field, workload, items, bars)
         del field
@@ -151,7 +151,7 @@ def main() -> None:
         for name in names if "memory" in given.parts and not gpu else ():
             memory(name, folder, bars)
         # nasa-align caps oneDNN's caches to bound its memory. The peer shares this process, and is owed the default.
-        os.environ.update(dict.fromkeys(_CACHES, "1024"))
+        os.environ.update(dict.fromkeys(KERNEL_CACHES, "1024"))
         if "latency" in given.parts:
             latency(folder, bars)
         for name in names if set(given.parts) - {"latency", "memory"} else ():

@@ -25,7 +25,8 @@ from nasa.options import LoadOptions
 
 _NARROW = {"BF16": torch.bfloat16, "F16": torch.float16}
 # oneDNN compiles a kernel of about 0.7 MB for each pack length and weight shape, and by default keeps 1,024 of them.
-for _cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+KERNEL_CACHES = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY")
+for _cache in KERNEL_CACHES:
     os.environ.setdefault(_cache, "128")
 
 

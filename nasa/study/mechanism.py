@@ -82,7 +82,8 @@ def knock_out(lab: Lab) -> Findings:
         f"random heads, set {n + 1}": _same_layers(chosen, lab.engine.anatomy.heads, random)
         for n in range(_RANDOM_SETS)
     }
-    found = {name: _blinded(lab.thinned(), heads) for name, heads in {"none": [], **sets}.items()}
+    thin = lab.thinned()
+    found = {name: _blinded(thin, heads) for name, heads in {"none": [], **sets}.items()}
     ours, *controls = (lab.sign * found[name]["shift in logit"] for name in sets)
     side, other = ("No", "Yes")[:: lab.sign]
     claim = gain(
