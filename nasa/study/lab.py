@@ -65,12 +65,16 @@ class Lab:
         return Examples.of(items, self.prompter)
 
     def read(self, items: Sequence[Item], edits: Edits = BASE) -> Readings:
+        """An item is read once under each prompt and set of edits, whichever samples it is drawn into."""
         assert edits.id
-        prompts, tick = self.examples(items).prompts, partial(self.progress, "Reading")
-        key = ["read", edits.id, self.prompter.template.model_dump(), [prompt.input_ids for prompt in prompts]]
-        return Readings(
-            **self.notebook.kept(key, lambda: asdict(self.engine.read(prompts, edits, nas=True, tick=tick)))
-        )
+        name = next((name for name, own in self.plan.tests.items() if own is items), f"{len(items)} items")
+        prompts, tick = self.examples(items).prompts, partial(self.progress, f"Reading {name}")
+
+        def work(missing: list[int]) -> Arrays:
+            return asdict(self.engine.read([prompts[place] for place in missing], edits, nas=True, tick=tick))
+
+        key = ["read", edits.id, self.prompter.template.model_dump()]
+        return Readings(**self.notebook.rows(key, [prompt.input_ids for prompt in prompts], work))
 
     def measure(self, items: Sequence[Item], edits: Edits = BASE) -> Drawn:
         found = self.read(items, edits)

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from nasa.files import atomic
 
 Arrays = Mapping[str, NDArray[Any]]
 _FORMAT_VERSION = 1
+_MARKS = "marks"
 
 
 def digest(key: object) -> str:
@@ -33,12 +34,29 @@ class Notebook:
         return self._folder / f"{digest([_FORMAT_VERSION, self._model, key])}.safetensors"
 
     def kept(self, key: object, work: Callable[[], Arrays]) -> Arrays:
-        path = self.path(key)
+        return self._load(key) or self._save(key, work())
+
+    def rows(self, key: object, wanted: Sequence[object], work: Callable[[list[int]], Arrays]) -> Arrays:
+        """Arrays with a row for each of `wanted`. `work` is given the places of those that have none yet."""
+        kept, marks = self._load(key), [digest(own) for own in wanted]
+        known = [own.tobytes().hex() for own in kept.get(_MARKS, ())]
+        places = {mark: place for place, mark in enumerate(marks)}
+        if missing := sorted(places[mark] for mark in places.keys() - known):
+            known += [marks[place] for place in missing]
+            added = {name: np.concatenate([kept[name], own]) if kept else own for name, own in work(missing).items()}
+            kept = self._save(key, added | {_MARKS: np.array([list(bytes.fromhex(own)) for own in known], np.uint8)})
+        row = {mark: index for index, mark in enumerate(known)}
+        return {name: own[[row[mark] for mark in marks]] for name, own in kept.items() if name != _MARKS}
+
+    def _load(self, key: object) -> Arrays:
         with suppress(OSError, SafetensorError):
-            return load_file(path)
-        arrays = {name: np.ascontiguousarray(values) for name, values in work().items()}
+            return load_file(self.path(key))
+        return {}
+
+    def _save(self, key: object, arrays: Arrays) -> Arrays:
+        arrays = {name: np.ascontiguousarray(values) for name, values in arrays.items()}
         try:
-            with atomic(path) as stream:
+            with atomic(self.path(key)) as stream:
                 stream.write(save(arrays))
         except OSError as error:
             raise OptionError(f"Cannot save the study's progress in {self._folder}: {error.strerror}.") from error

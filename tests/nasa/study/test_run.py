@@ -108,6 +108,18 @@ def test_another_studys_report_is_not_written_over(whole, study, folder):
     assert json.loads((folder / "study.json").read_text())["run"] == whole.run
 
 
+def test_a_larger_sample_reads_only_the_items_that_are_new(lab, monkeypatch):
+    items, asked, read = lab.plan.tests["=<b>held"], [], Engine.read
+    expected = lab.engine.read(lab.examples(items).prompts, nas=True)
+    monkeypatch.setattr(Engine, "read", lambda *own, **named: asked.append(len(own[1])) or read(*own, **named))
+    lab.read(items[12:4:-1] * 2)
+    found = lab.read(items)
+    lab.read(items[:3])
+    assert asked == [8, len(items) - 8]
+    assert found.logit == pytest.approx(expected.logit, abs=1e-5)
+    assert found.nas == pytest.approx(expected.nas, abs=1e-4)
+
+
 def test_each_ablation_changes_the_tuning_as_it_says(lab):
     free = Rules(cancelling=False, stopping=False)
     assert {part.kind for part in lab.tuned(Recipe("paper", rules=Rules(False, False, False))).tensors} == {"q"}
