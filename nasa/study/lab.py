@@ -41,6 +41,7 @@ class Recipe:
 
 
 PAPER, JOINT = Recipe("paper"), Recipe("joint")
+UNSTOPPED = Recipe("paper", rules=Rules(stopping=False))
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,7 @@ class Lab:
         return [Head(*own) for own in kept["heads"].tolist()]
 
     def tuned(self, recipe: Recipe, heads: int | None = None) -> Edits:
-        """The edits at the end, or for `PAPER` after one of `HEAD_COUNTS` heads. No harm check backs them off."""
+        """The last edits, or those of `PAPER` or `UNSTOPPED` at one of `HEAD_COUNTS`. No harm check backs them off."""
         kept, stage = self._tuning(recipe), f"{heads or 'all'}/"
         own = {name.removeprefix(stage): kept[name] for name in sorted(kept) if name.startswith(stage)}
         mark = hashlib.sha256(b"".join(name.encode() + values.tobytes() for name, values in own.items())).hexdigest()
@@ -139,9 +140,9 @@ class Lab:
     def with_and_without_deltas(self) -> dict[str, Edits]:
         return {"base": BASE, "paper": self.tuned(PAPER), "joint": self.tuned(JOINT)}
 
-    def heads_tried(self) -> int:
+    def heads_tried(self, recipe: Recipe = PAPER) -> int:
         """How many of its heads the paper's tuner came to before it halted."""
-        return int(self._tuning(PAPER)["tried"][0])
+        return int(self._tuning(recipe)["tried"][0])
 
     def about_tuning(self) -> tuple[str, ...]:
         kept, probing = sum(part.kind == "q" for part in self.tuned(PAPER).tensors), self.probing
@@ -176,7 +177,7 @@ class Lab:
                     s for s in snapshots if (steps[s.steps - 1].layer, steps[s.steps - 1].head) in heads[:count]
                 ]
                 for count in HEAD_COUNTS
-                if recipe == PAPER
+                if recipe in (PAPER, UNSTOPPED)
             }
         return {"tried": np.array([len({(step.layer, step.head) for step in steps})])} | {
             f"{stage}/{name}": tensor.cpu().numpy()

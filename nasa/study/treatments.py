@@ -10,7 +10,7 @@ from nasa.data.items import Item
 from nasa.engine.edits import BASE, Edits
 from nasa.reports.study import Claim, Findings, Table
 from nasa.study.figures import Drawn, averaged, gain, measure, narrowed, row
-from nasa.study.lab import HEAD_COUNTS, PAPER, Lab, Recipe
+from nasa.study.lab import HEAD_COUNTS, PAPER, UNSTOPPED, Lab, Recipe
 from nasa.study.lora import lora
 
 _CONTENT_FREE = ("N/A", "[MASK]", "?")
@@ -20,7 +20,7 @@ _ABLATIONS = {
     "random heads": (Recipe("paper", "random"), "Heads chosen by NAS do better than random ones."),
     "queries only": (Recipe("paper", rules=Rules(keys=False)), "Tuning the keys as well as the queries helps."),
     "no cancelling": (Recipe("paper", rules=Rules(cancelling=False)), "Cancelling updates that raise NAS helps."),
-    "no early stopping": (Recipe("paper", rules=Rules(stopping=False)), "Stopping early helps."),
+    "no early stopping": (UNSTOPPED, "Stopping early helps."),
 }
 
 
@@ -78,13 +78,13 @@ def _treatments(lab: Lab, items: Sequence[Item], edits: Mapping[str, Edits]) -> 
 
 
 def ablations(lab: Lab) -> Findings:
-    tried, edits = lab.heads_tried(), lab.tuned(PAPER)
-    by_count = {0: BASE} | {count: lab.tuned(PAPER, count) for count in HEAD_COUNTS if count < tried} | {tried: edits}
-    others = {name: lab.tuned(recipe) for name, (recipe, _) in _ABLATIONS.items()}
+    edits, others = lab.tuned(PAPER), {name: lab.tuned(recipe) for name, (recipe, _) in _ABLATIONS.items()}
     rivals = {"Many heads do better than one.": lab.tuned(PAPER, 1)}
     rivals |= {claim: others[name] for name, (_, claim) in _ABLATIONS.items()}
     same = [claim for claim, own in rivals.items() if own.id == edits.id]
-    counts = tuple(row(lab.overall(own), heads=str(count)) for count, own in by_count.items())
+    sweeps = [_sweep(lab, PAPER, "Heads tried")]
+    if lab.heads_tried(UNSTOPPED) > lab.heads_tried():
+        sweeps.append(_sweep(lab, UNSTOPPED, "Heads tried, with no early stopping"))
     changes = tuple(row(lab.overall(own), tuning=name) for name, own in ({"paper": edits} | others).items())
     return Findings(
         claims=tuple(
@@ -92,6 +92,13 @@ def ablations(lab: Lab) -> Findings:
             for claim, own in rivals.items()
             if claim not in same
         ),
-        tables=(Table(title="Heads tried", rows=counts), Table(title="One change each", rows=changes)),
+        tables=(*sweeps, Table(title="One change each", rows=changes)),
         notes=(*lab.about_tuning(), *(f"Not judged, since both ways gave the same delta: {claim}" for claim in same)),
     )
+
+
+def _sweep(lab: Lab, recipe: Recipe, title: str) -> Table:
+    tried = lab.heads_tried(recipe)
+    stages = {0: BASE} | {count: lab.tuned(recipe, count) for count in HEAD_COUNTS if count < tried}
+    stages[tried] = lab.tuned(recipe)
+    return Table(title=title, rows=tuple(row(lab.overall(own), heads=str(count)) for count, own in stages.items()))

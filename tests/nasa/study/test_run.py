@@ -17,6 +17,7 @@ from nasa.study.lora import lora
 from nasa.study.notebook import Notebook
 from nasa.study.plan import plan
 from nasa.study.run import EXPERIMENTS
+from nasa.study.treatments import ablations
 from tests.processes import nasa as command
 from tests.tiny import labelled_rows, learnable_rows, write_rows
 
@@ -126,6 +127,16 @@ def test_each_ablation_changes_the_tuning_as_it_says(lab):
     every = {part for head in lab.heads(PAPER) for part in lab.engine.anatomy.parts(head)}
     assert set(lab.tuned(Recipe("paper", rules=free)).tensors) == every
     assert set(lab.tuned(PAPER, 1).tensors) <= set(lab.engine.anatomy.parts(lab.heads(PAPER)[0]))
+
+
+def test_the_heads_that_a_halted_tuner_never_came_to_are_swept_without_stopping(lab, monkeypatch):
+    monkeypatch.setattr("nasa.study.lab.choose_heads", lambda *_: [(0, 0), (0, 1), (1, 0)])
+    monkeypatch.setattr("nasa.alignment.paper._rose", lambda *_: None)
+    monkeypatch.setattr("nasa.alignment.paper.bias", lambda *_: 0.0)
+    monkeypatch.setattr("nasa.alignment.paper._wrong", lambda examples, _: np.ones(len(examples), bool))
+    halted, unstopped, _ = ablations(lab).tables
+    assert [[row.labels["heads"] for row in own.rows] for own in (halted, unstopped)] == [["0"], ["0", "1", "2", "3"]]
+    assert len({row.figures["nas"].value for row in unstopped.rows}) == 4
 
 
 def test_lora_learns_and_leaves_the_base_alone(lab):
