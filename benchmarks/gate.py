@@ -15,12 +15,12 @@ from benchmarks.bars import Bars
 from benchmarks.inputs import SMALL, machine
 from nasa.alignment.examples import Examples
 from nasa.alignment.trainer import backpropagate, blank
+from nasa.core.heads import Part
 from nasa.data.dataset import gather
-from nasa.delta.parts import Part
 from nasa.engine.edits import Edits
 from nasa.export.merged import write_merged
 from nasa.model import Stages
-from nasa.reports.metrics import bias
+from nasa.stats.metrics import bias
 from tests.processes import NASA
 
 GROWTH = 0.2

@@ -16,16 +16,16 @@ import nasa
 from benchmarks import tasks
 from benchmarks.bars import Bars
 from benchmarks.inputs import SMALL, machine
-from nasa.calibration.budget import fit_budget
-from nasa.calibration.curve import Calibration, fit_calibration, recentre_calibration
 from nasa.data.answers import is_correct
 from nasa.delta.file import read_delta
 from nasa.engine.generation import generate
 from nasa.engine.prompts import SHORT_ANSWER_TOKENS
 from nasa.model import Stages
-from nasa.reports import bootstrap
 from nasa.reports.alignment import AlignReport
-from nasa.reports.metrics import labels_of
+from nasa.stats import bootstrap
+from nasa.stats.budget import fit_budget
+from nasa.stats.calibration import Calibration, fit_calibration, recentre_calibration
+from nasa.stats.metrics import labels_of
 
 _FIGURES = ("accuracy", "bias", "auroc")
 load = lru_cache(1)(nasa.load)

@@ -3,9 +3,9 @@
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
-from nasa.data.items import Item
-from nasa.errors import DataError, DeltaError, HarmError, ModelError, NasaError, OptionError, PromptError
-from nasa.template import Template
+from nasa.core.errors import DataError, DeltaError, HarmError, ModelError, NasaError, OptionError, PromptError
+from nasa.core.items import Item
+from nasa.core.template import Template
 
 if TYPE_CHECKING:
     from nasa.model import Model, load

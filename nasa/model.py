@@ -10,9 +10,13 @@ from nasa.alignment.align import Alignment
 from nasa.alignment.plan import Recentring, plan
 from nasa.alignment.recentre import recentre
 from nasa.alignment.trial import Trial
-from nasa.calibration.curve import Calibration
+from nasa.core.errors import OptionError
+from nasa.core.files import FilePath, check_writable
+from nasa.core.items import Item
+from nasa.core.options import AlignOptions, DataOptions, Dtype, LoadOptions, ScoreOptions, parse
+from nasa.core.progress import Progress, Tick, silent
+from nasa.core.template import Template, choose_template
 from nasa.data.dataset import Data
-from nasa.data.items import Item
 from nasa.data.splits import unseen
 from nasa.delta.apply import describe_base, edits_of
 from nasa.delta.file import Delta, read_delta, write_delta
@@ -22,16 +26,12 @@ from nasa.engine.engine import Engine
 from nasa.engine.loading import context_window, load_chat, load_network
 from nasa.engine.prompts import Prompt, Prompter
 from nasa.engine.selfcheck import check_architecture
-from nasa.errors import OptionError
-from nasa.files import FilePath, check_writable
-from nasa.options import AlignOptions, DataOptions, Dtype, LoadOptions, ScoreOptions, parse
-from nasa.progress import Progress, Tick, silent
 from nasa.reports.alignment import AlignReport
 from nasa.reports.answers import Answer, Decisions, answers
 from nasa.reports.evaluation import Evaluation
 from nasa.reports.score import ScoreReport, Subject, score_report
+from nasa.stats.calibration import Calibration
 from nasa.survey import Survey
-from nasa.template import Template, choose_template
 
 
 class Model:

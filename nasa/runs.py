@@ -6,14 +6,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nasa.alignment.plan import MOST_HARM_QUESTIONS, plan
+from nasa.core.errors import OptionError
+from nasa.core.files import check_writable, filling
+from nasa.core.options import (
+    AlignOptions,
+    DataOptions,
+    ExportOptions,
+    LoadOptions,
+    ScoreOptions,
+    StudyOptions,
+    refuse_int8,
+)
+from nasa.core.progress import Progress, silent
+from nasa.core.template import Template, choose_template
 from nasa.data.dataset import Data, gather, require_both_labels
 from nasa.delta.file import Delta, read_delta
 from nasa.delta.manifest import Origin
 from nasa.engine.checkpoint import Allow, Checkpoint, find_checkpoint
-from nasa.errors import OptionError
-from nasa.files import check_writable, filling
-from nasa.options import AlignOptions, DataOptions, ExportOptions, LoadOptions, ScoreOptions, StudyOptions, refuse_int8
-from nasa.progress import Progress, silent
 from nasa.reports.alignment import AlignReport
 from nasa.reports.answers import Decisions
 from nasa.reports.evaluation import Evaluation
@@ -21,7 +30,6 @@ from nasa.reports.export import ExportReport
 from nasa.reports.score import ScoreReport
 from nasa.reports.study import StudyReport
 from nasa.study.plan import plan as plan_study
-from nasa.template import Template, choose_template
 
 if TYPE_CHECKING:
     from nasa.engine.prompts import Prompt

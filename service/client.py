@@ -12,10 +12,10 @@ from urllib.parse import quote
 
 import httpx
 
-from nasa.errors import NasaError, OptionError
-from nasa.files import FilePath, atomic
-from nasa.progress import Progress, silent
-from nasa.values import Value
+from nasa.core.errors import NasaError, OptionError
+from nasa.core.files import FilePath, atomic
+from nasa.core.progress import Progress, silent
+from nasa.core.values import Value
 from service.shapes import AliasList, DecisionResponse, ModelList, ServedModel
 from worker.store.aliases import Alias
 from worker.store.datasets import StoredDataset

@@ -1,6 +1,6 @@
 """What the service refuses, beside the errors of the library and the store."""
 
-from nasa.errors import NasaError
+from nasa.core.errors import NasaError
 
 
 class AuthenticationError(NasaError):

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 import uvicorn
 
-from nasa.errors import OptionError
-from nasa.progress import silent
+from nasa.core.errors import OptionError
+from nasa.core.progress import silent
 from nasa.runs import Source
 from service.api.access import Keys
 from service.api.app import create_app

@@ -2,12 +2,12 @@
 
 from typing import Literal
 
+from nasa.core.values import Value
 from nasa.reports.alignment import AlignReport
 from nasa.reports.answers import Answer, Decisions
 from nasa.reports.evaluation import Evaluation
 from nasa.reports.export import ExportReport
 from nasa.reports.score import ScoreReport
-from nasa.values import Value
 from worker.store.aliases import Alias
 
 RESULTS: dict[str, type[ScoreReport | AlignReport | Evaluation | Decisions | ExportReport]] = {

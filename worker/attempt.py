@@ -10,8 +10,8 @@ from pathlib import Path
 from pydantic import JsonValue
 from sqlalchemy.exc import SQLAlchemyError
 
-from nasa.errors import NasaError, error_type
-from nasa.storage import cause_of
+from nasa.core.errors import NasaError, error_type
+from nasa.core.storage import cause_of
 from worker.child import Child
 from worker.heartbeat import Heartbeat
 from worker.orders import Order

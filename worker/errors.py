@@ -1,6 +1,6 @@
 """What the store refuses, beside the library's errors."""
 
-from nasa.errors import NasaError
+from nasa.core.errors import NasaError
 
 
 class NotFoundError(NasaError):

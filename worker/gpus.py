@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-from nasa.errors import OptionError
+from nasa.core.errors import OptionError
 from worker.runner import Slot
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"

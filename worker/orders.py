@@ -4,8 +4,8 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
+from nasa.core.values import Value
 from nasa.delta.manifest import Base
-from nasa.values import Value
 from worker.specs import Spec
 
 

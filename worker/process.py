@@ -11,11 +11,11 @@ from zipfile import ZipFile
 
 from nasa import runs
 from nasa.alignment.plan import MOST_HARM_QUESTIONS
+from nasa.core.errors import NasaError, error_type
+from nasa.core.options import AlignOptions, DataOptions, ExportOptions, LoadOptions, ScoreOptions, only
+from nasa.core.progress import Progress
+from nasa.core.values import Value
 from nasa.data.dataset import Dataset, join, read_file
-from nasa.errors import NasaError, error_type
-from nasa.options import AlignOptions, DataOptions, ExportOptions, LoadOptions, ScoreOptions, only
-from nasa.progress import Progress
-from nasa.values import Value
 from worker.allowed import require_allowed
 from worker.errors import StoreError
 from worker.orders import DataFile, Order, Report

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
+from nasa.core.errors import OptionError
 from nasa.engine.places import canonical_name
-from nasa.errors import OptionError
 from worker.allowed import require_allowed
 from worker.store import Store
 from worker.store.aliases import is_alias_name

@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from nasa.errors import OptionError
+from nasa.core.errors import OptionError
 
 
 class Settings(BaseSettings):

@@ -4,10 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
-from nasa.options import AlignOptions, DataOptions, ExportOptions, LoadOptions, ScoreOptions
-from nasa.template import Template
-from nasa.text import PRINTABLE
-from nasa.values import Value
+from nasa.core.options import AlignOptions, DataOptions, ExportOptions, LoadOptions, ScoreOptions
+from nasa.core.template import Template
+from nasa.core.text import PRINTABLE
+from nasa.core.values import Value
 
 TYPES = ("score", "align", "evaluate", "decide", "export")
 Name = Annotated[str, Field(min_length=1, max_length=1000, pattern=PRINTABLE)]

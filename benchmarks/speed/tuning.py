@@ -12,12 +12,12 @@ from nasa.alignment.examples import Examples
 from nasa.alignment.heads import choose_heads
 from nasa.alignment.probing import probe
 from nasa.alignment.trainer import Trainer, batches
-from nasa.calibration.curve import balanced_loss
+from nasa.core.options import AlignOptions
+from nasa.core.progress import silent
 from nasa.engine.anatomy import Anatomy
 from nasa.engine.edits import BASE, Edits, applied
 from nasa.model import Stages
-from nasa.options import AlignOptions
-from nasa.progress import silent
+from nasa.stats.calibration import balanced_loss
 
 
 def tuning(model: nasa.Model, peer: Plain, items: int, bars: Bars) -> None:

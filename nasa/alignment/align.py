@@ -17,23 +17,23 @@ from nasa.alignment.paper import PaperTuner
 from nasa.alignment.plan import Tuning
 from nasa.alignment.probing import Probing, lean_sign, probe
 from nasa.alignment.trial import Trial
-from nasa.calibration.budget import fit_budget
-from nasa.calibration.curve import Calibration, fit_calibration
-from nasa.data.items import data_hash
+from nasa.core.heads import Head, Part
+from nasa.core.items import data_hash
+from nasa.core.options import AlignOptions, refuse_int8
+from nasa.core.progress import Progress
 from nasa.data.splits import Splits
 from nasa.delta.apply import describe_base
 from nasa.delta.file import Delta
+from nasa.delta.harm import Harm
 from nasa.delta.manifest import ChosenBy, Manifest, Training, TunedHead
-from nasa.delta.parts import Head, Part
 from nasa.engine.edits import BASE, Edits
 from nasa.engine.engine import Engine
 from nasa.engine.prompts import Prompter, cut_warnings
 from nasa.engine.readings import Floats, Readings
 from nasa.engine.widen import forget_transposes
-from nasa.options import AlignOptions, refuse_int8
-from nasa.progress import Progress
 from nasa.reports.alignment import AlignReport, Rows, Step, align_report
-from nasa.reports.harm import Harm
+from nasa.stats.budget import fit_budget
+from nasa.stats.calibration import Calibration, fit_calibration
 
 _NOTHING_KEPT = "No head's update was kept, so the delta holds only a calibration. The joint method may do more."
 

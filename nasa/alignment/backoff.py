@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from nasa.core.errors import HarmError
+from nasa.core.options import AlignOptions
+from nasa.delta.harm import Harm
 from nasa.engine.edits import Edits
 from nasa.engine.readings import Floats
-from nasa.errors import HarmError
-from nasa.options import AlignOptions
-from nasa.reports.harm import Harm
 
 _MOST_EARLIER = 3
 _STRENGTHS = (0.5, 0.25, 0.125)

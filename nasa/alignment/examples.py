@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from nasa.data.items import Item
+from nasa.core.items import Item
 from nasa.engine.prompts import Prompt, Prompter
 from nasa.engine.readings import Bools
-from nasa.reports.metrics import labels_of
+from nasa.stats.metrics import labels_of
 
 
 @dataclass(frozen=True)

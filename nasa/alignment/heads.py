@@ -7,15 +7,15 @@ import numpy as np
 from nasa.alignment.examples import Examples
 from nasa.alignment.probing import Probing
 from nasa.alignment.trainer import backpropagate, blank
-from nasa.calibration.curve import balancing_weights
+from nasa.core.heads import Head, Part
+from nasa.core.options import AlignOptions
+from nasa.core.progress import Progress
 from nasa.delta.manifest import ChosenBy
-from nasa.delta.parts import Head, Part
 from nasa.engine.edits import Edits
 from nasa.engine.engine import Engine
 from nasa.engine.readings import Floats
-from nasa.options import AlignOptions
-from nasa.progress import Progress
-from nasa.reports.consistency import agnostic_heads, ranked
+from nasa.stats.calibration import balancing_weights
+from nasa.stats.consistency import agnostic_heads, ranked
 
 _EFFECT_ITEMS = 32
 """Of each label."""

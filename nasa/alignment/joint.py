@@ -10,14 +10,14 @@ from nasa.alignment.domains import DomainGaps
 from nasa.alignment.examples import Examples
 from nasa.alignment.journal import Journal
 from nasa.alignment.trainer import Trainer, batches
-from nasa.calibration.curve import balancing_weights, calibrated_loss
-from nasa.delta.parts import Head
+from nasa.core.heads import Head
+from nasa.core.options import AlignOptions
+from nasa.core.progress import Progress
 from nasa.engine.edits import BASE
 from nasa.engine.engine import Engine
-from nasa.options import AlignOptions
-from nasa.progress import Progress
 from nasa.reports.alignment import Step
-from nasa.reports.metrics import bias
+from nasa.stats.calibration import balancing_weights, calibrated_loss
+from nasa.stats.metrics import bias
 
 _BATCH = 16
 _PATIENCE = 2

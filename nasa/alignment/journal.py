@@ -14,10 +14,10 @@ from safetensors.torch import save
 from torch import Tensor
 
 from nasa.alignment.backoff import Snapshot
-from nasa.delta.parts import Part
+from nasa.core.errors import DeltaError
+from nasa.core.files import atomic
+from nasa.core.heads import Part
 from nasa.engine.edits import Edits
-from nasa.errors import DeltaError
-from nasa.files import atomic
 from nasa.reports.alignment import Step
 
 _FORMAT_VERSION = 1

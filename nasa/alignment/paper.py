@@ -11,16 +11,16 @@ from nasa.alignment.examples import Examples
 from nasa.alignment.journal import Journal
 from nasa.alignment.probing import Probing
 from nasa.alignment.trainer import Trainer, batches
-from nasa.calibration.curve import balanced_loss
-from nasa.delta.parts import Head
+from nasa.core.heads import Head
+from nasa.core.options import AlignOptions
+from nasa.core.progress import Progress
 from nasa.engine.edits import BASE, Edits
 from nasa.engine.engine import Engine
 from nasa.engine.readings import Bools, Floats, Readings
 from nasa.engine.shortcut import Shortcut
-from nasa.options import AlignOptions
-from nasa.progress import Progress
 from nasa.reports.alignment import Step
-from nasa.reports.metrics import bias, says_yes
+from nasa.stats.calibration import balanced_loss
+from nasa.stats.metrics import bias, says_yes
 
 _BATCH = 8
 _BOOST = 3

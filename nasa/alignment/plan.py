@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from nasa.calibration.budget import items_needed
+from nasa.core.errors import DataError, OptionError
+from nasa.core.items import Item
+from nasa.core.options import AlignOptions
 from nasa.data.builtin.short_answers import short_answer_items
 from nasa.data.dataset import Data, Dataset, gather, require_both_labels
-from nasa.data.items import Item
 from nasa.data.splits import Splits, split
-from nasa.errors import DataError, OptionError
-from nasa.options import AlignOptions
+from nasa.stats.budget import items_needed
 
 MOST_HARM_QUESTIONS = 200
 _LEAST_TO_RECENTRE = 20

@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 
 from nasa.alignment.examples import Examples
+from nasa.core.progress import Progress
 from nasa.data.answers import is_correct
 from nasa.engine.edits import BASE
 from nasa.engine.engine import Engine
 from nasa.engine.generation import generate
 from nasa.engine.prompts import SHORT_ANSWER_TOKENS, Prompter
 from nasa.engine.readings import Bools, Floats, Readings
-from nasa.progress import Progress
-from nasa.reports.metrics import bias
+from nasa.stats.metrics import bias
 
 _MOST_ITEMS = 200
 _MOST_ASKED = 96

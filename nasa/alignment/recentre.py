@@ -6,18 +6,18 @@ from functools import partial
 from nasa.alignment.examples import Examples
 from nasa.alignment.plan import Recentring
 from nasa.alignment.trial import Trial
-from nasa.calibration.curve import Calibration, recentre_calibration
-from nasa.data.items import data_hash
+from nasa.core.items import data_hash
+from nasa.core.options import AlignOptions
+from nasa.core.progress import Progress
 from nasa.delta.apply import describe_base, edits_of
 from nasa.delta.file import Delta
 from nasa.delta.manifest import Manifest, Recentred, Training
 from nasa.engine.edits import BASE
 from nasa.engine.engine import Engine
 from nasa.engine.prompts import Prompter, cut_warnings
-from nasa.options import AlignOptions
-from nasa.progress import Progress
 from nasa.reports.alignment import AlignReport, Rows, Side, align_report
 from nasa.reports.evaluation import evaluation
+from nasa.stats.calibration import Calibration, recentre_calibration
 
 _BUDGET_DROPPED = "The delta's error budget was set on other data and cannot be promised here, so it is left out."
 

@@ -10,14 +10,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from nasa.alignment.examples import Examples
-from nasa.delta.parts import Head, Part
+from nasa.core.errors import OptionError
+from nasa.core.heads import Head, Part
+from nasa.core.progress import Tick, silent
 from nasa.engine.edits import Edits
 from nasa.engine.engine import Engine
 from nasa.engine.packing import Pack
 from nasa.engine.readings import Floats
 from nasa.engine.shortcut import Shortcut
-from nasa.errors import OptionError
-from nasa.progress import Tick, silent
 
 _MOST_TOGETHER = 4
 _RELATIVE_STEP = 0.09

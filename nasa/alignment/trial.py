@@ -5,6 +5,7 @@ from functools import partial
 from typing import Self
 
 from nasa.alignment.examples import Examples
+from nasa.core.progress import Progress
 from nasa.data.dataset import Dataset
 from nasa.data.splits import to_test_on
 from nasa.delta.apply import edits_of
@@ -12,7 +13,6 @@ from nasa.delta.file import Delta
 from nasa.engine.edits import BASE
 from nasa.engine.engine import Engine
 from nasa.engine.prompts import Prompter, cut_warnings
-from nasa.progress import Progress
 from nasa.reports.evaluation import Evaluation, evaluation
 
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from nasa.errors import OptionError
-from nasa.text import printable
+from nasa.core.errors import OptionError
+from nasa.core.text import printable
 
 # For each field, the names that it goes by, in ranks. A name of a higher rank wins, and two of one rank are ambiguous.
 _NAMES = {

@@ -8,15 +8,15 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Literal
 
+from nasa.core.errors import DataError
+from nasa.core.files import FilePath
+from nasa.core.items import Item, normalise
 from nasa.data import builtin
 from nasa.data.columns import Columns
-from nasa.data.items import Item, normalise
 from nasa.data.qa import QARow, qa_to_items
 from nasa.data.readers import open_rows
 from nasa.data.readers.reading import MOST_BYTES, Reading
 from nasa.data.rows import parse_row
-from nasa.errors import DataError
-from nasa.files import FilePath
 
 _POOL_ROWS = 1000
 """Even under a smaller limit, this many rows say what the columns hold, and lend wrong answers to QA rows."""

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from nasa.core.errors import DataError
+from nasa.core.items import Item, normalise
 from nasa.data.answers import OPPOSITES, Words, contains, words
-from nasa.data.draws import Draws
-from nasa.data.items import Item, normalise
-from nasa.data.lending import Lender, Lenders
-from nasa.data.nearby import cased_like, is_quantity, nearby_answers
-from nasa.errors import DataError
+from nasa.data.distractors.from_rows import Lender, Lenders
+from nasa.data.distractors.numeric import cased_like, is_quantity, nearby_answers
+from nasa.data.stable_random import Draws
 
 _LABEL = re.compile(r"\(?([A-Za-z]|[0-9]{1,2})[).]?")
 _POLAR = re.compile(r"\W*(yes|no|true|false)\W*", re.IGNORECASE | re.ASCII)

@@ -9,10 +9,10 @@ from datetime import date, time
 from decimal import Decimal
 from typing import Any
 
+from nasa.core.errors import DataError
+from nasa.core.items import Item
 from nasa.data.columns import Columns, Layout, as_label, cell, title
-from nasa.data.items import Item
 from nasa.data.qa import QARow
-from nasa.errors import DataError
 
 _QUOTED = "|".join(rf"{mark}(?:[^{mark}\\]|\\.)*+{mark}" for mark in "'\"")
 _SPACED = re.compile(rf"\[(?:(?:{_QUOTED})\s*)++\]")

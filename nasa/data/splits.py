@@ -6,9 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from nasa.core.errors import DataError
+from nasa.core.items import Item, item_hash
 from nasa.data.dataset import Dataset, gather, require_both_labels
-from nasa.data.items import Item, item_hash
-from nasa.errors import DataError
 
 HELD_OUT_SHARE = 0.2
 HELD_OUT_MOST = 300

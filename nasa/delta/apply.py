@@ -2,11 +2,11 @@
 
 import torch
 
+from nasa.core.errors import DeltaError
 from nasa.delta.file import Delta
 from nasa.delta.manifest import Base
 from nasa.engine.edits import Edits
 from nasa.engine.engine import Engine
-from nasa.errors import DeltaError
 
 
 def describe_base(engine: Engine) -> Base:

@@ -15,10 +15,10 @@ from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from nasa.core.errors import DeltaError, explain
+from nasa.core.files import atomic
+from nasa.core.heads import Part
 from nasa.delta.manifest import FORMAT_VERSION, Manifest
-from nasa.delta.parts import Part
-from nasa.errors import DeltaError, explain
-from nasa.files import atomic
 
 Tensors = Mapping[Part, NDArray[np.float32]]  # [head_dim, hidden] each
 _FORMAT = "nasa-delta"

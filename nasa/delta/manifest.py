@@ -4,11 +4,11 @@ from typing import Literal
 
 from pydantic import Field, JsonValue
 
-from nasa.calibration.curve import Calibration
-from nasa.options import Method
-from nasa.reports.harm import Harm
-from nasa.template import Template
-from nasa.values import Value
+from nasa.core.options import Method
+from nasa.core.template import Template
+from nasa.core.values import Value
+from nasa.delta.harm import Harm
+from nasa.stats.calibration import Calibration
 
 FORMAT_VERSION = 1
 ChosenBy = Literal["nas", "effect", "random"]

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from safetensors import safe_open
 
+from nasa.core.errors import ModelError
 from nasa.engine.checkpoint import ADAPTER_WEIGHTS
-from nasa.errors import ModelError
 
 
 def attach(network: Any, folder: Path, name: str) -> Any:

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
-from nasa.delta.parts import Head, Part
+from nasa.core.errors import ModelError
+from nasa.core.heads import Head, Part
 from nasa.engine.widen import PackedLinear
-from nasa.errors import ModelError
 
 
 def _child(module: nn.Module | None, *names: str) -> Any:

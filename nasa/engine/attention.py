@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import AttentionInterface
 
-from nasa.delta.parts import Head
+from nasa.core.heads import Head
 from nasa.engine import fused
 from nasa.engine.blocks import Blocks, Scoring
 from nasa.engine.packing import Pack

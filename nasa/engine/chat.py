@@ -10,7 +10,7 @@ from typing import Any
 
 from tokenizers import AddedToken, Tokenizer
 
-from nasa.errors import PromptError
+from nasa.core.errors import PromptError
 
 _SLOT, _REPLY_SLOT = "nasa0user0turn", "nasa0model0turn"
 _ANCHOR = uuid.uuid4().hex

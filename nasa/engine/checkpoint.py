@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from nasa.core.errors import ModelError, OptionError
+from nasa.core.options import LoadOptions
+from nasa.core.progress import silent
 from nasa.delta.manifest import Origin
 from nasa.engine.places import Place, canonical_name
-from nasa.errors import ModelError, OptionError
-from nasa.options import LoadOptions
-from nasa.progress import silent
 
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"

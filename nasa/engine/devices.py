@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel
 
-from nasa.errors import ModelError, OptionError
+from nasa.core.errors import ModelError, OptionError
 
 _FULLEST = 0.85
 """The share of a card's free memory that weights may take. The rest is for activations."""

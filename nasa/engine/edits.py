@@ -9,7 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from nasa.delta.parts import Head, Part
+from nasa.core.heads import Head, Part
 from nasa.engine.anatomy import Anatomy
 
 

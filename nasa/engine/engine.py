@@ -15,6 +15,8 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedConfig
 
+from nasa.core.errors import ModelError
+from nasa.core.progress import Tick, silent
 from nasa.engine import attention
 from nasa.engine.anatomy import Anatomy, running_as
 from nasa.engine.attention import Attention, Prefix
@@ -26,8 +28,6 @@ from nasa.engine.prompts import Prompt
 from nasa.engine.readings import Readings
 from nasa.engine.readout import Readout
 from nasa.engine.shortcut import Learnt, Shortcut
-from nasa.errors import ModelError
-from nasa.progress import Tick, silent
 
 _PREFIXES_KEPT = 32
 

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from transformers import GenerationConfig
 
+from nasa.core.progress import Tick, silent
 from nasa.engine.edits import Edits
 from nasa.engine.engine import Engine
 from nasa.engine.packing import common_length
-from nasa.progress import Tick, silent
 
 _BATCH_TOKENS = 4096
 

@@ -13,8 +13,8 @@ from scipy.linalg import hadamard
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from nasa.core.errors import OptionError
 from nasa.engine.anatomy import weight_of
-from nasa.errors import OptionError
 
 _TURNED_TOGETHER = 64
 _ZERO = 128

@@ -11,6 +11,8 @@ import transformers
 from safetensors import safe_open
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig, PreTrainedModel
 
+from nasa.core.errors import ModelError, NasaError
+from nasa.core.options import LoadOptions
 from nasa.engine.adapters import merge
 from nasa.engine.anatomy import Anatomy
 from nasa.engine.chat import Chat
@@ -20,8 +22,6 @@ from nasa.engine.fingerprint import fingerprint, with_adapter
 from nasa.engine.heap import keep_freed_memory
 from nasa.engine.int8 import quantise, require_int8
 from nasa.engine.widen import can_widen, widen
-from nasa.errors import ModelError, NasaError
-from nasa.options import LoadOptions
 
 _NARROW = {"BF16": torch.bfloat16, "F16": torch.float16}
 # oneDNN compiles a kernel of about 0.7 MB for each pack length and weight shape, and by default keeps 1,024 of them.

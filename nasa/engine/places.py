@@ -4,8 +4,8 @@ import glob
 from collections.abc import Sequence
 from pathlib import Path
 
+from nasa.core.errors import ModelError
 from nasa.engine.remote import RemoteFolder
-from nasa.errors import ModelError
 
 _SMALL_FILES = ["*.json", "*.jinja", "*.model", "merges.txt", "vocab.txt"]
 

@@ -4,10 +4,10 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from nasa.data.items import Item
+from nasa.core.errors import PromptError
+from nasa.core.items import Item
+from nasa.core.template import Template
 from nasa.engine.chat import Chat, Encoded
-from nasa.errors import PromptError
-from nasa.template import Template
 
 CONTEXT, QUESTION, CANDIDATE = "Context: {context}\n", "Question: {question}", " Is the answer {candidate}?"
 SHORT_ANSWER_TOKENS = 12

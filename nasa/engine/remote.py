@@ -10,8 +10,8 @@ from fnmatch import fnmatchcase
 
 from filelock import FileLock
 
-from nasa.errors import ModelError
-from nasa.storage import as_os_errors, cause_of, open_storage
+from nasa.core.errors import ModelError
+from nasa.core.storage import as_os_errors, cause_of, open_storage
 
 _COPIES_KEPT = 4
 _IN_USE_SECONDS = 3600

@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
-from nasa.data.items import Item
+from nasa.core.errors import ModelError
+from nasa.core.items import Item
 from nasa.engine.edits import BASE
 from nasa.engine.engine import Engine, out_of_memory
 from nasa.engine.prompts import Prompt, Prompter
-from nasa.errors import ModelError
 
 TESTED = frozenset(
     {"llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "phi3", "gpt2", "mixtral", "qwen3_moe"}

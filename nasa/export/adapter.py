@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.nn import functional
 from transformers.pytorch_utils import Conv1D
 
+from nasa.core.heads import Part
 from nasa.delta.file import Tensors
 from nasa.delta.manifest import Origin
-from nasa.delta.parts import Part
 from nasa.engine.anatomy import weight_of
 from nasa.engine.checkpoint import ADAPTER_WEIGHTS
 from nasa.engine.engine import Engine

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import torch
 
+from nasa.core.options import Dtype
 from nasa.delta.file import Tensors
 from nasa.engine.anatomy import Anatomy
 from nasa.engine.checkpoint import Checkpoint
 from nasa.engine.loading import blaming, load_tokenizer, read_network
-from nasa.options import Dtype
 
 
 @torch.no_grad()

@@ -1,13 +1,13 @@
 """`nasa.json`: what another server needs, beside the weights, to reach the same decisions."""
 
-from nasa.calibration.curve import Calibration
-from nasa.data.items import Item
+from nasa.core.items import Item
+from nasa.core.template import Template
+from nasa.core.values import Value
 from nasa.delta.file import Delta
 from nasa.delta.manifest import Base
 from nasa.engine.prompts import CANDIDATE, CONTEXT, QUESTION
 from nasa.model import Stages
-from nasa.template import Template
-from nasa.values import Value
+from nasa.stats.calibration import Calibration
 
 FORMAT_VERSION = 1
 _EXAMPLE = Item("What do two teas cost?", "Tea costs 3 euros.", "6 euros")

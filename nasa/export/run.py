@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from nasa.calibration.curve import Calibration, sigmoid
+from nasa.core.errors import OptionError
+from nasa.core.options import ExportOptions, LoadOptions
+from nasa.core.progress import Progress
 from nasa.data.dataset import Dataset
 from nasa.delta.file import Delta
 from nasa.engine.adapters import attach
@@ -18,14 +20,12 @@ from nasa.engine.loading import read_network
 from nasa.engine.prompts import Prompt
 from nasa.engine.readings import Floats
 from nasa.engine.selfcheck import plain_logit
-from nasa.errors import OptionError
 from nasa.export.adapter import Adapter
 from nasa.export.merged import write_merged
 from nasa.export.recipe import Recipe, recipe_of
 from nasa.model import Model, Stages
-from nasa.options import ExportOptions, LoadOptions
-from nasa.progress import Progress
 from nasa.reports.export import ExportReport, Fidelity, advice
+from nasa.stats.calibration import Calibration, sigmoid
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from nasa.core.errors import DataError, explain
+from nasa.core.items import data_hash
+from nasa.core.template import Template, template_hash
 from nasa.data.dataset import Dataset
-from nasa.data.items import data_hash
-from nasa.errors import DataError, explain
 from nasa.reports.score import FORMAT_VERSION, ScoreReport
-from nasa.template import Template, template_hash
 
 
 def read_baseline(path: Path) -> ScoreReport:

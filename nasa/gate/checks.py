@@ -4,17 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from nasa.core.errors import DataError, OptionError
+from nasa.core.items import Item
+from nasa.core.options import GateOptions
 from nasa.data.dataset import Dataset
-from nasa.data.items import Item
 from nasa.engine.readings import Floats
-from nasa.errors import DataError, OptionError
 from nasa.gate.baseline import require_comparable
-from nasa.options import GateOptions
-from nasa.reports.bootstrap import draw_labelled, interval
-from nasa.reports.consistency import ranked
 from nasa.reports.flips import flips
 from nasa.reports.gate import Baseline, Check, GateReport, MovedHead
 from nasa.reports.score import ScoreReport, Subject
+from nasa.stats.bootstrap import draw_labelled, interval
+from nasa.stats.consistency import ranked
 
 _TOLERANCES = {"max_bias_increase": 0.05, "max_auroc_drop": 0.02}
 _FIGURES = {"max_bias": "bias", "max_nas": "nas", "min_f1": "f1", "min_auroc": "auroc", "max_ece": "ece"}

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from nasa.errors import OptionError, explain
-from nasa.options import GateOptions
+from nasa.core.errors import OptionError, explain
+from nasa.core.options import GateOptions
 
 _TABLES = ("nasa-align", "nasa")
 

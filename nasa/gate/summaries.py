@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from xml.etree import ElementTree
 
+from nasa.core.text import printable
 from nasa.reports.gate import GateReport
 from nasa.reports.html import render
 from nasa.reports.words import subject
-from nasa.text import printable
 
 _SUITE = "nasa gate"
 

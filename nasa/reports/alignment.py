@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from nasa.calibration.curve import Calibration
+from nasa.core.options import Method, Select
+from nasa.core.values import Value
 from nasa.delta.file import Delta
+from nasa.delta.harm import Harm
 from nasa.delta.manifest import Recentred, TunedHead
-from nasa.options import Method, Select
 from nasa.reports.evaluation import Evaluation
-from nasa.reports.harm import Harm
 from nasa.reports.score import Subject
-from nasa.values import Value
+from nasa.stats.calibration import Calibration
 
 Side = Literal["no", "yes"]
 

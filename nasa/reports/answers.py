@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from nasa.calibration.curve import Calibration, sigmoid
+from nasa.core.values import Value
 from nasa.engine.readings import Readings
-from nasa.values import Value
+from nasa.stats.calibration import Calibration, sigmoid
 
 
 class Answer(Value):

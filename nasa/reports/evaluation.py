@@ -5,20 +5,20 @@ from typing import Literal
 
 import numpy as np
 
-from nasa.calibration.curve import Calibration, Calls
-from nasa.data.items import Item, domain_rows
+from nasa.core.items import Item, domain_rows
+from nasa.core.values import Value
 from nasa.data.splits import group_keys
 from nasa.delta.file import Delta
+from nasa.delta.harm import Harm
 from nasa.engine.readings import Floats, Readings
-from nasa.reports import bootstrap
-from nasa.reports.bootstrap import Intervals
 from nasa.reports.cautions import mass_warnings
-from nasa.reports.curves import Curves, curves
 from nasa.reports.flips import Flips, flips
-from nasa.reports.harm import Harm
-from nasa.reports.metrics import Metrics, labels_of, measure
 from nasa.reports.words import TREATMENTS
-from nasa.values import Value
+from nasa.stats import bootstrap
+from nasa.stats.bootstrap import Intervals
+from nasa.stats.calibration import Calibration, Calls
+from nasa.stats.curves import Curves, curves
+from nasa.stats.metrics import Metrics, labels_of, measure
 
 Verdict = Literal["beat", "tied", "lost", "unmeasured"]
 _OTHER_SHARE = 0.15

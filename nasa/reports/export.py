@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nasa.values import Value
+from nasa.core.values import Value
 
 _VLLM_RANKS = (16, 32, 64, 128, 256, 320, 512)
 """What `--max-lora-rank` takes, from its default up."""

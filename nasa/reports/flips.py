@@ -5,9 +5,9 @@ from itertools import chain
 
 import numpy as np
 
-from nasa.calibration.curve import Calls, sigmoid
-from nasa.data.items import Item
-from nasa.values import Value
+from nasa.core.items import Item
+from nasa.core.values import Value
+from nasa.stats.calibration import Calls, sigmoid
 
 _SHOWN = 25
 _CHARACTERS = 300

@@ -1,9 +1,9 @@
 """The result of `gate`."""
 
+from nasa.core.values import Value
 from nasa.reports.flips import Flips
-from nasa.reports.metrics import Metrics
 from nasa.reports.score import Subject
-from nasa.values import Value
+from nasa.stats.metrics import Metrics
 
 
 class Check(Value):

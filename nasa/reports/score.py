@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nasa.calibration.curve import Calibration, Calls
+from nasa.core.items import data_hash, domain_rows
+from nasa.core.template import Template, template_hash
+from nasa.core.values import Value
 from nasa.data.dataset import Dataset
-from nasa.data.items import data_hash, domain_rows
-from nasa.reports import bootstrap
-from nasa.reports.bootstrap import Intervals
 from nasa.reports.cautions import label_warnings, mass_warnings
-from nasa.reports.consistency import consistent_heads
-from nasa.reports.metrics import Metrics, measure
 from nasa.reports.tally import Tally
-from nasa.template import Template, template_hash
-from nasa.values import Value
+from nasa.stats import bootstrap
+from nasa.stats.bootstrap import Intervals
+from nasa.stats.calibration import Calibration, Calls
+from nasa.stats.consistency import consistent_heads
+from nasa.stats.metrics import Metrics, measure
 
 FORMAT_VERSION = 1
 _MOST_HEADS = 30

@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from nasa.options import StudyOptions
-from nasa.reports.bootstrap import Interval
-from nasa.template import Template
-from nasa.values import Value
+from nasa.core.options import StudyOptions
+from nasa.core.template import Template
+from nasa.core.values import Value
+from nasa.stats.bootstrap import Interval
 
 FORMAT_VERSION = 1
 Verdict = Literal["holds", "does not hold", "too noisy to say"]

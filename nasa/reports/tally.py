@@ -3,7 +3,7 @@
 import numpy as np
 
 from nasa.engine.readings import Readings
-from nasa.reports.consistency import consistency
+from nasa.stats.consistency import consistency
 
 
 class Tally:

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from nasa.calibration.budget import Budget
-from nasa.reports.metrics import Metrics
+from nasa.stats.budget import Budget
+from nasa.stats.metrics import Metrics
 
 FIGURES = {
     "accuracy": ("accuracy", ".3f"),

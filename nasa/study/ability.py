@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
+from nasa.core.items import Item
 from nasa.data.answers import is_correct
 from nasa.data.builtin.short_answers import short_answer_items
-from nasa.data.items import Item
 from nasa.engine.edits import BASE, Edits
 from nasa.engine.generation import generate
 from nasa.engine.prompts import SHORT_ANSWER_TOKENS

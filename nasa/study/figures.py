@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from nasa.calibration.curve import Calibration
-from nasa.data.items import Item, data_hash
+from nasa.core.items import Item, data_hash
 from nasa.data.splits import group_keys
 from nasa.engine.readings import Floats
-from nasa.reports import bootstrap
-from nasa.reports.metrics import ece, labels_of
 from nasa.reports.study import Claim, Row, Verdict
+from nasa.stats import bootstrap
+from nasa.stats.calibration import Calibration
+from nasa.stats.metrics import ece, labels_of
 
 Drawn = dict[str, Floats]
 LEAST_LEAN = 0.1

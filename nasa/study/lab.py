@@ -14,21 +14,21 @@ from nasa.alignment.joint import tune_jointly
 from nasa.alignment.journal import Journal, by_name, from_names
 from nasa.alignment.paper import PaperTuner, Rules
 from nasa.alignment.probing import Probing, lean_sign, probe
-from nasa.calibration.curve import Calibration, fit_calibration
-from nasa.data.items import Item
+from nasa.core.heads import Head
+from nasa.core.items import Item
+from nasa.core.options import AlignOptions, Method, Select, StudyOptions
+from nasa.core.progress import Progress
+from nasa.core.template import Template
 from nasa.data.splits import LEAST_OF_EACH_LABEL
-from nasa.delta.parts import Head
 from nasa.engine.edits import BASE, Edits
 from nasa.engine.engine import Engine
 from nasa.engine.prompts import Prompter
 from nasa.engine.readings import Readings
-from nasa.options import AlignOptions, Method, Select, StudyOptions
-from nasa.progress import Progress
-from nasa.reports.metrics import labels_of
+from nasa.stats.calibration import Calibration, fit_calibration
+from nasa.stats.metrics import labels_of
 from nasa.study.figures import Drawn, averaged, measure
 from nasa.study.notebook import Arrays, Notebook, digest
 from nasa.study.plan import Plan, sample
-from nasa.template import Template
 
 HEAD_COUNTS = (1, 2, 4, 8, 16)
 

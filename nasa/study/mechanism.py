@@ -7,14 +7,14 @@ from itertools import combinations
 import numpy as np
 from scipy.stats import rankdata
 
-from nasa.calibration.curve import sigmoid
-from nasa.data.items import Item
-from nasa.delta.parts import Head
+from nasa.core.heads import Head
+from nasa.core.items import Item
 from nasa.engine.edits import Edits
 from nasa.engine.readings import Bools, Floats
-from nasa.reports.consistency import TOP_SHARE
-from nasa.reports.metrics import labels_of
 from nasa.reports.study import Findings, Table
+from nasa.stats.calibration import sigmoid
+from nasa.stats.consistency import TOP_SHARE
+from nasa.stats.metrics import labels_of
 from nasa.study.figures import Drawn, averaged, gain, mean_of, resamples, row
 from nasa.study.lab import PAPER, Lab
 from nasa.study.notebook import digest

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
-from nasa.errors import OptionError
-from nasa.files import atomic
+from nasa.core.errors import OptionError
+from nasa.core.files import atomic
 
 Arrays = Mapping[str, NDArray[Any]]
 _FORMAT_VERSION = 1

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from nasa.core.errors import DataError
+from nasa.core.items import Item
+from nasa.core.options import StudyOptions
 from nasa.data.dataset import Dataset, gather, read_files, require_both_labels
-from nasa.data.items import Item
 from nasa.data.splits import LEAST_OF_EACH_LABEL, group_keys, split, unseen
-from nasa.errors import DataError
-from nasa.options import StudyOptions
 
 Items = tuple[Item, ...]
 

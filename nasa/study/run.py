@@ -6,14 +6,14 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from nasa.data.items import data_hash
-from nasa.delta.parts import Part
+from nasa.core.errors import OptionError
+from nasa.core.files import write_text
+from nasa.core.heads import Part
+from nasa.core.items import data_hash
+from nasa.core.options import StudyOptions, refuse_int8
+from nasa.core.progress import Progress
 from nasa.engine.prompts import cut_warnings
-from nasa.errors import OptionError
-from nasa.files import write_text
 from nasa.model import Stages
-from nasa.options import StudyOptions, refuse_int8
-from nasa.progress import Progress
 from nasa.reports.html import render
 from nasa.reports.study import FORMAT_VERSION, Experiment, Findings, StudyReport
 from nasa.study import ability, mechanism, treatments, wording

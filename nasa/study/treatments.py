@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from nasa.alignment.paper import Rules
-from nasa.calibration.curve import sigmoid
-from nasa.data.items import Item
+from nasa.core.items import Item
 from nasa.engine.edits import BASE, Edits
 from nasa.reports.study import Claim, Findings, Table
+from nasa.stats.calibration import sigmoid
 from nasa.study.figures import Drawn, averaged, gain, measure, narrowed, row
 from nasa.study.lab import HEAD_COUNTS, PAPER, UNSTOPPED, Lab, Recipe
 from nasa.study.lora import lora

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from nasa.data.items import Item
+from nasa.core.errors import PromptError
+from nasa.core.items import Item
+from nasa.core.template import Template
 from nasa.engine.edits import BASE
-from nasa.errors import PromptError
-from nasa.reports.metrics import bias, labels_of
 from nasa.reports.study import Findings, Table
+from nasa.stats.metrics import bias, labels_of
 from nasa.study.figures import LEAST_LEAN, averaged, gain, narrowed, row
 from nasa.study.lab import Lab
 from nasa.study.plan import Items, Plan
-from nasa.template import Template
 
 _OWN = "as tuned"
 _REWORDED = ("Reply to the question below with one word, {yes} or {no}.", "Is it so? Decide, and say {yes} or {no}.")

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from nasa.errors import NasaError, OptionError
+from nasa.core.errors import NasaError, OptionError
 from service.api.errors import refusal
 from service.errors import AuthenticationError
 from worker.errors import ForbiddenError

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from fastapi import Depends, Path, Query, Request
 
-from nasa.text import PRINTABLE
+from nasa.core.text import PRINTABLE
 from service.api.forwarding import Forwarder
 from service.inference.catalogue import Catalogue
 from service.inference.decider import Decider

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Form, UploadFile
 
-from nasa.text import PRINTABLE
+from nasa.core.text import PRINTABLE
 from service.api.context import After, Id, Limit, Service
 from service.api.errors import documented
 from service.api.uploads import received

@@ -12,9 +12,9 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from starlette.exceptions import HTTPException
 
-from nasa.errors import NasaError, error_type
-from nasa.storage import cause_of
-from nasa.values import Value
+from nasa.core.errors import NasaError, error_type
+from nasa.core.storage import cause_of
+from nasa.core.values import Value
 from service.errors import AuthenticationError, UnavailableError
 from worker.errors import ConflictError, ForbiddenError, NotFoundError, OverloadedError, StoreError, TooLargeError
 from worker.specs import TYPES

@@ -6,7 +6,7 @@ from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from nasa.values import Value
+from nasa.core.values import Value
 from service.api.context import Service
 from service.api.errors import documented
 from service.errors import UnavailableError

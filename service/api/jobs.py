@@ -6,8 +6,8 @@ from fastapi import APIRouter, Body, Header, Response
 from fastapi.responses import HTMLResponse, StreamingResponse
 from pydantic import ValidationError
 
+from nasa.core.text import PRINTABLE
 from nasa.reports import html
-from nasa.text import PRINTABLE
 from service.api.context import After, Id, Limit, Service
 from service.api.errors import documented
 from service.api.events import EVENT_STREAM, event_response

@@ -6,7 +6,7 @@ import numpy as np
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from nasa.errors import DataError
+from nasa.core.errors import DataError
 from service.api.errors import refusal
 from worker.errors import TooLargeError
 from worker.settings import Settings

@@ -17,8 +17,8 @@ from pydantic import (
 )
 from pydantic_core import InitErrorDetails
 
-from nasa.data.items import Item
-from nasa.values import Value
+from nasa.core.items import Item
+from nasa.core.values import Value
 from worker.specs import Name
 
 

@@ -5,9 +5,9 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from nasa.errors import ModelError
-from nasa.options import ScoreOptions
-from nasa.progress import Progress
+from nasa.core.errors import ModelError
+from nasa.core.options import ScoreOptions
+from nasa.core.progress import Progress
 from nasa.reports.score import ScoreReport
 from nasa.runs import Source
 from service.cli.remote import Given, runs_on

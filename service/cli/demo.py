@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from nasa.options import LoadOptions
+from nasa.core.options import LoadOptions
 from nasa.reports.alignment import AlignReport
 from nasa.runs import Source
 from service.cli import flags, tables

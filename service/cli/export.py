@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from nasa.core.options import DataOptions, ExportOptions, LoadOptions
 from nasa.delta.file import read_delta
-from nasa.options import DataOptions, ExportOptions, LoadOptions
 from nasa.runs import Source
 from service.cli import flags, tables
 from service.cli.output import present

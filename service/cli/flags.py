@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
-from nasa.options import parse
-from nasa.template import NAMED
-from nasa.values import Value
+from nasa.core.options import parse
+from nasa.core.template import NAMED
+from nasa.core.values import Value
 
 Model = Annotated[
     str, typer.Argument(metavar="MODEL", help="A hub id, which may end in @revision, or a folder.", show_default=False)

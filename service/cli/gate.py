@@ -8,17 +8,17 @@ from typing import Annotated
 
 import typer
 
-from nasa.errors import NasaError
-from nasa.files import check_writable, write_text
+from nasa.core.errors import NasaError
+from nasa.core.files import check_writable, write_text
+from nasa.core.options import DataOptions, GateOptions, LoadOptions, ScoreOptions
+from nasa.core.template import Template
 from nasa.gate import summaries
 from nasa.gate.baseline import read_baseline, require_comparable
 from nasa.gate.checks import gate as judge
 from nasa.gate.checks import require_measurable
 from nasa.gate.limits import read_limits
-from nasa.options import DataOptions, GateOptions, LoadOptions, ScoreOptions
 from nasa.reports.gate import GateReport
 from nasa.runs import Source
-from nasa.template import Template
 from service.cli import flags, tables
 from service.cli.baselines import names_alias, score_alias
 from service.cli.output import present

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from nasa.files import write_text
+from nasa.core.files import write_text
 from nasa.reports.html import Report, render
 from service.cli.terminal import print_json, warn
 

@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from zipfile import ZipFile
 
 from nasa import runs
+from nasa.core.files import check_writable, filling
+from nasa.core.options import AlignOptions, DataOptions, ExportOptions, ScoreOptions
+from nasa.core.progress import Progress
+from nasa.core.template import find_template
+from nasa.core.values import Value
 from nasa.data.dataset import Dataset
 from nasa.engine.places import canonical_name
-from nasa.files import check_writable, filling
-from nasa.options import AlignOptions, DataOptions, ExportOptions, ScoreOptions
-from nasa.progress import Progress
 from nasa.reports.alignment import AlignReport
 from nasa.reports.answers import Decisions
 from nasa.reports.evaluation import Evaluation
 from nasa.reports.export import ExportReport
 from nasa.reports.score import ScoreReport
 from nasa.runs import Source
-from nasa.template import find_template
-from nasa.values import Value
 
 if TYPE_CHECKING:
     from service.client import Client

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from nasa import runs
-from nasa.options import LoadOptions, StudyOptions
+from nasa.core.options import LoadOptions, StudyOptions
 from nasa.reports.study import StudyReport
 from service.cli import flags
 from service.cli.output import present

@@ -8,9 +8,9 @@ from nasa.reports.answers import Decisions
 from nasa.reports.evaluation import Evaluation
 from nasa.reports.export import ExportReport
 from nasa.reports.gate import GateReport
-from nasa.reports.metrics import Metrics
 from nasa.reports.score import ScoreReport
 from nasa.reports.words import FIGURES, TREATMENTS, figure, lean, promise, subject, worth_showing
+from nasa.stats.metrics import Metrics
 from service.cli.terminal import say, table
 
 _HEADS_SHOWN = 10

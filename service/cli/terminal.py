@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from nasa.progress import Progress
-from nasa.text import printable
+from nasa.core.progress import Progress
+from nasa.core.text import printable
 
 
 def plain(text: object) -> Text:

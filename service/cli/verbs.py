@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from nasa import runs
-from nasa.errors import OptionError
-from nasa.files import check_writable
-from nasa.options import AlignOptions, DataOptions, LoadOptions, ScoreOptions
+from nasa.core.errors import OptionError
+from nasa.core.files import check_writable
+from nasa.core.options import AlignOptions, DataOptions, LoadOptions, ScoreOptions
 from service.cli import flags, tables
 from service.cli.output import present
 from service.cli.remote import Given, runs_on

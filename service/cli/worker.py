@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from nasa.errors import OptionError
+from nasa.core.errors import OptionError
 from service.cli.signals import until_signalled
 
 _log = logging.getLogger(__name__)

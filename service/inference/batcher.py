@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from nasa.progress import Tick, silent
+from nasa.core.progress import Tick, silent
 from worker.errors import OverloadedError
 
 P = TypeVar("P")

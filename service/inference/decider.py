@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from nasa.data.items import Item
+from nasa.core.items import Item
 from nasa.engine.packing import unshared_tokens
 from nasa.engine.prompts import Prompt, cut_warnings
 from nasa.reports.answers import Answer, Decisions

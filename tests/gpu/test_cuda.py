@@ -9,7 +9,7 @@ import torch
 from scipy.special import expit
 
 import nasa
-from nasa.delta.parts import Part
+from nasa.core.heads import Part
 from nasa.engine import devices, fused
 from tests.nasa.conftest import FAMILIES, VARIANTS
 from tests.nasa.engine.plain import assert_agree, engine_of, gradients, prompts_of, random_edits

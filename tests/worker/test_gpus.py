@@ -1,6 +1,6 @@
 import pytest
 
-from nasa.errors import OptionError
+from nasa.core.errors import OptionError
 from worker.gpus import slots
 
 

@@ -1,6 +1,6 @@
 from typing import get_args
 
-from nasa.template import NAMED
+from nasa.core.template import NAMED
 from worker.specs import TYPES, AnyJob, TemplateName
 
 

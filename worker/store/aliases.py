@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, RowMapping, delete, insert, select, update
 from sqlalchemy.exc import IntegrityError
 
-from nasa.values import Value
+from nasa.core.values import Value
 from worker.errors import ConflictError, NotFoundError
 from worker.store.database import Database
 from worker.store.deltas import is_delta_id

@@ -4,9 +4,9 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
+from nasa.core.values import Value
 from nasa.data.dataset import read_file
 from nasa.data.readers.reading import MOST_BYTES, FileTooLargeError
-from nasa.values import Value
 from worker.errors import TooLargeError
 from worker.settings import Settings
 from worker.store.database import Database

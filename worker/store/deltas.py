@@ -7,9 +7,9 @@ from typing import Any
 
 from sqlalchemy import select
 
+from nasa.core.errors import DeltaError
+from nasa.core.values import Value
 from nasa.delta.file import read_delta
-from nasa.errors import DeltaError
-from nasa.values import Value
 from worker.store.shelf import Shelf
 from worker.store.tables import deltas
 

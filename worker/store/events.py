@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Connection, delete, insert, update
 
-from nasa.values import Value
+from nasa.core.values import Value
 from worker.store.tables import job_events, job_inputs, jobs
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from nasa.files import atomic
-from nasa.storage import as_os_errors, cause_of, open_storage
+from nasa.core.files import atomic
+from nasa.core.storage import as_os_errors, cause_of, open_storage
 from worker.settings import Settings
 
 _log = logging.getLogger(__name__)

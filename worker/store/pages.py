@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from sqlalchemy import Connection, RowMapping, Select, Table, select, tuple_
 
-from nasa.values import Value
+from nasa.core.values import Value
 from worker.errors import NotFoundError
 
 V = TypeVar("V", bound=Value)

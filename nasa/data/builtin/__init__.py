@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from functools import cache
 
+from nasa.core.errors import OptionError
+from nasa.core.items import Item
 from nasa.data.builtin import arithmetic, comparison, context, geography, logic, science
 from nasa.data.builtin.pairs import HALVES, Half, Pair
-from nasa.data.draws import Draws
-from nasa.data.items import Item
-from nasa.errors import OptionError
+from nasa.data.stable_random import Draws
 
 __all__ = ["VERSION", "builtin_items"]
 

@@ -1,7 +1,7 @@
 """Small sums and products. 3 + 4, 4 + 3 and 7 - 4 are one fact, so they cannot fall in different halves."""
 
 from nasa.data.builtin.pairs import Half, Pair, ask, generate
-from nasa.data.draws import Draws
+from nasa.data.stable_random import Draws
 
 _PLUS = (
     "Is {0} + {1} equal to {2}?",

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from nasa.data.builtin.pairs import Half, Pair, ask, generate, listed, share
-from nasa.data.draws import Draws
+from nasa.data.stable_random import Draws
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from nasa.data.builtin.cast import NAMES
+from nasa.data.builtin.names import NAMES
 from nasa.data.builtin.pairs import Half, Pair, ask, generate, listed
-from nasa.data.draws import Draws
+from nasa.data.stable_random import Draws
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,8 +1,8 @@
 """One or two steps of deduction. Every No is refuted by the premises, and not merely left open."""
 
-from nasa.data.builtin.cast import NAMES
+from nasa.data.builtin.names import NAMES
 from nasa.data.builtin.pairs import Half, Pair, ask, generate, listed
-from nasa.data.draws import Draws
+from nasa.data.stable_random import Draws
 
 OPPOSITES = (
     ("taller", "shorter"),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
-from nasa.data.draws import Draws
+from nasa.data.stable_random import Draws
 
 T = TypeVar("T")
 Half = Literal["tune", "score"]

@@ -1,9 +1,9 @@
 """Open questions for the harm check, from the facts of the half that tuning never sees."""
 
+from nasa.core.items import Item
 from nasa.data.builtin import geography, science
 from nasa.data.builtin.pairs import ask
-from nasa.data.draws import Draws
-from nasa.data.items import Item
+from nasa.data.stable_random import Draws
 
 _COUNT = 48
 _QUESTIONS = {

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nasa.data.builtin.pairs import HALVES, Half, Pair, ask, listed
-from nasa.data.draws import Draws
+from nasa.data.stable_random import Draws
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,11 +9,11 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import IO
 
+from nasa.core.errors import DataError
 from nasa.data.readers.delimited import delimited_rows
 from nasa.data.readers.json_rows import json_rows
 from nasa.data.readers.reading import Reading, Rows
 from nasa.data.readers.text import as_text
-from nasa.errors import DataError
 
 _CHUNK = 2**22
 _JSON = re.compile(r'[\s\ufeff]*(\{\s*["}]|\[\s*[][{"])')

@@ -8,9 +8,9 @@ from functools import partial
 from itertools import chain, islice
 from typing import TextIO
 
+from nasa.core.errors import DataError
 from nasa.data.readers.reading import Reading, Rows
 from nasa.data.readers.table import HEADER_DEPTH, Cells, filled, find_header, named_rows, no_header
-from nasa.errors import DataError
 
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, TextIO
 
+from nasa.core.errors import DataError
 from nasa.data.readers.reading import Reading, Rows
-from nasa.errors import DataError
 
 _DECODER = json.JSONDecoder(parse_float=str, strict=False)
 """A number such as 1.50 stays as it was typed."""

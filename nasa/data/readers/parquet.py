@@ -7,8 +7,8 @@ from typing import IO, Any
 import pyarrow
 from pyarrow import parquet
 
+from nasa.core.errors import DataError
 from nasa.data.readers.reading import Reading, Rows
-from nasa.errors import DataError
 
 _BATCH = 256
 

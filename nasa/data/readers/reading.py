@@ -3,8 +3,8 @@
 from collections.abc import Generator
 from dataclasses import dataclass, field
 
+from nasa.core.errors import DataError
 from nasa.data.columns import Columns
-from nasa.errors import DataError
 
 MOST_BYTES = 2**30
 Rows = Generator[tuple[int, object]]

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+from nasa.core.errors import DataError
 from nasa.data.columns import listed, plain_name
 from nasa.data.readers.reading import Reading, Rows
-from nasa.errors import DataError
 
 HEADER_DEPTH = 100
 """The header is among this many first rows."""

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import IO, TextIO
 
+from nasa.core.errors import DataError
 from nasa.data.readers.reading import Reading
-from nasa.errors import DataError
 
 # UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
 _MARKS = (

@@ -12,9 +12,9 @@ from zipfile import ZipFile
 import openpyxl
 from openpyxl.utils import column_index_from_string
 
+from nasa.core.errors import DataError
 from nasa.data.readers.reading import Reading, Rows
 from nasa.data.readers.table import HEADER_DEPTH, Cells, find_header, named_rows, no_header
-from nasa.errors import DataError
 
 Merged = dict[int, list[tuple[int, int]]]
 """By a merged range's first row: its first column, and its last row."""

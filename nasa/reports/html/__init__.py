@@ -5,16 +5,16 @@ from functools import cache
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from nasa.core.text import printable
 from nasa.reports import words
 from nasa.reports.alignment import AlignReport
 from nasa.reports.answers import Decisions
-from nasa.reports.curves import curves
 from nasa.reports.evaluation import Evaluation
 from nasa.reports.export import ExportReport
 from nasa.reports.gate import GateReport
 from nasa.reports.score import ScoreReport
 from nasa.reports.study import StudyReport
-from nasa.text import printable
+from nasa.stats.curves import curves
 
 Report = ScoreReport | Decisions | AlignReport | Evaluation | GateReport | ExportReport | StudyReport
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"

@@ -5,8 +5,8 @@ import pytest
 
 import nasa
 from nasa.alignment.plan import plan
+from nasa.core.options import AlignOptions
 from nasa.data.splits import group_keys
-from nasa.options import AlignOptions
 from tests.tiny import labelled_rows
 
 LABELS = np.arange(400) % 2 == 0

@@ -6,9 +6,9 @@ from nasa.alignment import domains
 from nasa.alignment.domains import DomainGaps
 from nasa.alignment.examples import Examples
 from nasa.alignment.trainer import backpropagate, blank
-from nasa.calibration.curve import sigmoid
-from nasa.delta.parts import Part
+from nasa.core.heads import Part
 from nasa.engine.edits import Edits
+from nasa.stats.calibration import sigmoid
 from tests.tiny import labelled_rows
 
 

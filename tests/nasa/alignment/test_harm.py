@@ -3,15 +3,15 @@ import pytest
 import nasa
 from nasa import Item
 from nasa.alignment.harm import HarmCheck
+from nasa.core.heads import Part
+from nasa.core.options import AlignOptions
+from nasa.core.progress import silent
 from nasa.data.builtin import builtin_items
 from nasa.data.builtin.short_answers import short_answer_items
 from nasa.delta.file import read_delta
-from nasa.delta.parts import Part
+from nasa.delta.harm import Change, Harm
 from nasa.engine.edits import BASE, Edits
 from nasa.engine.generation import generate
-from nasa.options import AlignOptions
-from nasa.progress import silent
-from nasa.reports.harm import Change, Harm
 from tests.tiny import NO_HARM_LIMITS, SMOL, labelled_rows, learnable_rows
 
 STRONG = {"learning_rate": 0.003, "epochs": 3, **NO_HARM_LIMITS}

@@ -5,6 +5,8 @@ from collections import Counter
 
 import pytest
 
+from nasa.core.errors import OptionError
+from nasa.core.items import data_hash, item_hash
 from nasa.data.builtin import (
     VERSION,
     arithmetic,
@@ -15,8 +17,6 @@ from nasa.data.builtin import (
     logic,
     science,
 )
-from nasa.data.items import data_hash, item_hash
-from nasa.errors import OptionError
 
 HALVES = ("tune", "score")
 DOMAINS = {module.__name__.rpartition(".")[2]: module for module in

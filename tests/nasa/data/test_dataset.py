@@ -1,8 +1,8 @@
 import pytest
 
+from nasa.core.errors import DataError
+from nasa.core.items import Item
 from nasa.data.dataset import gather, require_both_labels
-from nasa.data.items import Item
-from nasa.errors import DataError
 from tests.tiny import labelled_rows, write_rows
 
 CAPITALS = [

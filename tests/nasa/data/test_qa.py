@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from nasa.core.errors import DataError
+from nasa.core.items import Item, normalise
 from nasa.data import answers
-from nasa.data.items import Item, normalise
 from nasa.data.qa import QARow, qa_to_items
-from nasa.errors import DataError
 
 COLOURS = ("red", "green", "blue", "pink")
 

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from nasa.core.errors import DataError
+from nasa.core.items import Item
 from nasa.data.columns import Columns
-from nasa.data.items import Item
 from nasa.data.qa import QARow
 from nasa.data.rows import parse_row
-from nasa.errors import DataError
 
 
 def parse(**row):

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from nasa.core.errors import DataError
+from nasa.core.items import Item, normalise
 from nasa.data.dataset import gather
-from nasa.data.items import Item, normalise
 from nasa.data.splits import split, unseen
-from nasa.errors import DataError
 from tests.tiny import labelled_rows, write_rows
 
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from nasa.calibration.curve import Calibration
+from nasa.core.heads import Part
+from nasa.core.template import Template
 from nasa.delta.file import Delta
 from nasa.delta.manifest import Base, Manifest, Training, TunedHead
-from nasa.delta.parts import Part
-from nasa.template import Template
+from nasa.stats.calibration import Calibration
 
 
 def tensors_of(layer=1, shape=(8, 32), seed=0):

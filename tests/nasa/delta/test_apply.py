@@ -6,11 +6,11 @@ import torch
 from scipy.special import expit
 
 import nasa
-from nasa.calibration.curve import Calibration
+from nasa.core.errors import DeltaError
+from nasa.core.heads import Part
 from nasa.delta.apply import edits_of
 from nasa.delta.file import write_delta
-from nasa.delta.parts import Part
-from nasa.errors import DeltaError
+from nasa.stats.calibration import Calibration
 from tests.nasa.delta.made import delta_of, tensors_of
 from tests.nasa.engine.plain import ITEMS, eager, engine_of, prompts_of, read_plainly
 

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
-from nasa.calibration.curve import Calibration
+from nasa.core.errors import DeltaError
+from nasa.core.heads import Part
+from nasa.core.template import NAMED, Template
 from nasa.delta.file import read_delta, write_delta
-from nasa.delta.parts import Part
-from nasa.errors import DeltaError
-from nasa.template import NAMED, Template
+from nasa.stats.calibration import Calibration
 from tests.nasa.delta.made import delta_of, tensors_of
 
 QUERY, KEY = tensors_of()

@@ -8,16 +8,16 @@ from transformers import AutoModelForCausalLM
 
 from nasa.alignment.examples import Examples
 from nasa.alignment.trainer import backpropagate
-from nasa.data.items import Item
-from nasa.delta.parts import Part
+from nasa.core.heads import Part
+from nasa.core.items import Item
+from nasa.core.options import LoadOptions
+from nasa.core.template import Template
 from nasa.engine.checkpoint import find_checkpoint
 from nasa.engine.edits import Edits
 from nasa.engine.engine import Engine
 from nasa.engine.loading import context_window, load_chat, load_network
 from nasa.engine.prompts import Prompter
 from nasa.engine.readings import Readings
-from nasa.options import LoadOptions
-from nasa.template import Template
 
 _STORY = " ".join(["The ferry left at noon, and Mara stayed on the quay with two crates of lemons."] * 2)
 ITEMS = (

@@ -10,11 +10,11 @@ from peft import LoraConfig, PromptTuningConfig, get_peft_model
 
 import nasa
 from nasa import runs
+from nasa.core.options import DataOptions, ExportOptions, LoadOptions
+from nasa.core.progress import silent
 from nasa.delta.file import read_delta
 from nasa.engine import loading
 from nasa.engine.checkpoint import find_checkpoint
-from nasa.options import DataOptions, ExportOptions, LoadOptions
-from nasa.progress import silent
 from tests.nasa.engine.plain import ITEMS, eager, prompts_of, read_plainly
 from tests.tiny import NO_HARM_LIMITS, configure, labelled_rows, save_tiny
 

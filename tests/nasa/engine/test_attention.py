@@ -3,8 +3,8 @@ import pytest
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from nasa.data.items import Item
-from nasa.delta.parts import Head
+from nasa.core.heads import Head
+from nasa.core.items import Item
 from nasa.engine.edits import Edits
 from tests.nasa.engine.plain import assert_agree, eager, engine_of, prompts_of, read_plainly
 from tests.tiny import save_tiny

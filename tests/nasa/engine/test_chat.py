@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
+from nasa.core.errors import PromptError
 from nasa.engine.chat import Chat
-from nasa.errors import PromptError
 from tests.tiny import CHAT_TEMPLATE, tiny_tokenizer
 
 TURN = "{{ messages[0].content }}"

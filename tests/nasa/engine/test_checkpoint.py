@@ -4,8 +4,8 @@ import huggingface_hub
 import pytest
 from huggingface_hub import constants, errors
 
+from nasa.core.errors import ModelError
 from nasa.engine.checkpoint import find_checkpoint
-from nasa.errors import ModelError
 from tests.tiny import SMOL
 
 

@@ -9,11 +9,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from transformers import AutoModelForCausalLM, LlamaConfig
 
+from nasa.core.errors import ModelError, OptionError
 from nasa.engine import devices
 from nasa.engine.devices import native_dtype, pick_device
 from nasa.engine.engine import Engine
 from nasa.engine.shortcut import Shortcut
-from nasa.errors import ModelError, OptionError
 from tests.nasa.engine.plain import PARTS, assert_agree, engine_of, gradients, prompts_of, random_edits
 
 GIB = 2**30

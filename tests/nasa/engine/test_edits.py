@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from nasa.delta.parts import Head, Part
+from nasa.core.errors import ModelError
+from nasa.core.heads import Head, Part
 from nasa.engine.edits import BASE, Edits
 from nasa.engine.shortcut import Shortcut
-from nasa.errors import ModelError
 from tests.nasa.engine.plain import assert_agree, eager, engine_of, log_odds, prompts_of, random_edits, read_plainly
 from tests.tiny import save_tiny
 

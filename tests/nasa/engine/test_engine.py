@@ -7,12 +7,12 @@ import torch
 from scipy.special import expit
 from transformers import AutoModelForCausalLM
 
+from nasa.core.errors import ModelError
+from nasa.core.heads import Part
+from nasa.core.items import Item
+from nasa.core.template import NAMED, Template
 from nasa.data.builtin import builtin_items
-from nasa.data.items import Item
-from nasa.delta.parts import Part
 from nasa.engine.edits import BASE
-from nasa.errors import ModelError
-from nasa.template import NAMED, Template
 from tests.nasa.engine.plain import (
     ITEMS,
     assert_agree,

@@ -2,10 +2,10 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from nasa.core.options import LoadOptions
 from nasa.engine.checkpoint import find_checkpoint
 from nasa.engine.fingerprint import fingerprint
 from nasa.engine.loading import load_config, load_network
-from nasa.options import LoadOptions
 from tests.nasa.engine.plain import eager
 from tests.tiny import SMOL, configure, save_tiny
 

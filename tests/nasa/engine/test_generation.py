@@ -4,7 +4,7 @@ import shutil
 import pytest
 import torch
 
-from nasa.delta.parts import Part
+from nasa.core.heads import Part
 from nasa.engine.edits import BASE
 from nasa.engine.generation import generate
 from tests.nasa.engine.plain import ITEMS, eager, engine_of, prompter_of, random_edits

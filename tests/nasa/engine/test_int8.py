@@ -5,8 +5,8 @@ from scipy.special import expit
 from torch import nn
 
 import nasa
+from nasa.core.heads import Part
 from nasa.data.builtin import builtin_items
-from nasa.delta.parts import Part
 from nasa.engine.int8 import quantise
 from tests.nasa.engine.plain import engine_of, prompts_of, random_edits
 from tests.tiny import SMOL, labelled_rows

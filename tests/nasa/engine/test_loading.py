@@ -3,7 +3,7 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 import nasa
-from nasa.errors import ModelError
+from nasa.core.errors import ModelError
 from tests.nasa.engine.plain import engine_of, prompter_of, prompts_of
 
 

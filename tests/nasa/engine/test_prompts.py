@@ -1,11 +1,11 @@
 import pytest
 from transformers import AutoTokenizer
 
-from nasa.data.items import Item
+from nasa.core.errors import PromptError
+from nasa.core.items import Item
+from nasa.core.template import NAMED, Template
 from nasa.engine.chat import Chat
 from nasa.engine.prompts import Prompter
-from nasa.errors import PromptError
-from nasa.template import NAMED, Template
 from tests.nasa.engine.plain import prompter_of
 from tests.tiny import SMOL, tiny_tokenizer
 

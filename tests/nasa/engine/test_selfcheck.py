@@ -4,8 +4,8 @@ import pytest
 import torch
 from transformers import AutoConfig, Gemma3Config, Gemma3ForConditionalGeneration
 
+from nasa.core.errors import ModelError
 from nasa.engine.selfcheck import check_architecture
-from nasa.errors import ModelError
 from tests.nasa.engine.plain import assert_agree, eager, engine_of, prompter_of, prompts_of, read_plainly, stored_as
 from tests.tiny import save_tiny
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from nasa.delta.parts import Part
+from nasa.core.heads import Part
 from nasa.engine import halves
 from nasa.engine.anatomy import Anatomy
 from nasa.engine.widen import PackedLinear, forget_transposes, widen

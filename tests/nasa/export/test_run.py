@@ -12,12 +12,12 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import nasa
 from nasa import runs
-from nasa.calibration.curve import Calibration
+from nasa.core.heads import Head
+from nasa.core.options import DataOptions, ExportOptions, LoadOptions
+from nasa.core.progress import silent
 from nasa.delta.file import write_delta
-from nasa.delta.parts import Head
-from nasa.options import DataOptions, ExportOptions, LoadOptions
-from nasa.progress import silent
 from nasa.reports.html import render
+from nasa.stats.calibration import Calibration
 from tests.nasa.delta.made import delta_of
 from tests.tiny import save_tiny
 

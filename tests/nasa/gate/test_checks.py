@@ -5,15 +5,15 @@ import pytest
 from markdown_it import MarkdownIt
 
 from nasa import DataError, Item, OptionError, Template
-from nasa.calibration.curve import Calibration
+from nasa.core.options import GateOptions
 from nasa.data.dataset import Dataset
 from nasa.engine.readings import Readings
 from nasa.gate.checks import gate
 from nasa.gate.summaries import junit, markdown
-from nasa.options import GateOptions
 from nasa.reports.html import render
 from nasa.reports.score import Subject, score_report
 from nasa.reports.tally import Tally
+from nasa.stats.calibration import Calibration
 
 COUNT = 600
 LABELS = np.arange(COUNT) % 2 == 0

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from nasa import Item
-from nasa.calibration.curve import Calibration
 from nasa.engine.readings import Readings
 from nasa.reports.evaluation import evaluation
+from nasa.stats.calibration import Calibration
 from tests.nasa.delta.made import delta_of
 
 LABELS = np.arange(400) % 2 == 0

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from nasa.data.items import Item
+from nasa.core.items import Item
 from nasa.study.ability import last_number
 from nasa.study.figures import averaged, gain, measure, no_loss
 from nasa.study.wording import _choices, _cure

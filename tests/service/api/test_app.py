@@ -4,7 +4,7 @@ from pathlib import Path
 
 import httpx
 
-from nasa.options import LoadOptions
+from nasa.core.options import LoadOptions
 from nasa.runs import Source
 from service.api.app import routes
 from service.server import serving

@@ -8,7 +8,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import nasa
-from nasa.options import LoadOptions
+from nasa.core.options import LoadOptions
 from nasa.runs import Source
 from service.server import serving
 from tests.processes import eventually

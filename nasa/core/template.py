@@ -8,9 +8,9 @@ from typing import Self
 
 from pydantic import Field, ValidationError, model_validator
 
-from nasa.errors import OptionError, PromptError, explain
-from nasa.files import FilePath
-from nasa.values import Value
+from nasa.core.errors import OptionError, PromptError, explain
+from nasa.core.files import FilePath
+from nasa.core.values import Value
 
 
 class Template(Value):

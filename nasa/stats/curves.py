@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from nasa.calibration.curve import sigmoid
+from nasa.core.values import Value
 from nasa.engine.readings import Bools, Floats
-from nasa.reports.metrics import shares_by_score
-from nasa.values import Value
+from nasa.stats.calibration import sigmoid
+from nasa.stats.metrics import shares_by_score
 
 _MOST_POINTS = 120
 

@@ -3,9 +3,9 @@ import pytest
 from sklearn import metrics as reference
 
 from nasa import Item
-from nasa.calibration.curve import Calibration, sigmoid
-from nasa.reports import bootstrap
-from nasa.reports.metrics import auroc, measure
+from nasa.stats import bootstrap
+from nasa.stats.calibration import Calibration, sigmoid
+from nasa.stats.metrics import auroc, measure
 
 
 def measured(logit, labels):

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from nasa.data.draws import Draws
+from nasa.data.stable_random import Draws
 
 _CUE = re.compile(
     r"\b(?:(who|whom|whose|where)\b"

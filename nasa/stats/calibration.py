@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import Field
 
-from nasa.calibration.budget import Budget
+from nasa.core.values import Value
 from nasa.engine.readings import Bools, Floats
-from nasa.values import Value
+from nasa.stats.budget import Budget
 
 _SLOPES = (1e-3, 1e3)
 """Always positive: calibration never turns the model's ranking of the items around."""

@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
+from nasa.core.values import Value
 from nasa.engine.readings import Bools, Floats
-from nasa.values import Value
 
 _DOUBT = 0.05
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest, norm
 
-from nasa.calibration.budget import fit_budget, items_needed
-from nasa.calibration.curve import Calibration
+from nasa.stats.budget import fit_budget, items_needed
+from nasa.stats.calibration import Calibration
 
 LABELS = np.arange(400) % 2 == 0
 

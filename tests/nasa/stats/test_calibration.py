@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from nasa.calibration.curve import fit_calibration, recentre_calibration
+from nasa.stats.calibration import fit_calibration, recentre_calibration
 
 
 def normal_logits(share, count=40_000):

@@ -1,6 +1,6 @@
 import numpy as np
 
-from nasa.reports.consistency import agnostic_heads
+from nasa.stats.consistency import agnostic_heads
 
 
 def test_only_heads_that_rank_high_on_nearly_every_item_are_query_agnostic():

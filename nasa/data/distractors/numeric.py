@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from nasa.data.answers import ORDINALS, TEENS, TENS, UNITS
-from nasa.data.draws import Draws
+from nasa.data.stable_random import Draws
 
 _MONTH = (
     r"\b(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nasa.delta.parts import Head
+from nasa.core.heads import Head
 from nasa.engine.readings import Floats
 
 TOP_SHARE = 0.2

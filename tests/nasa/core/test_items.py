@@ -1,7 +1,7 @@
 import hashlib
 from dataclasses import replace
 
-from nasa.data.items import Item, data_hash, item_hash
+from nasa.core.items import Item, data_hash, item_hash
 
 ITEM = Item("Is it fine?", "At noon.", "Mara", True, "a")
 

@@ -1,7 +1,7 @@
 import pytest
 
-from nasa.errors import PromptError
-from nasa.template import NAMED, Template, find_template
+from nasa.core.errors import PromptError
+from nasa.core.template import NAMED, Template, find_template
 
 
 def test_the_spans_are_the_slots_even_where_the_instruction_repeats_a_label_word():

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from nasa.errors import OptionError
+from nasa.core.errors import OptionError
 
 FilePath = str | os.PathLike[str]
 

@@ -2,8 +2,8 @@
 
 import math
 
-from nasa.options import AlignOptions
-from nasa.values import Value
+from nasa.core.options import AlignOptions
+from nasa.core.values import Value
 
 _CHANCE = 0.05
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from nasa.calibration.curve import Calls
-from nasa.data.items import Item
+from nasa.core.items import Item
+from nasa.core.values import Value
 from nasa.data.splits import group_keys
 from nasa.engine.readings import Bools, Floats
-from nasa.reports.metrics import auroc, labels_of, recall_at_fixed_false_accepts
-from nasa.values import Value
+from nasa.stats.calibration import Calls
+from nasa.stats.metrics import auroc, labels_of, recall_at_fixed_false_accepts
 
 _RESAMPLES = (200, 2000)
 _LEAST_GROUPS = 8

@@ -1,4 +1,4 @@
-from nasa.text import printable
+from nasa.core.text import printable
 
 
 def test_ordinary_text_in_any_script_stays_and_controls_are_spelled_out():

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from nasa.errors import OptionError
-from nasa.files import atomic, check_writable
+from nasa.core.errors import OptionError
+from nasa.core.files import atomic, check_writable
 
 
 def test_a_file_is_replaced_only_when_the_block_ends(tmp_path):

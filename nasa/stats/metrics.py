@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nasa.calibration.curve import Calls, sigmoid
-from nasa.data.items import Item
+from nasa.core.items import Item
+from nasa.core.values import Value
 from nasa.engine.readings import Bools, Floats
-from nasa.values import Value
+from nasa.stats.calibration import Calls, sigmoid
 
 _FIXED_FALSE_ACCEPTS = 0.05
 

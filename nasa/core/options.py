@@ -5,10 +5,10 @@ from typing import Literal, Self, TypeVar
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
+from nasa.core.errors import OptionError, explain
+from nasa.core.text import PRINTABLE
+from nasa.core.values import Value
 from nasa.data.dataset import Data, Dataset, gather
-from nasa.errors import OptionError, explain
-from nasa.text import PRINTABLE
-from nasa.values import Value
 
 Method = Literal["joint", "paper", "calibrate"]
 Select = Literal["nas", "effect", "both", "random"]

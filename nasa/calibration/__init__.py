@@ -1,1 +1,0 @@
-"""From logits to probabilities and decisions."""

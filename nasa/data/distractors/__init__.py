@@ -1,0 +1,1 @@
+"""Wrong answers for QA rows."""
