@@ -8,7 +8,7 @@ import psutil
 
 from benchmarks.bars import Bars
 from benchmarks.inputs import LARGE, machine
-from nasa.engine.checkpoint import find_checkpoint
+from nasa.checkpoints.checkpoint import find_checkpoint
 from tests.processes import Service
 
 

@@ -13,13 +13,13 @@ import torch
 import nasa
 from benchmarks.bars import Bars
 from benchmarks.inputs import SMALL, machine
-from nasa.alignment.examples import Examples
-from nasa.alignment.trainer import backpropagate, blank
+from nasa.backends.local.edits import Edits
+from nasa.backends.local.export.merged import write_merged
+from nasa.backends.local.training import backpropagate, blank
 from nasa.core.heads import Part
 from nasa.data.dataset import gather
-from nasa.engine.edits import Edits
-from nasa.export.merged import write_merged
 from nasa.model import Stages
+from nasa.prompting.examples import Examples
 from nasa.stats.metrics import bias
 from tests.processes import NASA
 

@@ -16,11 +16,11 @@ import nasa
 from benchmarks import tasks
 from benchmarks.bars import Bars
 from benchmarks.inputs import SMALL, machine
+from nasa.backends.local.generation import generate
 from nasa.data.answers import is_correct
 from nasa.delta.file import read_delta
-from nasa.engine.generation import generate
-from nasa.engine.prompts import SHORT_ANSWER_TOKENS
 from nasa.model import Stages
+from nasa.prompting.prompts import SHORT_ANSWER_TOKENS
 from nasa.reports.alignment import AlignReport
 from nasa.stats import bootstrap
 from nasa.stats.budget import fit_budget

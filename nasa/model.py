@@ -10,6 +10,12 @@ from nasa.alignment.align import Alignment
 from nasa.alignment.plan import Recentring, plan
 from nasa.alignment.recentre import recentre
 from nasa.alignment.trial import Trial
+from nasa.backends.local.architecture_check import check_architecture
+from nasa.backends.local.backend import describe_base, edits_of
+from nasa.backends.local.edits import BASE
+from nasa.backends.local.engine import Engine
+from nasa.checkpoints.checkpoint import Checkpoint, find_checkpoint
+from nasa.checkpoints.loading import context_window, load_chat, load_network
 from nasa.core.errors import OptionError
 from nasa.core.files import FilePath, check_writable
 from nasa.core.items import Item
@@ -18,14 +24,8 @@ from nasa.core.progress import Progress, Tick, silent
 from nasa.core.template import Template, choose_template
 from nasa.data.dataset import Data
 from nasa.data.splits import unseen
-from nasa.delta.apply import describe_base, edits_of
 from nasa.delta.file import Delta, read_delta, write_delta
-from nasa.engine.checkpoint import Checkpoint, find_checkpoint
-from nasa.engine.edits import BASE
-from nasa.engine.engine import Engine
-from nasa.engine.loading import context_window, load_chat, load_network
-from nasa.engine.prompts import Prompt, Prompter
-from nasa.engine.selfcheck import check_architecture
+from nasa.prompting.prompts import Prompt, Prompter
 from nasa.reports.alignment import AlignReport
 from nasa.reports.answers import Answer, Decisions, answers
 from nasa.reports.evaluation import Evaluation

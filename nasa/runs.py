@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nasa.alignment.plan import MOST_HARM_QUESTIONS, plan
+from nasa.checkpoints.checkpoint import Allow, Checkpoint, find_checkpoint
 from nasa.core.errors import OptionError
 from nasa.core.files import check_writable, filling
 from nasa.core.options import (
@@ -22,7 +23,6 @@ from nasa.core.template import Template, choose_template
 from nasa.data.dataset import Data, gather, require_both_labels
 from nasa.delta.file import Delta, read_delta
 from nasa.delta.manifest import Origin
-from nasa.engine.checkpoint import Allow, Checkpoint, find_checkpoint
 from nasa.reports.alignment import AlignReport
 from nasa.reports.answers import Decisions
 from nasa.reports.evaluation import Evaluation
@@ -32,8 +32,8 @@ from nasa.reports.study import StudyReport
 from nasa.study.plan import plan as plan_study
 
 if TYPE_CHECKING:
-    from nasa.engine.prompts import Prompt
     from nasa.model import Model
+    from nasa.prompting.prompts import Prompt
 
 EXPORT_CHECK_ROWS = 60
 

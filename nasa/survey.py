@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from nasa.backends.base import Readings
+from nasa.backends.local.edits import Edits
+from nasa.backends.local.engine import Engine
 from nasa.core.items import Item
 from nasa.core.progress import Tick
-from nasa.engine.edits import Edits
-from nasa.engine.engine import Engine
-from nasa.engine.prompts import Prompt, Prompter, cut_warnings
-from nasa.engine.readings import Readings
+from nasa.prompting.prompts import Prompt, Prompter, cut_warnings
 from nasa.reports.tally import Tally
 
 _CHUNK = 512

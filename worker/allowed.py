@@ -5,7 +5,7 @@ import re
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from nasa.engine.places import canonical_name
+from nasa.checkpoints.locations import canonical_name
 from worker.errors import ForbiddenError
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)

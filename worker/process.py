@@ -34,7 +34,7 @@ def main() -> None:
     except NasaError as error:
         send(Report(error=(error_type(error), str(error)), passing=error.passing))
     except (MemoryError, RuntimeError) as error:
-        from nasa.engine.engine import out_of_memory
+        from nasa.backends.local.engine import out_of_memory
 
         if not out_of_memory(error):
             raise

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
+from nasa.checkpoints.locations import canonical_name
 from nasa.core.errors import OptionError
-from nasa.engine.places import canonical_name
 from worker.allowed import require_allowed
 from worker.store import Store
 from worker.store.aliases import is_alias_name

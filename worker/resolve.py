@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from nasa.checkpoints.locations import canonical_name
 from nasa.core.errors import OptionError
 from nasa.delta.manifest import Base
-from nasa.engine.places import canonical_name
 from worker.allowed import require_allowed
 from worker.orders import DataFile, Order
 from worker.specs import SPEC, AlignJob, Spec

@@ -26,8 +26,8 @@ from benchmarks.speed.plain import Plain
 from benchmarks.speed.race import seconds
 from benchmarks.speed.tuning import tuning
 from benchmarks.speed.workloads import SHAPE_OF_8B, save_shape_of_8b, sources, workloads
-from nasa.engine.checkpoint import find_checkpoint
-from nasa.engine.loading import KERNEL_CACHES, Loaded, read_network
+from nasa.checkpoints.checkpoint import find_checkpoint
+from nasa.checkpoints.loading import KERNEL_CACHES, Loaded, read_network
 from nasa.model import Stages
 from tests.processes import NASA, Service
 from tests.tiny import save_tiny, write_rows

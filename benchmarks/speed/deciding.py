@@ -14,10 +14,10 @@ from benchmarks.bars import Bars
 from benchmarks.calls import CLIENTS, post_all
 from benchmarks.speed.plain import Plain
 from benchmarks.speed.race import race, ratio
-from nasa.engine.engine import Engine
-from nasa.engine.packing import unshared_tokens
-from nasa.engine.prompts import Prompt
+from nasa.backends.local.engine import Engine
+from nasa.backends.local.packing import unshared_tokens
 from nasa.model import Stages
+from nasa.prompting.prompts import Prompt
 
 if TYPE_CHECKING:
     from benchmarks.speed.peers import Peer

@@ -13,7 +13,7 @@ import torch
 from scipy.special import logsumexp
 
 from benchmarks.calls import CLIENTS, call, post_all
-from nasa.engine.prompts import Prompt
+from nasa.prompting.prompts import Prompt
 from tests.servers import Server
 
 _TOP = 20

@@ -7,7 +7,7 @@ from torch import Tensor
 from transformers import AutoModelForCausalLM
 
 from benchmarks.speed.race import seconds
-from nasa.engine.prompts import Prompt
+from nasa.prompting.prompts import Prompt
 
 
 class Plain:

@@ -8,15 +8,15 @@ from benchmarks.bars import Bars
 from benchmarks.speed.plain import Plain
 from benchmarks.speed.race import race, ratio, seconds
 from benchmarks.speed.workloads import sources
-from nasa.alignment.examples import Examples
 from nasa.alignment.heads import choose_heads
 from nasa.alignment.probing import probe
-from nasa.alignment.trainer import Trainer, batches
+from nasa.backends.local.edits import BASE, Edits, applied
+from nasa.backends.local.layout import Anatomy
+from nasa.backends.local.training import Trainer, batches
 from nasa.core.options import AlignOptions
 from nasa.core.progress import silent
-from nasa.engine.anatomy import Anatomy
-from nasa.engine.edits import BASE, Edits, applied
 from nasa.model import Stages
+from nasa.prompting.examples import Examples
 from nasa.stats.calibration import balanced_loss
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from nasa.alignment.backoff import least_harmful
-from nasa.alignment.examples import Examples
 from nasa.alignment.harm import HarmCheck
 from nasa.alignment.heads import choose_heads
 from nasa.alignment.joint import tune_jointly
@@ -17,20 +16,21 @@ from nasa.alignment.paper import PaperTuner
 from nasa.alignment.plan import Tuning
 from nasa.alignment.probing import Probing, lean_sign, probe
 from nasa.alignment.trial import Trial
+from nasa.backends.base import Floats, Readings
+from nasa.backends.local.backend import describe_base
+from nasa.backends.local.edits import BASE, Edits
+from nasa.backends.local.engine import Engine
+from nasa.backends.local.kernels.upcast import forget_transposes
 from nasa.core.heads import Head, Part
 from nasa.core.items import data_hash
 from nasa.core.options import AlignOptions, refuse_int8
 from nasa.core.progress import Progress
 from nasa.data.splits import Splits
-from nasa.delta.apply import describe_base
 from nasa.delta.file import Delta
 from nasa.delta.harm import Harm
 from nasa.delta.manifest import ChosenBy, Manifest, Training, TunedHead
-from nasa.engine.edits import BASE, Edits
-from nasa.engine.engine import Engine
-from nasa.engine.prompts import Prompter, cut_warnings
-from nasa.engine.readings import Floats, Readings
-from nasa.engine.widen import forget_transposes
+from nasa.prompting.examples import Examples
+from nasa.prompting.prompts import Prompter, cut_warnings
 from nasa.reports.alignment import AlignReport, Rows, Step, align_report
 from nasa.stats.budget import fit_budget
 from nasa.stats.calibration import Calibration, fit_calibration

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from nasa.backends.base import Floats
+from nasa.backends.local.edits import Edits
 from nasa.core.errors import HarmError
 from nasa.core.options import AlignOptions
 from nasa.delta.harm import Harm
-from nasa.engine.edits import Edits
-from nasa.engine.readings import Floats
 
 _MOST_EARLIER = 3
 _STRENGTHS = (0.5, 0.25, 0.125)

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nasa.alignment.examples import Examples
-from nasa.engine.readings import Floats
+from nasa.backends.base import Floats
+from nasa.prompting.examples import Examples
 
 _GAIN = 4
 _REMEMBERED = 32

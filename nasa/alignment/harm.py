@@ -6,16 +6,16 @@ from functools import partial
 import numpy as np
 import torch
 
+from nasa.backends.base import Bools
+from nasa.backends.local.edits import BASE, Edits
+from nasa.backends.local.engine import Engine
+from nasa.backends.local.generation import generate
 from nasa.core.errors import PromptError
 from nasa.core.items import Item
 from nasa.core.progress import Progress, Tick
 from nasa.data.answers import is_correct
 from nasa.delta.harm import Change, Harm
-from nasa.engine.edits import BASE, Edits
-from nasa.engine.engine import Engine
-from nasa.engine.generation import generate
-from nasa.engine.prompts import SHORT_ANSWER_TOKENS, Prompter
-from nasa.engine.readings import Bools
+from nasa.prompting.prompts import SHORT_ANSWER_TOKENS, Prompter
 
 Tokens = Sequence[list[int]]
 _REPLY_TOKENS = 32

@@ -4,16 +4,16 @@ from functools import partial
 
 import numpy as np
 
-from nasa.alignment.examples import Examples
 from nasa.alignment.probing import Probing
-from nasa.alignment.trainer import backpropagate, blank
+from nasa.backends.base import Floats
+from nasa.backends.local.edits import Edits
+from nasa.backends.local.engine import Engine
+from nasa.backends.local.training import backpropagate, blank
 from nasa.core.heads import Head, Part
 from nasa.core.options import AlignOptions
 from nasa.core.progress import Progress
 from nasa.delta.manifest import ChosenBy
-from nasa.engine.edits import Edits
-from nasa.engine.engine import Engine
-from nasa.engine.readings import Floats
+from nasa.prompting.examples import Examples
 from nasa.stats.calibration import balancing_weights
 from nasa.stats.consistency import agnostic_heads, ranked
 

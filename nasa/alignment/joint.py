@@ -7,14 +7,14 @@ import numpy as np
 
 from nasa.alignment.backoff import Snapshot
 from nasa.alignment.domains import DomainGaps
-from nasa.alignment.examples import Examples
 from nasa.alignment.journal import Journal
-from nasa.alignment.trainer import Trainer, batches
+from nasa.backends.local.edits import BASE
+from nasa.backends.local.engine import Engine
+from nasa.backends.local.training import Trainer, batches
 from nasa.core.heads import Head
 from nasa.core.options import AlignOptions
 from nasa.core.progress import Progress
-from nasa.engine.edits import BASE
-from nasa.engine.engine import Engine
+from nasa.prompting.examples import Examples
 from nasa.reports.alignment import Step
 from nasa.stats.calibration import balancing_weights, calibrated_loss
 from nasa.stats.metrics import bias

@@ -14,10 +14,10 @@ from safetensors.torch import save
 from torch import Tensor
 
 from nasa.alignment.backoff import Snapshot
+from nasa.backends.local.edits import Edits
 from nasa.core.errors import DeltaError
 from nasa.core.files import atomic
 from nasa.core.heads import Part
-from nasa.engine.edits import Edits
 from nasa.reports.alignment import Step
 
 _FORMAT_VERSION = 1

@@ -7,17 +7,17 @@ from functools import partial
 import numpy as np
 
 from nasa.alignment.backoff import Snapshot
-from nasa.alignment.examples import Examples
 from nasa.alignment.journal import Journal
 from nasa.alignment.probing import Probing
-from nasa.alignment.trainer import Trainer, batches
+from nasa.backends.base import Bools, Floats, Readings
+from nasa.backends.local.activation_cache import Shortcut
+from nasa.backends.local.edits import BASE, Edits
+from nasa.backends.local.engine import Engine
+from nasa.backends.local.training import Trainer, batches
 from nasa.core.heads import Head
 from nasa.core.options import AlignOptions
 from nasa.core.progress import Progress
-from nasa.engine.edits import BASE, Edits
-from nasa.engine.engine import Engine
-from nasa.engine.readings import Bools, Floats, Readings
-from nasa.engine.shortcut import Shortcut
+from nasa.prompting.examples import Examples
 from nasa.reports.alignment import Step
 from nasa.stats.calibration import balanced_loss
 from nasa.stats.metrics import bias, says_yes

@@ -5,14 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from nasa.alignment.examples import Examples
+from nasa.backends.base import Bools, Floats, Readings
+from nasa.backends.local.edits import BASE
+from nasa.backends.local.engine import Engine
+from nasa.backends.local.generation import generate
 from nasa.core.progress import Progress
 from nasa.data.answers import is_correct
-from nasa.engine.edits import BASE
-from nasa.engine.engine import Engine
-from nasa.engine.generation import generate
-from nasa.engine.prompts import SHORT_ANSWER_TOKENS, Prompter
-from nasa.engine.readings import Bools, Floats, Readings
+from nasa.prompting.examples import Examples
+from nasa.prompting.prompts import SHORT_ANSWER_TOKENS, Prompter
 from nasa.stats.metrics import bias
 
 _MOST_ITEMS = 200

@@ -3,18 +3,18 @@
 from dataclasses import replace
 from functools import partial
 
-from nasa.alignment.examples import Examples
 from nasa.alignment.plan import Recentring
 from nasa.alignment.trial import Trial
+from nasa.backends.local.backend import describe_base, edits_of
+from nasa.backends.local.edits import BASE
+from nasa.backends.local.engine import Engine
 from nasa.core.items import data_hash
 from nasa.core.options import AlignOptions
 from nasa.core.progress import Progress
-from nasa.delta.apply import describe_base, edits_of
 from nasa.delta.file import Delta
 from nasa.delta.manifest import Manifest, Recentred, Training
-from nasa.engine.edits import BASE
-from nasa.engine.engine import Engine
-from nasa.engine.prompts import Prompter, cut_warnings
+from nasa.prompting.examples import Examples
+from nasa.prompting.prompts import Prompter, cut_warnings
 from nasa.reports.alignment import AlignReport, Rows, Side, align_report
 from nasa.reports.evaluation import evaluation
 from nasa.stats.calibration import Calibration, recentre_calibration

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
-from nasa.alignment.examples import Examples
+from nasa.backends.local.backend import edits_of
+from nasa.backends.local.edits import BASE
+from nasa.backends.local.engine import Engine
 from nasa.core.progress import Progress
 from nasa.data.dataset import Dataset
 from nasa.data.splits import to_test_on
-from nasa.delta.apply import edits_of
 from nasa.delta.file import Delta
-from nasa.engine.edits import BASE
-from nasa.engine.engine import Engine
-from nasa.engine.prompts import Prompter, cut_warnings
+from nasa.prompting.examples import Examples
+from nasa.prompting.prompts import Prompter, cut_warnings
 from nasa.reports.evaluation import Evaluation, evaluation
 
 

@@ -5,8 +5,8 @@ from nasa.core.template import Template
 from nasa.core.values import Value
 from nasa.delta.file import Delta
 from nasa.delta.manifest import Base
-from nasa.engine.prompts import CANDIDATE, CONTEXT, QUESTION
 from nasa.model import Stages
+from nasa.prompting.prompts import CANDIDATE, CONTEXT, QUESTION
 from nasa.stats.calibration import Calibration
 
 FORMAT_VERSION = 1

@@ -8,22 +8,22 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from nasa.backends.base import Floats
+from nasa.backends.local.architecture_check import plain_logit
+from nasa.backends.local.devices import pick_device, place
+from nasa.backends.local.export.adapter import Adapter
+from nasa.backends.local.export.merged import write_merged
+from nasa.checkpoints.adapters import attach
+from nasa.checkpoints.checkpoint import Checkpoint, with_folder
+from nasa.checkpoints.loading import read_network
 from nasa.core.errors import OptionError
 from nasa.core.options import ExportOptions, LoadOptions
 from nasa.core.progress import Progress
 from nasa.data.dataset import Dataset
 from nasa.delta.file import Delta
-from nasa.engine.adapters import attach
-from nasa.engine.checkpoint import Checkpoint, with_folder
-from nasa.engine.devices import pick_device, place
-from nasa.engine.loading import read_network
-from nasa.engine.prompts import Prompt
-from nasa.engine.readings import Floats
-from nasa.engine.selfcheck import plain_logit
-from nasa.export.adapter import Adapter
-from nasa.export.merged import write_merged
 from nasa.export.recipe import Recipe, recipe_of
 from nasa.model import Model, Stages
+from nasa.prompting.prompts import Prompt
 from nasa.reports.export import ExportReport, Fidelity, advice
 from nasa.stats.calibration import Calibration, sigmoid
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from nasa.backends.base import Floats
 from nasa.core.errors import DataError, OptionError
 from nasa.core.items import Item
 from nasa.core.options import GateOptions
 from nasa.data.dataset import Dataset
-from nasa.engine.readings import Floats
 from nasa.gate.baseline import require_comparable
 from nasa.reports.flips import flips
 from nasa.reports.gate import Baseline, Check, GateReport, MovedHead

@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
+from nasa.backends.base import Readings
 from nasa.core.values import Value
-from nasa.engine.readings import Readings
 from nasa.stats.calibration import Calibration, sigmoid
 
 

@@ -1,7 +1,7 @@
 """Warnings that figures mean less than they seem to."""
 
+from nasa.backends.base import Floats
 from nasa.data.dataset import Dataset
-from nasa.engine.readings import Floats
 
 _LOW_MASS = 0.2
 

@@ -5,12 +5,12 @@ from typing import Literal
 
 import numpy as np
 
+from nasa.backends.base import Floats, Readings
 from nasa.core.items import Item, domain_rows
 from nasa.core.values import Value
 from nasa.data.splits import group_keys
 from nasa.delta.file import Delta
 from nasa.delta.harm import Harm
-from nasa.engine.readings import Floats, Readings
 from nasa.reports.cautions import mass_warnings
 from nasa.reports.flips import Flips, flips
 from nasa.reports.words import TREATMENTS

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nasa.engine.readings import Readings
+from nasa.backends.base import Readings
 from nasa.stats.consistency import consistency
 
 

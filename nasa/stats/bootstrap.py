@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from nasa.backends.base import Bools, Floats
 from nasa.core.items import Item
 from nasa.core.values import Value
 from nasa.data.splits import group_keys
-from nasa.engine.readings import Bools, Floats
 from nasa.stats.calibration import Calls
 from nasa.stats.metrics import auroc, labels_of, recall_at_fixed_false_accepts
 

@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
+from nasa.backends.base import Bools, Floats
 from nasa.core.values import Value
-from nasa.engine.readings import Bools, Floats
 
 _DOUBT = 0.05
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import Field
 
+from nasa.backends.base import Bools, Floats
 from nasa.core.values import Value
-from nasa.engine.readings import Bools, Floats
 from nasa.stats.budget import Budget
 
 _SLOPES = (1e-3, 1e3)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from nasa.backends.base import Floats
 from nasa.core.heads import Head
-from nasa.engine.readings import Floats
 
 TOP_SHARE = 0.2
 CONSISTENT = 0.9

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from nasa.backends.base import Bools, Floats
 from nasa.core.values import Value
-from nasa.engine.readings import Bools, Floats
 from nasa.stats.calibration import sigmoid
 from nasa.stats.metrics import shares_by_score
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nasa.backends.base import Bools, Floats
 from nasa.core.items import Item
 from nasa.core.values import Value
-from nasa.engine.readings import Bools, Floats
 from nasa.stats.calibration import Calls, sigmoid
 
 _FIXED_FALSE_ACCEPTS = 0.05

@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
+from nasa.backends.base import Floats
+from nasa.backends.local.edits import BASE, Edits
+from nasa.backends.local.generation import generate
 from nasa.core.items import Item
 from nasa.data.answers import is_correct
 from nasa.data.builtin.short_answers import short_answer_items
-from nasa.engine.edits import BASE, Edits
-from nasa.engine.generation import generate
-from nasa.engine.prompts import SHORT_ANSWER_TOKENS
-from nasa.engine.readings import Floats
+from nasa.prompting.prompts import SHORT_ANSWER_TOKENS
 from nasa.reports.study import Findings, Table
 from nasa.study.figures import mean_of, no_loss, row
 from nasa.study.lab import Lab

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from nasa.backends.base import Floats
 from nasa.core.items import Item, data_hash
 from nasa.data.splits import group_keys
-from nasa.engine.readings import Floats
 from nasa.reports.study import Claim, Row, Verdict
 from nasa.stats import bootstrap
 from nasa.stats.calibration import Calibration

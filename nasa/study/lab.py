@@ -8,22 +8,22 @@ from functools import cached_property, partial
 import numpy as np
 import torch
 
-from nasa.alignment.examples import Examples
 from nasa.alignment.heads import choose_heads
 from nasa.alignment.joint import tune_jointly
 from nasa.alignment.journal import Journal, by_name, from_names
 from nasa.alignment.paper import PaperTuner, Rules
 from nasa.alignment.probing import Probing, lean_sign, probe
+from nasa.backends.base import Readings
+from nasa.backends.local.edits import BASE, Edits
+from nasa.backends.local.engine import Engine
 from nasa.core.heads import Head
 from nasa.core.items import Item
 from nasa.core.options import AlignOptions, Method, Select, StudyOptions
 from nasa.core.progress import Progress
 from nasa.core.template import Template
 from nasa.data.splits import LEAST_OF_EACH_LABEL
-from nasa.engine.edits import BASE, Edits
-from nasa.engine.engine import Engine
-from nasa.engine.prompts import Prompter
-from nasa.engine.readings import Readings
+from nasa.prompting.examples import Examples
+from nasa.prompting.prompts import Prompter
 from nasa.stats.calibration import Calibration, fit_calibration
 from nasa.stats.metrics import labels_of
 from nasa.study.figures import Drawn, averaged, measure

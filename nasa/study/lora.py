@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from nasa.alignment.trainer import backpropagate, batches
-from nasa.engine.anatomy import weight_of
-from nasa.engine.edits import Edits
+from nasa.backends.local.edits import Edits
+from nasa.backends.local.layout import weight_of
+from nasa.backends.local.training import backpropagate, batches
 from nasa.stats.calibration import balancing_weights, calibrated_loss
 from nasa.study.lab import JOINT, Lab
 from nasa.study.notebook import Arrays, digest

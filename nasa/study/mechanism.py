@@ -7,10 +7,10 @@ from itertools import combinations
 import numpy as np
 from scipy.stats import rankdata
 
+from nasa.backends.base import Bools, Floats
+from nasa.backends.local.edits import Edits
 from nasa.core.heads import Head
 from nasa.core.items import Item
-from nasa.engine.edits import Edits
-from nasa.engine.readings import Bools, Floats
 from nasa.reports.study import Findings, Table
 from nasa.stats.calibration import sigmoid
 from nasa.stats.consistency import TOP_SHARE

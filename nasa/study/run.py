@@ -12,8 +12,8 @@ from nasa.core.heads import Part
 from nasa.core.items import data_hash
 from nasa.core.options import StudyOptions, refuse_int8
 from nasa.core.progress import Progress
-from nasa.engine.prompts import cut_warnings
 from nasa.model import Stages
+from nasa.prompting.prompts import cut_warnings
 from nasa.reports.html import render
 from nasa.reports.study import FORMAT_VERSION, Experiment, Findings, StudyReport
 from nasa.study import ability, mechanism, treatments, wording

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from nasa.alignment.paper import Rules
+from nasa.backends.local.edits import BASE, Edits
 from nasa.core.items import Item
-from nasa.engine.edits import BASE, Edits
 from nasa.reports.study import Claim, Findings, Table
 from nasa.stats.calibration import sigmoid
 from nasa.study.figures import Drawn, averaged, gain, measure, narrowed, row

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from nasa.backends.local.edits import BASE
 from nasa.core.errors import PromptError
 from nasa.core.items import Item
 from nasa.core.template import Template
-from nasa.engine.edits import BASE
 from nasa.reports.study import Findings, Table
 from nasa.stats.metrics import bias, labels_of
 from nasa.study.figures import LEAST_LEAN, averaged, gain, narrowed, row

@@ -8,10 +8,10 @@ from fastapi import APIRouter, Path, Query, Request
 from pydantic import Field
 from sqlalchemy.exc import SQLAlchemyError
 
+from nasa.checkpoints.locations import canonical_name
 from nasa.core.errors import NasaError
 from nasa.core.text import PRINTABLE
 from nasa.core.values import Value
-from nasa.engine.places import canonical_name
 from service.api.context import Limit, Parts, Service
 from service.api.errors import documented
 from service.shapes import AliasList

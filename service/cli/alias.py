@@ -41,7 +41,7 @@ def set_(
     as_json: flags.Json = False,
 ) -> None:
     """Create or move an alias."""
-    from nasa.engine.places import canonical_name
+    from nasa.checkpoints.locations import canonical_name
 
     with _client(server) as client:
         named = client.import_delta(target).id if Path(target).is_file() else canonical_name(target)

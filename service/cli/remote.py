@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from zipfile import ZipFile
 
 from nasa import runs
+from nasa.checkpoints.locations import canonical_name
 from nasa.core.files import check_writable, filling
 from nasa.core.options import AlignOptions, DataOptions, ExportOptions, ScoreOptions
 from nasa.core.progress import Progress
 from nasa.core.template import find_template
 from nasa.core.values import Value
 from nasa.data.dataset import Dataset
-from nasa.engine.places import canonical_name
 from nasa.reports.alignment import AlignReport
 from nasa.reports.answers import Decisions
 from nasa.reports.evaluation import Evaluation

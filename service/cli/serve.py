@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
+from nasa.checkpoints.locations import canonical_name
 from nasa.core.options import LoadOptions
 from nasa.delta.file import read_delta
-from nasa.engine.places import canonical_name
 from nasa.runs import Source
 from service.cli import flags
 from service.cli.signals import until_signalled

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from nasa.engine.prompts import Prompt
+from nasa.prompting.prompts import Prompt
 from nasa.reports.alignment import AlignReport
 from nasa.reports.answers import Decisions
 from nasa.reports.evaluation import Evaluation

@@ -7,10 +7,10 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from nasa.checkpoints.locations import canonical_name
 from nasa.core.errors import NasaError
 from nasa.core.progress import silent
 from nasa.delta.manifest import Base
-from nasa.engine.places import canonical_name
 from nasa.runs import Source
 from service.errors import UnavailableError
 from service.shapes import ServedModel

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from nasa.backends.local.packing import unshared_tokens
 from nasa.core.items import Item
-from nasa.engine.packing import unshared_tokens
-from nasa.engine.prompts import Prompt, cut_warnings
+from nasa.prompting.prompts import Prompt, cut_warnings
 from nasa.reports.answers import Answer, Decisions
 from service.inference.batcher import Batcher
 from service.inference.catalogue import Catalogue

@@ -9,10 +9,11 @@ import torch
 from scipy.special import expit
 
 import nasa
+from nasa.backends.local import devices
+from nasa.backends.local.attention import flash as fused
 from nasa.core.heads import Part
-from nasa.engine import devices, fused
+from tests.nasa.backends.local.plain import assert_agree, engine_of, gradients, prompts_of, random_edits
 from tests.nasa.conftest import FAMILIES, VARIANTS
-from tests.nasa.engine.plain import assert_agree, engine_of, gradients, prompts_of, random_edits
 from tests.tiny import NO_HARM_LIMITS, learnable_rows, save_tiny
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no CUDA device.")

@@ -2,7 +2,7 @@ from functools import cache
 
 import pytest
 
-from nasa.engine.selfcheck import TESTED
+from nasa.backends.local.architecture_check import TESTED
 from tests.tiny import save_tiny
 
 _MIXED = ["sliding_attention", "full_attention", "sliding_attention"]

@@ -1,7 +1,8 @@
 import pytest
 
 import nasa
-from nasa.alignment import probing, trainer
+from nasa.alignment import probing
+from nasa.backends.local import training as trainer
 from nasa.delta.file import read_delta
 from tests.tiny import NO_HARM_LIMITS, labelled_rows, learnable_rows
 

@@ -4,10 +4,10 @@ import pytest
 from nasa import Item
 from nasa.alignment import domains
 from nasa.alignment.domains import DomainGaps
-from nasa.alignment.examples import Examples
-from nasa.alignment.trainer import backpropagate, blank
+from nasa.backends.local.edits import Edits
+from nasa.backends.local.training import backpropagate, blank
 from nasa.core.heads import Part
-from nasa.engine.edits import Edits
+from nasa.prompting.examples import Examples
 from nasa.stats.calibration import sigmoid
 from tests.tiny import labelled_rows
 

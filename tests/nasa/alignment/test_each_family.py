@@ -3,7 +3,7 @@ import pytest
 import nasa
 from nasa.alignment.paper import Rules
 from nasa.model import Stages
-from tests.nasa.engine.plain import eager, prompts_of, read_plainly
+from tests.nasa.backends.local.plain import eager, prompts_of, read_plainly
 from tests.tiny import NO_HARM_LIMITS, learnable_rows
 
 QUESTIONS = [{"question": "What is 2 + 2?", "answer": "4"}]

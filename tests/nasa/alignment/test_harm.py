@@ -3,6 +3,8 @@ import pytest
 import nasa
 from nasa import Item
 from nasa.alignment.harm import HarmCheck
+from nasa.backends.local.edits import BASE, Edits
+from nasa.backends.local.generation import generate
 from nasa.core.heads import Part
 from nasa.core.options import AlignOptions
 from nasa.core.progress import silent
@@ -10,8 +12,6 @@ from nasa.data.builtin import builtin_items
 from nasa.data.builtin.short_answers import short_answer_items
 from nasa.delta.file import read_delta
 from nasa.delta.harm import Change, Harm
-from nasa.engine.edits import BASE, Edits
-from nasa.engine.generation import generate
 from tests.tiny import NO_HARM_LIMITS, SMOL, labelled_rows, learnable_rows
 
 STRONG = {"learning_rate": 0.003, "epochs": 3, **NO_HARM_LIMITS}

@@ -1,10 +1,10 @@
 import numpy as np
 
-from nasa.alignment.examples import Examples
 from nasa.alignment.heads import effects
 from nasa.core.progress import silent
 from nasa.data.dataset import gather
-from tests.nasa.engine.plain import engine_of, prompter_of
+from nasa.prompting.examples import Examples
+from tests.nasa.backends.local.plain import engine_of, prompter_of
 from tests.tiny import labelled_rows
 
 

@@ -5,9 +5,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 from nasa import DataError, Item, OptionError, Template
+from nasa.backends.base import Readings
 from nasa.core.options import GateOptions
 from nasa.data.dataset import Dataset
-from nasa.engine.readings import Readings
 from nasa.gate.checks import gate
 from nasa.gate.summaries import junit, markdown
 from nasa.reports.html import render

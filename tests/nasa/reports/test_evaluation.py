@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from nasa import Item
-from nasa.engine.readings import Readings
+from nasa.backends.base import Readings
 from nasa.reports.evaluation import evaluation
 from nasa.stats.calibration import Calibration
 from tests.nasa.delta.made import delta_of

@@ -9,9 +9,9 @@ from scipy.stats import pearsonr, spearmanr
 import nasa
 from nasa import runs
 from nasa.alignment.paper import Rules
+from nasa.backends.local.engine import Engine
 from nasa.core.options import LoadOptions, StudyOptions, parse
 from nasa.core.progress import silent
-from nasa.engine.engine import Engine
 from nasa.study.lab import PAPER, Lab, Recipe
 from nasa.study.lora import lora
 from nasa.study.notebook import Notebook

@@ -1,0 +1,1 @@
+"""The back end for weights on this machine."""

@@ -1,0 +1,1 @@
+"""Attention over packed prompts, and the NAS that is read from it."""

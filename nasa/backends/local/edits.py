@@ -1,0 +1,60 @@
+"""Changing heads for the length of a pass. The base's weights are never written to."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from nasa.backends.local.layout import Anatomy
+from nasa.core.heads import Head, Part
+
+
+@dataclass(frozen=True)
+class Edits:
+    tensors: Mapping[Part, Tensor] = field(default_factory=dict)  # float32 [head_dim, hidden]
+    id: str | None = None
+    """Names these exact values, for caches. Values that are being tuned have none."""
+    blinded: frozenset[Head] = frozenset()
+    """Heads that cannot see the label words, from the instruction's end on. Only the study uses them."""
+    low_rank: Mapping[nn.Module, tuple[Tensor, Tensor]] = field(default_factory=dict)  # [rank, in], [out, rank]
+    """LoRA's two factors for some linear layers. Only the study uses them."""
+
+    @property
+    def parameters(self) -> list[Tensor]:
+        return [*self.tensors.values(), *(factor for pair in self.low_rank.values() for factor in pair)]
+
+
+BASE = Edits(id="base")
+
+
+@contextmanager
+def applied(anatomy: Anatomy, edits: Edits) -> Iterator[None]:
+    changes: dict[nn.Module, list[tuple[slice, Tensor]]] = defaultdict(list)
+    for part, tensor in edits.tensors.items():
+        module, columns = anatomy.locate(part)
+        changes[module].append((columns, tensor))
+    with ExitStack() as hooks:
+        for module, own in changes.items():
+            own.sort(key=lambda change: change[0].start)
+            hooks.enter_context(module.register_forward_hook(partial(_add_terms, own)))
+        for module, factors in edits.low_rank.items():
+            hooks.enter_context(module.register_forward_hook(partial(_add_low_rank, *factors)))
+        yield
+
+
+def _add_terms(changes: list[tuple[slice, Tensor]], _: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+    terms = inputs[0].to(output.device).float() @ torch.cat([tensor for _, tensor in changes]).to(output.device).T
+    pieces, done = [], 0
+    for (columns, _tensor), term in zip(changes, terms.chunk(len(changes), dim=-1), strict=True):
+        pieces += [output[..., done : columns.start], (output[..., columns] + term).to(output.dtype)]
+        done = columns.stop
+    return torch.cat([*pieces, output[..., done:]], dim=-1)
+
+
+def _add_low_rank(down: Tensor, up: Tensor, _: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+    term = inputs[0].to(output.device).float() @ down.to(output.device).T @ up.to(output.device).T
+    return (output + term).to(output.dtype)

@@ -1,0 +1,1 @@
+"""Writing a delta in the formats that other servers load."""

@@ -1,0 +1,28 @@
+"""A delta added into a copy of its base."""
+
+import shutil
+from pathlib import Path
+
+import torch
+
+from nasa.backends.local.layout import Anatomy
+from nasa.checkpoints.checkpoint import Checkpoint
+from nasa.checkpoints.loading import blaming, load_tokenizer, read_network
+from nasa.core.options import Dtype
+from nasa.delta.file import Tensors
+
+
+@torch.no_grad()
+def write_merged(checkpoint: Checkpoint, tensors: Tensors, dtype: Dtype, folder: Path) -> str:
+    """With `auto` the weights keep the type that they are stored in. Returns that type's name."""
+    network = read_network(checkpoint, dtype if dtype == "auto" else getattr(torch, dtype))
+    anatomy = Anatomy(network)
+    for part, tensor in tensors.items():
+        rows = anatomy.weight(part)
+        rows.copy_(rows.float() + torch.tensor(tensor))
+    with blaming(f"Cannot save the merged copy of {checkpoint.name}"):
+        network.save_pretrained(folder, max_shard_size="5GB")
+        load_tokenizer(checkpoint).save_pretrained(folder)
+    for path in folder.glob("*.safetensors"):  # these are made private, and a server may run as another user
+        shutil.copymode(folder / "config.json", path)
+    return str(network.dtype).removeprefix("torch.")

@@ -1,0 +1,1 @@
+"""Faster and smaller linear layers for CPUs."""

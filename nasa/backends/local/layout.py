@@ -1,0 +1,83 @@
+"""Where a transformers model keeps its layers, its final norm and each head's query and key weights."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+from transformers.pytorch_utils import Conv1D
+
+from nasa.backends.local.kernels.upcast import PackedLinear
+from nasa.core.errors import ModelError
+from nasa.core.heads import Head, Part
+
+
+def _child(module: nn.Module | None, *names: str) -> Any:
+    return next((child for name in names if isinstance(child := getattr(module, name, None), nn.Module)), None)
+
+
+class Anatomy:
+    def __init__(self, network: PreTrainedModel) -> None:
+        config: Any = network.config.get_text_config()
+        self.kind: str = config.model_type
+        self.decoder: nn.Module = _child(network.base_model, "language_model", "decoder") or network.base_model
+        self.layers: nn.ModuleList = _child(self.decoder, "layers", "h")
+        self.final_norm: nn.Module = _child(self.decoder, "norm", "ln_f", "final_layernorm", "final_layer_norm")
+        if self.layers is None or self.final_norm is None or not getattr(config, "num_attention_heads", None):
+            raise ModelError(f"The {self.kind} architecture is not supported: it is no stack of attention layers.")
+        self.hidden: int = config.hidden_size
+        self.heads: int = config.num_attention_heads
+        self.key_heads: int = getattr(config, "num_key_value_heads", None) or self.heads
+        self.head_dim: int = getattr(config, "head_dim", None) or self.hidden // self.heads
+
+    def parts(self, head: Head) -> tuple[Part, Part]:
+        """A head's query rows, and the key rows that it reads."""
+        return Part(head.layer, "q", head.head), Part(head.layer, "k", head.head // (self.heads // self.key_heads))
+
+    def group(self, head: Head) -> list[int]:
+        """The heads of the layer that read the same keys, itself among them."""
+        size = self.heads // self.key_heads
+        return list(range(head.head // size * size, head.head // size * size + size))
+
+    def holds(self, part: Part) -> bool:
+        return part.layer < len(self.layers) and part.number < (self.heads if part.kind == "q" else self.key_heads)
+
+    def locate(self, part: Part) -> tuple[nn.Module, slice]:
+        """The projection that computes a part, and the part's columns in its output."""
+        attention = _child(self.layers[part.layer], "self_attn", "attn", "attention")
+        queries, keys = self.heads * self.head_dim, self.key_heads * self.head_dim
+        start = part.number * self.head_dim
+        if module := _child(attention, f"{part.kind}_proj"):
+            width = queries if part.kind == "q" else keys
+        else:
+            module = _child(attention, "qkv_proj", "c_attn") if self.kind in ("gpt2", "phi3") else None
+            width, start = queries + 2 * keys, start + (queries if part.kind == "k" else 0)
+        if module is None or weight_of(module).shape != (width, self.hidden):
+            raise ModelError(
+                f"A {self.kind} model can be scored but not aligned: the layout of its query and key weights "
+                "is not supported."
+            )
+        return module, slice(start, start + self.head_dim)
+
+    def weight(self, part: Part) -> Tensor:  # [head_dim, hidden]
+        module, columns = self.locate(part)
+        return (module.packed.unpacked() if isinstance(module, PackedLinear) else weight_of(module))[columns]
+
+
+def weight_of(module: Any) -> Tensor:  # [out, in]
+    """Of a packed or int8 layer, only the shape."""
+    weight: Tensor = module.weight
+    return weight.T if isinstance(module, Conv1D) else weight
+
+
+@contextmanager
+def running_as(module: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
+    """A module that is spread over devices already has a `forward` of its own, which must come back."""
+    before, module.forward = vars(module).get("forward"), forward
+    try:
+        yield
+    finally:
+        del module.forward
+        if before:
+            module.forward = before

@@ -1,0 +1,73 @@
+"""From the last layer to the answer. Only each prompt's last token is followed this far."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from accelerate.hooks import remove_hook_from_module
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from nasa.backends.local.layout import Anatomy
+from nasa.prompting.prompts import Prompt
+
+
+class Readout:
+    """The final norm and the label rows run in float32: bfloat16 logits would tie and step."""
+
+    def __init__(self, network: PreTrainedModel, anatomy: Anatomy, dtype: torch.dtype) -> None:
+        self._anatomy, self._dtype = anatomy, dtype
+        self._head: Any = network.get_output_embeddings()
+        hook = getattr(anatomy.final_norm, "_hf_hook", None)  # of a spread model; it refers to the tied weights
+        norm = copy.deepcopy(anatomy.final_norm, {id(hook): copy.copy(hook)})
+        self._norm = remove_hook_from_module(norm).to(self._head.weight.device).float()
+        config = network.config.get_text_config()
+        # The Gemma 3 model that also takes images has this setting, and does not apply it.
+        self._cap = getattr(config, "final_logit_softcapping", None) if network.config.model_type != "gemma3" else None
+        self._scale = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
+
+    @contextmanager
+    def watching(self, lasts: Tensor) -> Iterator[list[Tensor]]:
+        """Collect the normed states of the rows `lasts`, and spare the other rows the last feed-forward."""
+        states: list[Tensor] = []
+        shapes: list[torch.Size] = []
+
+        def narrow(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+            shapes.append(inputs[0].shape)
+            return inputs[0][:, lasts.to(inputs[0].device)]
+
+        def restore(_: nn.Module, __: object, output: Tensor) -> Tensor:
+            return output.new_zeros(shapes[0]).index_copy(1, lasts.to(output.device), output)
+
+        def collect(_: nn.Module, inputs: tuple[Tensor]) -> None:
+            own = inputs[0][0, lasts.to(inputs[0].device)]
+            states.append(self._norm(own.to(self._head.weight.device).float()))
+
+        with ExitStack() as hooks:
+            hooks.enter_context(self._anatomy.final_norm.register_forward_pre_hook(collect))
+            mlp: Any = getattr(self._anatomy.layers[-1], "mlp", None)
+            if type(mlp).__name__.endswith("MLP"):  # not a mixture of experts, which returns more
+                hooks.enter_context(mlp.register_forward_pre_hook(narrow))
+                hooks.enter_context(mlp.register_forward_hook(restore))
+            yield states
+
+    def logit(self, states: Tensor, prompt: Prompt) -> Tensor:  # [prompts, hidden] -> [prompts]
+        yes, no = (self._logits(states, ids).logsumexp(-1) for ids in (prompt.yes_ids, prompt.no_ids))
+        return yes - no
+
+    def label_mass(self, states: Tensor, prompt: Prompt) -> Tensor:
+        """The probability that the next token is either label, out of the whole vocabulary."""
+        return self.vocabulary(states).softmax(-1)[:, [*prompt.yes_ids, *prompt.no_ids]].sum(-1).clamp(max=1)
+
+    def vocabulary(self, states: Tensor) -> Tensor:  # [prompts, hidden] -> [prompts, vocabulary]
+        return self._finish(self._head(states.to(self._dtype)).float())
+
+    def _logits(self, states: Tensor, ids: tuple[int, ...]) -> Tensor:
+        logits = states @ self._head.weight[list(ids)].float().T
+        return self._finish(logits if self._head.bias is None else logits + self._head.bias[list(ids)].float())
+
+    def _finish(self, logits: Tensor) -> Tensor:
+        logits = logits * self._scale
+        return torch.tanh(logits / self._cap) * self._cap if self._cap else logits

@@ -1,0 +1,1 @@
+"""Finding, fingerprinting and loading a model's files."""

@@ -1,0 +1,99 @@
+"""The fingerprint: a hash of a checkpoint's stored weights and architecture.
+
+Deltas store it, so any change to this recipe needs a new delta format version.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from transformers import PreTrainedConfig
+
+from nasa.checkpoints.checkpoint import ADAPTER_CONFIG, ADAPTER_WEIGHTS, read_json
+
+# Settings that change what the same weights compute. Tensor shapes cover the sizes.
+_SETTINGS = (
+    "model_type",
+    "num_attention_heads",
+    "num_hidden_layers",
+    "hidden_act",
+    "hidden_activation",
+    "activation_function",
+    "rms_norm_eps",
+    "layer_norm_eps",
+    "layer_norm_epsilon",
+    "rope_parameters",
+    "sliding_window",
+    "query_pre_attn_scalar",
+    "attn_logit_softcapping",
+    "final_logit_softcapping",
+    "scale_attn_weights",
+    "scale_attn_by_inverse_layer_idx",
+    "logit_scale",
+    "logits_scaling",
+    "attention_multiplier",
+    "embedding_multiplier",
+    "residual_multiplier",
+    "num_experts_per_tok",
+    "norm_topk_prob",
+)
+_ADAPTER_SETTINGS = ("peft_type", "lora_alpha", "alpha_pattern", "use_rslora", "use_dora")
+_DERIVED = re.compile(r"\.(attn\.bias|attention\.bias|masked_bias|inv_freq)$")
+"""Masks and tables that old checkpoints store and that saving again drops."""
+_WRAPPER = re.compile(r"^(model|transformer|gpt_neox)\.")
+
+
+def fingerprint(weights: Sequence[Path], config: PreTrainedConfig) -> str:
+    digests = _digests(weights)
+    if list(digests.values()).count(digests.get("lm_head.weight", "")) > 1:
+        del digests["lm_head.weight"]  # a stored copy of tied embeddings
+    settings = {name: _plain(value) for name in _SETTINGS if (value := getattr(config, name, None))}
+    if settings.get("sliding_window") and (kinds := getattr(config, "layer_types", None)):
+        settings["layer_types"] = kinds
+    if (getattr(config, "rope_parameters", None) or {}).get("rope_type") in ("longrope", "yarn", "dynamic"):
+        settings["max_position_embeddings"] = config.max_position_embeddings  # their scale follows from it
+    return hashlib.sha256(json.dumps([settings, digests], sort_keys=True).encode()).hexdigest()
+
+
+def with_adapter(base: str, folder: Path) -> str:
+    """The fingerprint of a PEFT adapter on the base that has this one."""
+    config = read_json(folder / ADAPTER_CONFIG)
+    settings = {name: _plain(value) for name in _ADAPTER_SETTINGS if (value := config.get(name))}
+    parts = [base, settings, _digests([folder / ADAPTER_WEIGHTS])]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def _digests(weights: Sequence[Path]) -> dict[str, str]:
+    digests: dict[str, str] = {}
+    for path in weights:
+        with safe_open(path, "pt") as file, ThreadPoolExecutor(4) as pool:
+            names = [name for name in list(file.keys()) if not _DERIVED.search(name)]
+            found = pool.map(lambda name: _digest(file.get_tensor(name)), names)
+            digests |= {_WRAPPER.sub("", name): digest for name, digest in zip(names, found, strict=True)}
+    return digests
+
+
+def _digest(tensor: torch.Tensor) -> str:
+    """Hash the values in the narrowest type that holds them, so that widening a checkpoint changes nothing."""
+    if tensor.dtype in (torch.float32, torch.float16):
+        for narrow in (torch.bfloat16, torch.float16):
+            if torch.equal(tensor.to(narrow).to(tensor.dtype), tensor):
+                tensor = tensor.to(narrow)
+                break
+    digest = hashlib.sha256(f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}".encode())
+    digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def _plain(value: object) -> object:
+    """Make 10000 and 10000.0 alike, and drop what is unset."""
+    if isinstance(value, dict):
+        return {key: _plain(inner) for key, inner in value.items() if inner is not None}
+    if isinstance(value, list | tuple):
+        return [_plain(inner) for inner in value]
+    return float(value) if isinstance(value, int) else value

@@ -1,0 +1,1 @@
+"""Turning items into tokens: chat templates, label tokens and truncation."""

@@ -1,0 +1,45 @@
+from itertools import pairwise
+
+import pytest
+import torch
+
+from nasa.backends.local.attention import flash as fused
+from tests.nasa.backends.local.plain import assert_agree, engine_of, gradients, prompts_of
+
+
+def plain_varlen(q, k, v, q_bounds, k_bounds, longest_q, longest_k, *, scale, window_size, enable_gqa):
+    """What FlashAttention documents: each sequence alone, with its last query lined up with its last key."""
+    assert (q_bounds.dtype, q_bounds.diff().max(), k_bounds.diff().max()) == (torch.int32, longest_q, longest_k)
+    outputs, (left, right) = [], window_size
+    for rows, columns in zip(pairwise(q_bounds), pairwise(k_bounds), strict=True):
+        parts = [part[slice(*span)].transpose(0, 1) for part, span in ((q, rows), (k, columns), (v, columns))]
+        back = torch.arange(rows[0] - rows[1], 0)[:, None] - torch.arange(columns[0] - columns[1], 0)
+        seen = (back >= -right) & ((back <= left) | (left < 0))
+        mixed = torch.nn.functional.scaled_dot_product_attention(*parts, seen, scale=scale, enable_gqa=enable_gqa)
+        outputs.append(mixed.transpose(0, 1))
+    return torch.cat(outputs)
+
+
+@pytest.mark.parametrize("most_keys", [100, 2**16])
+@pytest.mark.parametrize("name", ["llama", "mistral-window", "gpt2"])
+def test_sequences_for_the_fused_kernel_give_the_blocks_answers(variant, name, most_keys, monkeypatch, request):
+    model = variant(name)
+    expected, slopes = engine_of(model).read(prompts_of(model), nas=True), gradients(engine_of(model), model)
+    request.getfixturevalue("through_fused")
+    monkeypatch.setattr(fused, "varlen_attn", plain_varlen)
+    monkeypatch.setattr(fused, "_MOST_KEYS", most_keys)
+    assert_agree(engine_of(model).read(prompts_of(model), nas=True), expected, 1e-4)
+    torch.testing.assert_close(gradients(engine_of(model), model), slopes, rtol=1e-3, atol=1e-4)
+
+
+def test_a_kernel_that_is_missing_or_wrong_is_not_used(monkeypatch):
+    def agrees():
+        return fused.agrees.__wrapped__(torch.device("cpu"), torch.float32)
+
+    with pytest.warns(UserWarning, match="slower path"):
+        assert not agrees()
+    monkeypatch.setattr(fused, "varlen_attn", lambda *given, **named: plain_varlen(*given, **named).flip(0))
+    with pytest.warns(UserWarning, match="slower path"):
+        assert not agrees()
+    monkeypatch.setattr(fused, "varlen_attn", plain_varlen)
+    assert agrees()

@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+from nasa.backends.local.edits import Edits
+from nasa.core.heads import Head
+from nasa.core.items import Item
+from tests.nasa.backends.local.plain import assert_agree, eager, engine_of, prompts_of, read_plainly
+from tests.tiny import save_tiny
+
+
+@pytest.mark.parametrize("kind", ["llama", "gemma2"])
+def test_memory_is_linear_in_the_length_of_a_prompt(tmp_path, kind):
+    engine = engine_of(save_tiny(tmp_path, kind, max_position_embeddings=4096, num_hidden_layers=1))
+
+    def largest_allocation(words):
+        prompts = prompts_of(tmp_path, [Item("Why?", "the " * words)])
+        with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as run:
+            engine.read(prompts, nas=True)
+        return max(event.self_cpu_memory_usage for event in run.events())
+
+    assert 0 < largest_allocation(4000) < 5 * largest_allocation(1000)
+
+
+@pytest.mark.parametrize("window", [2, 3, 4, 5])
+def test_a_row_counts_only_while_its_window_holds_both_label_words(tmp_path, window):
+    save_tiny(tmp_path, "mistral", sliding_window=window)
+    prompts = prompts_of(tmp_path)
+    found = engine_of(tmp_path).read(prompts, nas=True)
+    assert found.nas.any() == (window > prompts[0].first_row - prompts[0].yes_position)
+    assert_agree(found, read_plainly(eager(tmp_path), prompts), 1e-3)
+
+
+def test_a_weight_that_underflows_still_gives_the_true_nas(tmp_path, tiny):
+    network = eager(tiny)
+    network.model.layers[-1].self_attn.q_proj.weight.data *= 60
+    save_tiny(tmp_path)
+    network.save_pretrained(tmp_path)
+    prompts = prompts_of(tmp_path)
+    prompt = prompts[1]
+    rows = network(torch.tensor([prompt.input_ids]), output_attentions=True).attentions[-1][0, :, prompt.first_row :]
+    yes, no = rows[..., prompt.yes_position], rows[..., prompt.no_position]
+    assert ((torch.minimum(yes, no) == 0) & (yes + no > 0.01)).any()
+
+    wide = eager(tmp_path, torch.float64)
+    with pytest.MonkeyPatch.context() as patch:  # eager attention takes its softmax in float32
+        patch.setattr(torch.nn.functional, "softmax", lambda scores, dim, dtype: scores.softmax(dim))
+        expected = read_plainly(wide, prompts)
+    np.testing.assert_allclose(engine_of(tmp_path).read(prompts, nas=True).nas, expected.nas, rtol=1e-3, atol=1e-2)
+
+
+def test_a_blinded_head_equals_eager_attention_with_the_label_words_masked(tiny):
+    network, prompts = eager(tiny), prompts_of(tiny)
+    marks = prompts[0]
+
+    def blind(_, given, named):
+        mask = named["attention_mask"].repeat(1, 4, 1, 1)
+        mask[:, 2, marks.first_row :, [marks.yes_position, marks.no_position]] = -torch.inf
+        return given, named | {"attention_mask": mask}
+
+    network.model.layers[1].self_attn.register_forward_pre_hook(blind, with_kwargs=True)
+    found = engine_of(tiny).read(prompts, Edits(id="blind", blinded=frozenset([Head(1, 2)])), nas=True)
+    assert not found.nas[:, 1, 2].any()
+    assert_agree(found, read_plainly(network, prompts), 1e-3)

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+import torch
+from scipy.special import expit
+from torch import nn
+
+import nasa
+from nasa.backends.local.kernels.int8 import quantise
+from nasa.core.heads import Part
+from nasa.data.builtin import builtin_items
+from tests.nasa.backends.local.plain import engine_of, prompts_of, random_edits
+from tests.tiny import SMOL, labelled_rows
+
+pytestmark = pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), reason="int8 needs an x86 CPU.")
+
+
+@pytest.mark.parametrize("tokens", [1, 70])
+def test_a_product_stays_close_when_one_channel_dwarfs_the_rest(tokens):
+    torch.manual_seed(0)
+    layers, inputs = nn.Sequential(nn.Linear(256, 96)).requires_grad_(False), torch.randn(1, tokens, 256)
+    layers[0].weight[:, 3] /= 100
+    inputs[..., 3] = 100  # rounded as they are, the other channels would be off by a quarter
+    expected = layers(inputs)
+    quantise(layers)
+    assert (layers(inputs) - expected).norm() < 0.15 * expected.norm()
+    assert layers(torch.zeros(1, tokens, 256)).equal(layers[0].bias.expand(1, tokens, -1))
+
+
+def test_each_family_follows_float32_and_its_edits(each_family):
+    prompts, narrow, wide = prompts_of(each_family), engine_of(each_family, "int8"), engine_of(each_family)
+    edits = random_edits(wide, [Part(0, "q", 1), Part(0, "k", 0)])
+    found, expected = (engine.read(prompts, edits, nas=True) for engine in (narrow, wide))
+    error = np.linalg.norm(found.nas - expected.nas)
+    assert 0 < error < 0.5 * np.linalg.norm(wide.read(prompts, nas=True).nas - expected.nas)
+
+
+def test_a_real_model_stays_near_float32_whatever_the_batch():
+    prompts, engine = prompts_of(SMOL, builtin_items("score")[:8]), engine_of(SMOL, "int8")
+    found = expit(engine.read(prompts).logit)
+    assert np.abs(found - expit(engine_of(SMOL).read(prompts).logit)).mean() < 0.1
+    assert np.abs(found - expit([engine.read([prompt]).logit[0] for prompt in prompts])).max() < 0.02
+
+
+def test_it_can_be_calibrated_but_not_tuned(tiny, tmp_path):
+    model, out = nasa.load(tiny, dtype="int8", device="cpu"), tmp_path / "delta"
+    with pytest.raises(nasa.OptionError, match="int8 cannot be tuned"):
+        model.align(labelled_rows(60), out=out)
+    assert model.align(labelled_rows(60), out=out, method="calibrate").dtype == "int8"
+    assert "calibrated in int8" in nasa.load(tiny, out).warnings[0]

@@ -1,0 +1,102 @@
+"""The plain, slow way of getting the engine's numbers: transformers' eager attention, one prompt at a time."""
+
+import shutil
+
+import numpy as np
+import torch
+from transformers import AutoModelForCausalLM
+
+from nasa.backends.base import Readings
+from nasa.backends.local.edits import Edits
+from nasa.backends.local.engine import Engine
+from nasa.backends.local.training import backpropagate
+from nasa.checkpoints.checkpoint import find_checkpoint
+from nasa.checkpoints.loading import context_window, load_chat, load_network
+from nasa.core.heads import Part
+from nasa.core.items import Item
+from nasa.core.options import LoadOptions
+from nasa.core.template import Template
+from nasa.prompting.examples import Examples
+from nasa.prompting.prompts import Prompter
+
+_STORY = " ".join(["The ferry left at noon, and Mara stayed on the quay with two crates of lemons."] * 2)
+ITEMS = (
+    Item("Is ice cold?"),
+    Item("Did Mara board the ferry?", _STORY),
+    Item("Is ice a metal? Yes or No."),
+    Item("What was in the crates?", _STORY, "lemons"),
+    Item("Is ice cold?"),
+    Item("Was it late?", "It was noon."),
+)
+"""Short and long, with a repeat, shared beginnings and a shared context."""
+
+
+def prompter_of(model, template=None):
+    checkpoint = find_checkpoint(str(model))
+    return Prompter(load_chat(checkpoint), template or Template(), context_window(checkpoint))
+
+
+def prompts_of(model, items=ITEMS, template=None):
+    prompter = prompter_of(model, template)
+    return [prompter.build(item) for item in items]
+
+
+def engine_of(model, dtype="float32", device="cpu"):
+    return Engine(load_network(find_checkpoint(str(model)), LoadOptions(dtype=dtype, device=device)))
+
+
+def eager(model, dtype=torch.float32):
+    return AutoModelForCausalLM.from_pretrained(model, dtype=dtype, attn_implementation="eager").eval()
+
+
+def log_odds(logits, prompt):
+    return logits[list(prompt.yes_ids)].logsumexp(0) - logits[list(prompt.no_ids)].logsumexp(0)
+
+
+@torch.no_grad()
+def read_plainly(network, prompts):
+    found = []
+    for prompt in prompts:
+        output = network(torch.tensor([prompt.input_ids]), output_attentions=True)
+        rows = torch.cat(output.attentions)[:, :, prompt.first_row :].double()  # [layers, heads, rows, tokens]
+        yes, no = rows[..., prompt.yes_position], rows[..., prompt.no_position]
+        nas = torch.where((yes > 0) & (no > 0), (yes + no) * (no / yes).log(), 0).sum(-1)
+        logits = output.logits[0, -1]
+        found.append((log_odds(logits, prompt), logits.softmax(0)[[*prompt.yes_ids, *prompt.no_ids]].sum(), nas))
+    return Readings(*(torch.stack(column).numpy() for column in zip(*found, strict=True)))
+
+
+def joined(readings):
+    names = ("logit", "label_mass", "nas")
+    return Readings(*(np.concatenate([getattr(one, name) for one in readings]) for name in names))
+
+
+def assert_agree(found, expected, tolerance):
+    np.testing.assert_allclose(found.logit, expected.logit, rtol=0, atol=tolerance, equal_nan=False)
+    np.testing.assert_allclose(found.label_mass, expected.label_mass, rtol=10 * tolerance, equal_nan=False)
+    np.testing.assert_allclose(found.nas, expected.nas, rtol=0, atol=tolerance, equal_nan=False, strict=False)
+
+
+def random_edits(engine, parts, id_=None, seed=0):
+    random = torch.Generator().manual_seed(seed)
+    shape = (engine.anatomy.head_dim, engine.anatomy.hidden)
+    return Edits({part: (0.2 * torch.randn(shape, generator=random)).to(engine.device) for part in parts}, id_)
+
+
+PARTS = [Part(1, "q", 1), Part(1, "k", 0), Part(2, "q", 3)]
+
+
+def gradients(engine, model, shortcut=None):
+    edits, prompts = random_edits(engine, PARTS), prompts_of(model)
+    for tensor in edits.tensors.values():
+        tensor.requires_grad_()
+    if shortcut:
+        engine.fill(shortcut, prompts)
+    backpropagate(engine, Examples(ITEMS, prompts), np.ones(len(ITEMS)), edits, shortcut)
+    return torch.stack([tensor.grad for tensor in edits.tensors.values()])
+
+
+def stored_as(dtype, source, folder):
+    shutil.copytree(source, folder, dirs_exist_ok=True)
+    eager(source).to(dtype).save_pretrained(folder)
+    return folder

@@ -1,0 +1,45 @@
+import os
+import platform
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from nasa.core.memory import discard
+
+pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other C libraries are left alone")
+FAULTS = """
+import resource, sys, threading
+from nasa.core.memory import keep_freed_memory
+
+def faults():
+    for _ in range(3):
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        activations = [b"x" * 20_000_000 for _ in range(5)]
+        del activations
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+
+keep_freed_memory()
+faults()
+threading.Thread(target=faults).start()
+"""
+
+
+def faults(**settings):
+    found = subprocess.run([sys.executable, "-c", FAULTS], env=os.environ | settings, capture_output=True, check=True)
+    return [int(own) for own in found.stdout.split()]
+
+
+def test_freed_memory_is_used_again_on_any_thread_unless_the_owner_has_tuned_malloc():
+    kept, owners = faults(), faults(MALLOC_MMAP_THRESHOLD_="65536")
+    assert len(kept) == 2
+    assert max(kept) < min(owners) / 10
+
+
+def test_discarding_a_tensor_spares_its_neighbours():
+    values = torch.ones(10_000)
+    discard(values[1001:9001])
+    assert values[:1001].all()
+    assert values[9001:].all()
+    assert not values[4000:6000].any()
