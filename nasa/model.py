@@ -6,10 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from nasa.alignment.align import Alignment
-from nasa.alignment.plan import Recentring, plan
-from nasa.alignment.recentre import recentre
-from nasa.alignment.trial import Trial
 from nasa.backends.local.architecture_check import check_architecture
 from nasa.backends.local.backend import describe_base, edits_of
 from nasa.backends.local.edits import BASE
@@ -31,7 +27,11 @@ from nasa.reports.answers import Answer, Decisions, answers
 from nasa.reports.evaluation import Evaluation
 from nasa.reports.score import ScoreReport, Subject, score_report
 from nasa.stats.calibration import Calibration
-from nasa.survey import Survey
+from nasa.workflows.align.plan import Recentring, plan
+from nasa.workflows.align.recentre import recentre
+from nasa.workflows.align.run import Alignment
+from nasa.workflows.chunked import Survey
+from nasa.workflows.evaluate import Trial
 
 
 class Model:

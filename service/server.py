@@ -14,7 +14,7 @@ import uvicorn
 
 from nasa.core.errors import OptionError
 from nasa.core.progress import silent
-from nasa.runs import Source
+from nasa.workflows.source import Source
 from service.api.access import Keys
 from service.api.app import create_app
 from service.api.context import Parts

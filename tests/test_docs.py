@@ -14,9 +14,10 @@ from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
 import nasa
-from nasa.alignment import harm, plan
 from nasa.data import builtin
 from nasa.data.dataset import gather
+from nasa.methods.tuning import harm
+from nasa.workflows.align import plan
 from service.cli.gate import GateFailed
 from service.cli.main import app
 from tests.processes import Service

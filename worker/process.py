@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import TextIO
 from zipfile import ZipFile
 
-from nasa import runs
-from nasa.alignment.plan import MOST_HARM_QUESTIONS
 from nasa.core.errors import NasaError, error_type
 from nasa.core.options import AlignOptions, DataOptions, ExportOptions, LoadOptions, ScoreOptions, only
 from nasa.core.progress import Progress
 from nasa.core.values import Value
 from nasa.data.dataset import Dataset, join, read_file
+from nasa.workflows import source as runs
+from nasa.workflows.align.plan import MOST_HARM_QUESTIONS
 from worker.allowed import require_allowed
 from worker.errors import StoreError
 from worker.orders import DataFile, Order, Report

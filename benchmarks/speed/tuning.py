@@ -8,13 +8,13 @@ from benchmarks.bars import Bars
 from benchmarks.speed.plain import Plain
 from benchmarks.speed.race import race, ratio, seconds
 from benchmarks.speed.workloads import sources
-from nasa.alignment.heads import choose_heads
-from nasa.alignment.probing import probe
 from nasa.backends.local.edits import BASE, Edits, applied
 from nasa.backends.local.layout import Anatomy
 from nasa.backends.local.training import Trainer, batches
 from nasa.core.options import AlignOptions
 from nasa.core.progress import silent
+from nasa.methods.tuning.probing import probe
+from nasa.methods.tuning.selection import choose_heads
 from nasa.model import Stages
 from nasa.prompting.examples import Examples
 from nasa.stats.calibration import balanced_loss

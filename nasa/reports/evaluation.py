@@ -11,9 +11,9 @@ from nasa.core.values import Value
 from nasa.data.splits import group_keys
 from nasa.delta.file import Delta
 from nasa.delta.harm import Harm
-from nasa.reports.cautions import mass_warnings
 from nasa.reports.flips import Flips, flips
-from nasa.reports.words import TREATMENTS
+from nasa.reports.formatting import TREATMENTS
+from nasa.reports.warnings import mass_warnings
 from nasa.stats import bootstrap
 from nasa.stats.bootstrap import Intervals
 from nasa.stats.calibration import Calibration, Calls

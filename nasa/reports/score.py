@@ -8,8 +8,8 @@ from nasa.core.items import data_hash, domain_rows
 from nasa.core.template import Template, template_hash
 from nasa.core.values import Value
 from nasa.data.dataset import Dataset
-from nasa.reports.cautions import label_warnings, mass_warnings
-from nasa.reports.tally import Tally
+from nasa.reports.accumulator import Tally
+from nasa.reports.warnings import label_warnings, mass_warnings
 from nasa.stats import bootstrap
 from nasa.stats.bootstrap import Intervals
 from nasa.stats.calibration import Calibration, Calls

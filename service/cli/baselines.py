@@ -9,7 +9,7 @@ from nasa.core.errors import ModelError
 from nasa.core.options import ScoreOptions
 from nasa.core.progress import Progress
 from nasa.reports.score import ScoreReport
-from nasa.runs import Source
+from nasa.workflows.source import Source
 from service.cli.remote import Given, runs_on
 
 

@@ -9,7 +9,7 @@ import typer
 
 from nasa.core.options import LoadOptions
 from nasa.reports.alignment import AlignReport
-from nasa.runs import Source
+from nasa.workflows.source import Source
 from service.cli import flags, tables
 from service.cli.signals import until_signalled
 from service.cli.terminal import note, progress_bar, say, warn

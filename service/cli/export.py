@@ -7,7 +7,7 @@ import typer
 
 from nasa.core.options import DataOptions, ExportOptions, LoadOptions
 from nasa.delta.file import read_delta
-from nasa.runs import Source
+from nasa.workflows.source import Source
 from service.cli import flags, tables
 from service.cli.output import present
 from service.cli.remote import runs_on

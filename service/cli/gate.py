@@ -12,13 +12,13 @@ from nasa.core.errors import NasaError
 from nasa.core.files import check_writable, write_text
 from nasa.core.options import DataOptions, GateOptions, LoadOptions, ScoreOptions
 from nasa.core.template import Template
-from nasa.gate import summaries
-from nasa.gate.baseline import read_baseline, require_comparable
-from nasa.gate.checks import gate as judge
-from nasa.gate.checks import require_measurable
-from nasa.gate.limits import read_limits
 from nasa.reports.gate import GateReport
-from nasa.runs import Source
+from nasa.workflows.gate import summaries
+from nasa.workflows.gate.baseline import read_baseline, require_comparable
+from nasa.workflows.gate.checks import gate as judge
+from nasa.workflows.gate.checks import require_measurable
+from nasa.workflows.gate.limits import read_limits
+from nasa.workflows.source import Source
 from service.cli import flags, tables
 from service.cli.baselines import names_alias, score_alias
 from service.cli.output import present

@@ -1,11 +1,10 @@
-"""The runs of `nasa.runs`, done by a service: upload, submit, wait, and give the same result."""
+"""The runs of `nasa.workflows.source`, done by a service: upload, submit, wait, and give the same result."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 from zipfile import ZipFile
 
-from nasa import runs
 from nasa.checkpoints.locations import canonical_name
 from nasa.core.files import check_writable, filling
 from nasa.core.options import AlignOptions, DataOptions, ExportOptions, ScoreOptions
@@ -18,7 +17,8 @@ from nasa.reports.answers import Decisions
 from nasa.reports.evaluation import Evaluation
 from nasa.reports.export import ExportReport
 from nasa.reports.score import ScoreReport
-from nasa.runs import Source
+from nasa.workflows import source as runs
+from nasa.workflows.source import Source
 
 if TYPE_CHECKING:
     from service.client import Client
@@ -29,7 +29,7 @@ Given = list[Path] | Mapping[str, object] | Dataset | None
 
 
 def runs_on(server: str | None) -> "Remote":
-    """Where to run: `nasa.runs` and `Remote` have the same functions."""
+    """Where to run: `nasa.workflows.source` and `Remote` have the same functions."""
     return cast(Remote, runs) if server is None else Remote(server)
 
 

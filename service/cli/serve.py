@@ -10,7 +10,7 @@ import typer
 from nasa.checkpoints.locations import canonical_name
 from nasa.core.options import LoadOptions
 from nasa.delta.file import read_delta
-from nasa.runs import Source
+from nasa.workflows.source import Source
 from service.cli import flags
 from service.cli.signals import until_signalled
 

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from nasa import runs
 from nasa.core.options import LoadOptions, StudyOptions
 from nasa.reports.study import StudyReport
+from nasa.workflows import source as runs
 from service.cli import flags
 from service.cli.output import present
 from service.cli.terminal import note, progress_bar, say, table

@@ -7,9 +7,9 @@ from nasa.reports.alignment import AlignReport
 from nasa.reports.answers import Decisions
 from nasa.reports.evaluation import Evaluation
 from nasa.reports.export import ExportReport
+from nasa.reports.formatting import FIGURES, TREATMENTS, figure, lean, promise, subject, worth_showing
 from nasa.reports.gate import GateReport
 from nasa.reports.score import ScoreReport
-from nasa.reports.words import FIGURES, TREATMENTS, figure, lean, promise, subject, worth_showing
 from nasa.stats.metrics import Metrics
 from service.cli.terminal import say, table
 

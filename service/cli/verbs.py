@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from nasa import runs
 from nasa.core.errors import OptionError
 from nasa.core.files import check_writable
 from nasa.core.options import AlignOptions, DataOptions, LoadOptions, ScoreOptions
+from nasa.workflows import source as runs
 from service.cli import flags, tables
 from service.cli.output import present
 from service.cli.remote import Given, runs_on

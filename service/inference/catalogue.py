@@ -11,7 +11,7 @@ from nasa.checkpoints.locations import canonical_name
 from nasa.core.errors import NasaError
 from nasa.core.progress import silent
 from nasa.delta.manifest import Base
-from nasa.runs import Source
+from nasa.workflows.source import Source
 from service.errors import UnavailableError
 from service.shapes import ServedModel
 from worker.errors import NotFoundError

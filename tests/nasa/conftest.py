@@ -1,7 +1,9 @@
+import shutil
 from functools import cache
 
 import pytest
 
+import nasa
 from nasa.backends.local.architecture_check import TESTED
 from tests.tiny import save_tiny
 
@@ -52,3 +54,18 @@ def each_architecture(request, variant):
 def each_family(request, variant):
     """One variant of each tested architecture, with its oddities switched on."""
     return variant(request.param)
+
+
+@pytest.fixture(scope="session")
+def model(tiny):
+    return nasa.load(tiny, dtype="float32")
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "delta.safetensors"
+
+
+@pytest.fixture
+def copy(tiny, tmp_path):
+    return shutil.copytree(tiny, tmp_path / "copy")

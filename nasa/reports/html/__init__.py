@@ -6,7 +6,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from nasa.core.text import printable
-from nasa.reports import words
+from nasa.reports import formatting as words
 from nasa.reports.alignment import AlignReport
 from nasa.reports.answers import Decisions
 from nasa.reports.evaluation import Evaluation

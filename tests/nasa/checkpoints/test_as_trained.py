@@ -9,12 +9,12 @@ from huggingface_hub import errors
 from peft import LoraConfig, PromptTuningConfig, get_peft_model
 
 import nasa
-from nasa import runs
 from nasa.checkpoints import loading
 from nasa.checkpoints.checkpoint import find_checkpoint
 from nasa.core.options import DataOptions, ExportOptions, LoadOptions
 from nasa.core.progress import silent
 from nasa.delta.file import read_delta
+from nasa.workflows import source as runs
 from tests.nasa.backends.local.plain import ITEMS, eager, prompts_of, read_plainly
 from tests.tiny import NO_HARM_LIMITS, configure, labelled_rows, save_tiny
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import httpx
 
 from nasa.core.options import LoadOptions
-from nasa.runs import Source
+from nasa.workflows.source import Source
 from service.api.app import routes
 from service.server import serving
 from worker.settings import Settings

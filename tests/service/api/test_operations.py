@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import nasa
 from nasa.core.options import LoadOptions
-from nasa.runs import Source
+from nasa.workflows.source import Source
 from service.server import serving
 from tests.processes import eventually
 from tests.tiny import labelled_rows

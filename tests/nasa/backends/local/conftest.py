@@ -1,5 +1,3 @@
-import shutil
-
 import pytest
 
 from nasa.backends.local.attention import flash as fused
@@ -8,8 +6,3 @@ from nasa.backends.local.attention import flash as fused
 @pytest.fixture
 def through_fused(monkeypatch):
     monkeypatch.setattr(fused, "fits", lambda q, v, scoring: not scoring.cap)
-
-
-@pytest.fixture
-def copy(tiny, tmp_path):
-    return shutil.copytree(tiny, tmp_path / "copy")

@@ -1,1 +1,0 @@
-"""Probing, choosing heads, the tuners and calibration."""

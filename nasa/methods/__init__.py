@@ -1,0 +1,1 @@
+"""The methods that fit a delta, and their registry."""

@@ -1,0 +1,1 @@
+"""What the methods that tune heads share: probing, head selection, checkpoints and the harm check."""

@@ -1,0 +1,1 @@
+"""One workflow for each verb: score, decide, align, evaluate, gate, export and study."""

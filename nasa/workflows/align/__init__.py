@@ -1,0 +1,1 @@
+"""Fitting a delta with a method, and reporting on held-out rows."""

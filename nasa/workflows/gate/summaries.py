@@ -1,0 +1,86 @@
+"""The gate's outcome as JUnit XML, Markdown and HTML. An outcome is a report, or the cause of there being none."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from html import escape
+from xml.etree import ElementTree
+
+from nasa.core.text import printable
+from nasa.reports.formatting import subject
+from nasa.reports.gate import GateReport
+from nasa.reports.html import render
+
+_SUITE = "nasa gate"
+
+
+def junit(outcome: GateReport | str) -> str:
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(root, "testsuite", name=_SUITE)
+
+    def case(name: str, kind: str, message: str) -> None:
+        element = ElementTree.SubElement(suite, "testcase", classname=_SUITE, name=name)
+        attributes = {} if kind == "system-out" else {"message": printable(message)}
+        ElementTree.SubElement(element, kind, attributes).text = printable(message)
+
+    if isinstance(outcome, str):
+        case("measure", "error", outcome)
+    else:
+        for check in outcome.checks:
+            case(check.name, "system-out" if check.passed else "failure", check.message)
+        about = f"{subject(outcome.model, outcome.delta)}, on {outcome.items} items of {outcome.data}"
+        ElementTree.SubElement(suite, "system-out").text = printable("\n".join([about, *outcome.warnings]))
+    for name, path in {"tests": "testcase", "failures": "*/failure", "errors": "*/error"}.items():
+        suite.set(name, str(len(suite.findall(path))))
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
+
+
+def markdown(outcome: GateReport | str) -> str:
+    if isinstance(outcome, str):
+        return f"## Bias gate: could not measure\n\n{_text(outcome)}\n"
+    return "\n\n".join(_blocks(outcome)) + "\n"
+
+
+def html(outcome: GateReport | str) -> str:
+    if isinstance(outcome, GateReport):
+        return render(outcome)
+    title = "The gate could not measure"
+    return (
+        f'<!doctype html><meta charset="utf-8"><title>{title}</title><h1>{title}</h1><p>{escape(printable(outcome))}\n'
+    )
+
+
+def _blocks(report: GateReport) -> Iterator[str]:
+    yield f"## Bias gate: {'passed' if report.passed else 'failed'}"
+    against = f", against {_named(report.baseline.model, report.baseline.delta)}" if report.baseline else ""
+    yield f"{_named(report.model, report.delta)}, on {report.items} items of {_text(report.data)}{against}."
+    yield _table(
+        ["Check", "Result", "Detail"],
+        ([f"`{c.name}`", c.outcome if c.passed else f"**{c.outcome}**", c.message] for c in report.checks),
+    )
+    if report.moved_heads:
+        yield "### The heads that moved most"
+        yield _table(
+            ["Head (layer.head)", "NAS before", "NAS after", "Change"],
+            (
+                [f"{h.layer}.{h.head}", f"{h.before:+.2f}", f"{h.after:+.2f}", f"{h.after - h.before:+.2f}"]
+                for h in report.moved_heads
+            ),
+        )
+    if flips := report.flips:
+        yield f"{flips.count} items changed sides: {flips.broken} are now wrong, and {flips.fixed} right."
+    yield from (f"> Warning: {_text(warning)}" for warning in report.warnings)
+
+
+def _named(model: str, delta: str | None) -> str:
+    return _text(subject(model, delta))
+
+
+def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (columns, ["---"] * len(columns), *rows))
+
+
+def _text(text: str) -> str:
+    """Character references show as they are in every dialect, and make no markup, link or mention."""
+    marks = r"[\\`*_\[\]<>&|~#@$!]|:(?! )|^[-+=]|(?<=www)\."
+    return re.sub(marks, lambda found: f"&#{ord(found[0])};", " ".join(printable(text).split()))

@@ -1,0 +1,118 @@
+"""Whether NAS follows the answer, and whether its heads are the same everywhere and causal."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+from scipy.stats import rankdata
+
+from nasa.backends.base import Bools, Floats
+from nasa.backends.local.edits import Edits
+from nasa.core.heads import Head
+from nasa.core.items import Item
+from nasa.reports.study import Findings, Table
+from nasa.stats.calibration import sigmoid
+from nasa.stats.consistency import TOP_SHARE
+from nasa.stats.metrics import labels_of
+from nasa.workflows.study.cache import digest
+from nasa.workflows.study.context import PAPER, Lab
+from nasa.workflows.study.figures import Drawn, averaged, gain, mean_of, resamples, row
+
+_TOP_HEADS = 30
+_RANDOM_SETS = 3
+
+
+def correlation(lab: Lab) -> Findings:
+    found = {}
+    for name, items in lab.plan.tests.items():
+        readings = lab.read(items)
+        drawn = [np.repeat(np.arange(len(items)), counts.astype(int)) for counts in resamples(items)]
+        pairs = [(readings.item_nas[rows], -readings.logit[rows]) for rows in drawn]
+        per_token = readings.item_nas / [len(own.input_ids) - own.first_row for own in lab.examples(items).prompts]
+        found[name] = {
+            "Pearson": np.array([_pearson(nas, sigmoid(no)) for nas, no in pairs]),
+            "Spearman": np.array([_pearson(rankdata(nas), rankdata(no)) for nas, no in pairs]),
+            "Spearman, NAS per token": np.array(
+                [_pearson(rankdata(per_token[r]), rankdata(-readings.logit[r])) for r in drawn]
+            ),
+        }
+    claim = gain(
+        "NAS follows the confidence in No.", "mean Spearman correlation", averaged(found.values())["Spearman"], 0.1
+    )
+    rows = tuple(row(own, dataset=name) for name, own in found.items())
+    return Findings(claims=(claim,), tables=(Table(title="An item's NAS against its probability of No", rows=rows),))
+
+
+def _pearson(first: Floats, second: Floats) -> float:
+    return float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) and np.ptp(second) else 0.0
+
+
+def overlap(lab: Lab) -> Findings:
+    if len(lab.plan.tests) < 2:
+        return Findings(notes=("Heads are compared between datasets, so this needs two --data files or more.",))
+    total = len(lab.engine.anatomy.layers) * lab.engine.anatomy.heads
+    count = min(_TOP_HEADS, max(1, round(total * TOP_SHARE)))
+    tops = {name: _top_heads(lab, items, count) for name, items in lab.plan.tests.items()}
+    shares = {pair: (tops[pair[0]] & tops[pair[1]]).sum(axis=1) / count for pair in combinations(tops, 2)}
+    everywhere = np.all(list(tops.values()), axis=0).sum(axis=1) / count
+    excess = everywhere - (count / total) ** (len(tops) - 1)
+    rows = tuple(row({"shared": own}, dataset=first, other=second) for (first, second), own in shares.items())
+    return Findings(
+        claims=(
+            gain(
+                "The same heads favour No on every dataset.", "share that is in every set, beyond chance", excess, 0.25
+            ),
+        ),
+        tables=(Table(title=f"The {count} heads of highest NAS on each dataset's gold-Yes items", rows=rows),),
+        notes=(f"By chance, two sets of heads would share {count / total:.3f}.",),
+    )
+
+
+def _top_heads(lab: Lab, items: Sequence[Item], count: int) -> Bools:  # [1 + resamples, heads]
+    nas = (resamples(items) * labels_of(items)) @ lab.read(items).nas.reshape(len(items), -1)
+    top: Bools = ((-nas).argsort(axis=1).argsort(axis=1) < count) & (nas > 0)
+    return top
+
+
+def knock_out(lab: Lab) -> Findings:
+    chosen, random = lab.heads(PAPER), np.random.default_rng(lab.options.seed)
+    sets = {"the chosen heads": chosen}
+    sets |= {
+        f"random heads, set {n + 1}": _same_layers(chosen, lab.engine.anatomy.heads, random)
+        for n in range(_RANDOM_SETS)
+    }
+    thin = lab.thinned()
+    found = {name: _blinded(thin, heads) for name, heads in {"none": [], **sets}.items()}
+    ours, *controls = (lab.sign * found[name]["shift in logit"] for name in sets)
+    side, other = ("No", "Yes")[:: lab.sign]
+    claim = gain(
+        f"The heads that favour {side} cause some of the lean.",
+        f"shift in logit towards {other}, beyond the largest of random heads or none",
+        ours - max([0 * ours, *controls], key=lambda own: own[0]),
+        0.05,
+    )
+    rows = tuple(row(own, blinded=name) for name, own in found.items())
+    return Findings(
+        claims=(claim,),
+        tables=(Table(title=f"{len(chosen)} heads cannot see the label words; mean over the datasets", rows=rows),),
+        notes=(f"The interval covers the choice of items, not that of the {_RANDOM_SETS} random sets.",),
+    )
+
+
+def _same_layers(chosen: Sequence[Head], heads: int, random: np.random.Generator) -> list[Head]:
+    """As many heads in each layer, and other ones as far as the layer has them."""
+    return [
+        head
+        for layer, count in Counter(head.layer for head in chosen).items()
+        for head in sorted((Head(layer, int(n)) for n in random.permutation(heads)), key=chosen.__contains__)[:count]
+    ]
+
+
+def _blinded(lab: Lab, heads: Sequence[Head]) -> Drawn:
+    edits = Edits(id=digest(["blinded", sorted(heads)]) if heads else "base", blinded=frozenset(heads))
+    return averaged(
+        {"shift in logit": mean_of(lab.read(items, edits).logit - lab.read(items).logit, resamples(items))}
+        | lab.measure(items, edits)
+        for items in lab.plan.tests.values()
+    )

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+
+from nasa import Item
+from nasa.backends.local.edits import Edits
+from nasa.backends.local.training import backpropagate, blank
+from nasa.core.heads import Part
+from nasa.methods.joint import domains
+from nasa.methods.joint.domains import DomainGaps
+from nasa.prompting.examples import Examples
+from nasa.stats.calibration import sigmoid
+from tests.tiny import labelled_rows
+
+
+def handicaps(seen):
+    batch = Examples([Item("?", label=label, domain=domain) for domain, label, _ in seen * 16], [])
+    gaps = DomainGaps()
+    gaps.observe(batch, np.array([logit for _, _, logit in seen * 16]))
+    return gaps.handicaps(batch)[: len(seen)]
+
+
+def test_a_domain_is_handicapped_towards_the_side_that_it_leans_to():
+    found = handicaps([("a", True, 2), ("a", False, 0), ("b", True, 0), ("b", False, -2)])
+    assert found == pytest.approx([3.2, 3.2, -3.2, -3.2])
+
+
+def test_neither_one_domain_nor_a_domains_share_of_yes_is_a_gap():
+    assert not handicaps([("a", True, 5), ("a", False, 4)]).any()
+    assert not handicaps([("a", True, 3), ("b", False, -3)]).any()
+
+
+def test_a_handicap_scales_the_gradient_as_if_the_logit_lay_further_out(model):
+    examples = Examples.of([Item("Is it?", label=True)], model._prompter)
+    edits = Edits({Part(1, "q", 0): blank(model._engine).requires_grad_()})
+
+    def push(handicap):
+        logit = backpropagate(model._engine, examples, np.ones(1), edits, None, handicaps=np.array([handicap]))
+        return logit[0], edits.tensors[Part(1, "q", 0)].grad.norm().item()
+
+    (logit, plain), (same, harder) = push(0), push(-2)
+    assert (same, harder / plain) == pytest.approx((logit, sigmoid(2 - logit) / sigmoid(-logit)), rel=1e-4)
+
+
+@pytest.mark.parametrize(("names", "matters"), [("aa", False), ("ab", True)])
+def test_handicaps_change_an_alignment_only_of_mixed_data(model, out, monkeypatch, names, matters):
+    rows = [row | {"domain": names[at < 40]} for at, row in enumerate(labelled_rows(80))]
+    pressed = model.align(rows, out=out).delta
+    monkeypatch.setattr(domains, "_GAIN", 0)
+    assert (model.align(rows, out=out).delta != pressed) == matters

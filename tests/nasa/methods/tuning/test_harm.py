@@ -1,0 +1,78 @@
+import pytest
+
+import nasa
+from nasa import Item
+from nasa.backends.local.edits import BASE, Edits
+from nasa.backends.local.generation import generate
+from nasa.core.heads import Part
+from nasa.core.options import AlignOptions
+from nasa.core.progress import silent
+from nasa.data.builtin import builtin_items
+from nasa.data.builtin.short_answers import short_answer_items
+from nasa.delta.file import read_delta
+from nasa.delta.harm import Change, Harm
+from nasa.methods.tuning.harm import HarmCheck
+from tests.tiny import NO_HARM_LIMITS, SMOL, labelled_rows, learnable_rows
+
+STRONG = {"learning_rate": 0.003, "epochs": 3, **NO_HARM_LIMITS}
+
+
+def test_a_real_model_shows_no_harm_unchanged_and_much_when_wrecked(monkeypatch):
+    monkeypatch.setattr("nasa.methods.tuning.harm._REPLY_TOKENS", 6)
+    real = nasa.load(SMOL)
+    check = HarmCheck(real._engine, real._prompter, short_answer_items()[:16], silent)
+    same = check.measure(BASE)
+    assert (same.kl, same.lost, same.gained, same.answer_loss.aligned) == (0, 0, 0, same.answer_loss.base)
+    assert same.accuracy.base > 0.4
+    blinded = {part: -real._engine.anatomy.weight(part).float() for part in (Part(n, "k", 0) for n in range(30))}
+    assert len(check.measure(Edits(blinded)).breaches(AlignOptions())) == 3
+
+
+def test_the_built_in_questions_ask_no_fact_of_the_tuning_half():
+    tuned = [item.question for item in builtin_items("tune") if item.label and "capital" in item.question]
+    capitals = [item.references[0] for item in short_answer_items() if "capital" in item.question]
+    assert capitals
+    assert not [city for city in capitals if any(city in question for question in tuned)]
+
+
+@pytest.mark.parametrize(("lost", "gained", "fails"), [(3, 0, False), (5, 0, True), (9, 5, False), (14, 3, True)])
+def test_a_fall_in_accuracy_counts_only_beyond_chance(lost, gained, fails):
+    accuracy, loss = Change(base=0.8, aligned=0.8 - (lost - gained) / 48), Change(base=1, aligned=1)
+    harm = Harm(questions=48, accuracy=accuracy, lost=lost, gained=gained, answer_loss=loss, kl=0)
+    assert bool(harm.breaches(AlignOptions())) == fails
+
+
+def test_past_a_limit_it_backs_off_to_an_earlier_epoch(model, out):
+    free = model.align(learnable_rows(100), out=out, **STRONG)
+    assert (free.harm.backed_off, [step.kept for step in free.steps]) == (None, [True] * 3)
+    held = model.align(learnable_rows(100), out=out, **STRONG | {"max_kl": 0.99 * free.harm.kl})
+    assert held.harm.kl < 0.99 * free.harm.kl
+    assert held.harm.backed_off.startswith("Backed off to epoch")
+    assert held.harm.backed_off in held.warnings
+    assert held.steps[-1].note == "undone by the harm check"
+    assert held.calibration != free.calibration
+    assert read_delta(out).manifest.harm == held.harm
+
+
+def test_when_nothing_passes_it_fails_with_the_figures_and_writes_nothing(model, out):
+    with pytest.raises(nasa.HarmError, match=r"KL divergence from the base is 0\.\d+ \(max_kl is 0\)"):
+        model.align(learnable_rows(100), out=out, **STRONG | {"max_kl": 0})
+    assert not list(out.parent.iterdir())
+
+
+def test_the_users_own_questions_replace_the_built_in_ones(model, out):
+    own = [{"question": f"What is {n} and 1?", "answer": n + 1} for n in range(5)]
+    assert model.align(labelled_rows(40), out=out, harm_data=own, epochs=1).harm.questions == 5
+    with pytest.raises(nasa.DataError, match="The harm check needs"):
+        model.align(labelled_rows(40), out=out, harm_data=labelled_rows(5))
+
+
+def test_the_answers_loss_is_read_where_the_reply_would_hold_it(model):
+    """The answer here is the model's own fourth token, so it is far likelier there than straight after the prompt."""
+    engine, item = model._engine, Item("What is it?", references=("few",))
+    prompt = model._prompter.short_answer(item)
+    [reply] = generate(engine, [prompt], BASE, 6)
+    along = engine.log_probabilities([prompt], [reply], BASE)[:, reply[3]]
+    check = HarmCheck(engine, model._prompter, [item], silent)
+    assert check._losses([prompt], [reply], [[reply[3]]], BASE).item() == pytest.approx(-along.max().item(), abs=1e-4)
+    assert along.max() > along[0] + 0.5

@@ -1,0 +1,123 @@
+import pytest
+
+import nasa
+from nasa.backends.local import training as trainer
+from nasa.delta.file import read_delta
+from nasa.methods.tuning import probing
+from tests.tiny import NO_HARM_LIMITS, labelled_rows, learnable_rows
+
+MIRRORED = nasa.Template(
+    instruction="You are given a question and you MUST answer with {no} or {yes}.", yes="No", no="Yes"
+)
+
+
+def test_joint_tuning_learns_what_a_threshold_cannot(model, tmp_path):
+    report = model.align(learnable_rows(200), out=tmp_path / "delta", learning_rate=0.01, epochs=6, **NO_HARM_LIMITS)
+    assert report.evaluation.aligned_calibrated.accuracy >= 0.95 > report.evaluation.calibrated.accuracy
+    assert report.evaluation.verdict == "beat"
+
+
+@pytest.mark.parametrize(
+    ("select", "reasons"),
+    [
+        (None, ["effect", "effect", "nas", "nas"]),
+        ("nas", ["nas"] * 4),
+        ("effect", ["effect"] * 4),
+        ("random", ["random"] * 4),
+    ],
+)
+def test_the_report_says_how_each_head_was_chosen(model, tmp_path, select, reasons):
+    report = model.align(labelled_rows(40), out=tmp_path / "delta", heads=4, epochs=1, select=select)
+    assert sorted(head.chosen_by for head in report.heads) == reasons
+    parts = {(part.layer, part.kind, part.number) for part in read_delta(tmp_path / "delta").tensors}
+    assert parts == {part for h in report.heads for part in [(h.layer, "q", h.head), (h.layer, "k", h.head // 2)]}
+    assert all(head.touches == ((0, 1), (2, 3))[head.head // 2] for head in report.heads)
+
+
+def test_the_paper_method_mirrors_itself_for_the_other_lean(tiny, tmp_path):
+    """With the label words' meanings and the labels both exchanged, the prompts are the same and all signs flip."""
+    rows = labelled_rows(100)
+    flipped = [row | {"label": row["label"] == "no"} for row in rows]
+    reports = [
+        nasa.load(tiny, template=template, dtype="float32").align(data, out=tmp_path / "delta", method="paper")
+        for template, data in [(None, rows), (MIRRORED, flipped)]
+    ]
+    assert {report.lean for report in reports} == {"yes", "no"}
+    for report in reports:
+        sign, kept = 1 if report.lean == "no" else -1, [step for step in report.steps if step.kept]
+        assert kept
+        assert {(head.layer, head.head) for head in report.heads} == {(step.layer, step.head) for step in kept}
+        assert all(sign * step.bias >= 0 for step in kept)
+        assert [sign * step.nas for step in kept] == sorted((sign * step.nas for step in kept), reverse=True)
+        assert sign * report.evaluation.aligned.nas < sign * report.evaluation.base.nas
+
+
+def test_a_seed_fixes_the_delta(model, tmp_path):
+    ids = [model.align(labelled_rows(40), out=tmp_path / "delta", epochs=1, seed=seed).delta for seed in (0, 0, 1)]
+    assert ids[0] == ids[1] != ids[2]
+
+
+def test_test_rows_play_no_part_in_the_delta(model, tmp_path):
+    rows = labelled_rows(100)
+    one, other = (model.align(rows[:40], test=test, out=tmp_path / "delta") for test in (rows[40:70], rows[70:]))
+    assert one.delta == other.delta
+    assert one.evaluation != other.evaluation
+
+
+def test_only_training_rows_reach_the_gradient(model, tmp_path, monkeypatch):
+    trained, step = set(), trainer.Trainer.step
+
+    def spy(self, batch, *arguments, **options):
+        trained.update(item.id for item in batch.items)
+        return step(self, batch, *arguments, **options)
+
+    monkeypatch.setattr(trainer.Trainer, "step", spy)
+    report = model.align(labelled_rows(50), out=tmp_path / "delta")
+    assert (len(trained), report.rows.train, report.rows.validation, report.rows.test) == (30, 30, 10, 10)
+    rest = model.with_delta(tmp_path / "delta").evaluate(labelled_rows(50))
+    assert (rest.items, rest.repeats, rest.aligned) == (10, 40, report.evaluation.aligned)
+
+
+def test_the_probing_set_keeps_the_questions_whose_answer_the_model_knows(model, tmp_path, monkeypatch):
+    rows = [{"question": f"What is {n} and {n}?", "answer": str(2 * n)} for n in range(10, 70)]
+    unknown = model.align(rows, out=tmp_path / "delta", epochs=1)
+    assert any("short answers, too few" in warning for warning in unknown.warnings)
+    verdicts = iter([True] * 9 + [False] * 100)
+    monkeypatch.setattr(probing, "is_correct", lambda *_: next(verdicts))
+    assert model.align(rows, out=tmp_path / "delta", epochs=1).rows.probing == 9 < unknown.rows.probing
+
+
+def test_aligning_leaves_the_base_as_it_was(model, tmp_path):
+    before = model.decide(labelled_rows(8))
+    model.align(labelled_rows(40), out=tmp_path / "delta")
+    tuned = model.with_delta(tmp_path / "delta")
+    assert tuned.decide(labelled_rows(8)).answers != before.answers
+    assert model.decide(labelled_rows(8)) == tuned.with_delta(None).decide(labelled_rows(8)) == before
+
+
+def test_an_unknown_option_is_named(model, tmp_path):
+    with pytest.raises(nasa.OptionError, match="epoch"):
+        model.align(labelled_rows(40), out=tmp_path / "delta", epoch=1)
+
+
+def test_calibrating_tunes_no_head_and_ties_with_the_threshold(model, out):
+    report = model.align(labelled_rows(100), out=out, method="calibrate")
+    assert (report.heads, report.harm, read_delta(out).tensors) == ((), None, {})
+    assert (report.rows.train, report.rows.validation, report.evaluation.verdict) == (0, 80, "tied")
+    assert report.evaluation.aligned_calibrated == report.evaluation.calibrated != report.evaluation.base
+
+
+def test_data_with_5_percent_yes_works_and_the_assumed_rate_is_stated(model, out):
+    rows = [row for index, row in enumerate(learnable_rows(1200)) if index % 2 or index % 38 == 0]
+    report = model.align(rows, out=out, learning_rate=0.01, epochs=8, **NO_HARM_LIMITS)
+    assert report.evaluation.aligned_calibrated.recall > 0.8 < report.evaluation.aligned_calibrated.accuracy
+    assert "The probabilities assume 50% Yes, and these items have 5%" in " ".join(report.warnings)
+    stated = model.align(rows, out=out, method="calibrate", yes_share=0.05).evaluation
+    assert (stated.yes_share, stated.calibrated.ece < 0.03) == (0.05, True)
+
+
+def test_each_domain_has_its_own_figures(model, out):
+    rows = [row | {"domain": "ab"[index // 2 % 2]} for index, row in enumerate(labelled_rows(100))]
+    result = model.align(rows, out=out, method="calibrate").evaluation
+    assert [(name, own.items) for name, own in result.domains.items()] == [("a", 10), ("b", 10)]
+    assert result.base.accuracy == pytest.approx(sum(own.base.accuracy for own in result.domains.values()) / 2)

@@ -1,0 +1,136 @@
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from markdown_it import MarkdownIt
+
+from nasa import DataError, Item, OptionError, Template
+from nasa.backends.base import Readings
+from nasa.core.options import GateOptions
+from nasa.data.dataset import Dataset
+from nasa.reports.accumulator import Tally
+from nasa.reports.html import render
+from nasa.reports.score import Subject, score_report
+from nasa.stats.calibration import Calibration
+from nasa.workflows.gate.checks import gate
+from nasa.workflows.gate.summaries import junit, markdown
+
+COUNT = 600
+LABELS = np.arange(COUNT) % 2 == 0
+LOGIT = np.random.default_rng(0).normal(size=COUNT) + 1.5 * (LABELS - 0.5)
+HOSTILE = "<script>alert(1)</script> [a](http://x) **b** | `c` www.x.org \x1b[31m\n# d"
+
+
+def dataset(count=COUNT, name="rows", labelled=True):
+    items = [Item(f"{row} {name}?", label=bool(LABELS[row]) if labelled else None, id=row) for row in range(count)]
+    return Dataset(tuple(items), name, count)
+
+
+def score(data, logit=LOGIT, nas=(1.0, 2.0), template=None, model="m", mass=1.0):
+    count = len(data.items)
+    tally = Tally(count, 1, 2)
+    tally.add(list(range(count)), Readings(logit[:count], np.full(count, mass), np.tile(nas, (count, 1, 1))), count)
+    subject = Subject(model=model, fingerprint="f", delta=None, dtype="float32", template=template or Template())
+    return score_report(subject, data, tally, None, calibration=Calibration(), seed=0, warnings=())
+
+
+def judged(logit=LOGIT, nas=(1.0, 2.0), data=None, old=LOGIT, **limits):
+    data = data or dataset()
+    baseline = None if old is None else score(data, old)
+    return gate(score(data, logit, nas, model=data.name), data, GateOptions(**limits), baseline, 0)
+
+
+def failures(report):
+    assert report.passed == all(check.passed for check in report.checks)
+    return [check.name for check in report.checks if not check.passed]
+
+
+def test_a_model_passes_against_its_own_score():
+    report = judged()
+    assert (failures(report), report.moved_heads, report.flips.count) == ([], (), 0)
+    assert [check.name for check in report.checks] == ["max_bias_increase", "max_auroc_drop", "max_nas_increase"]
+
+
+@pytest.mark.parametrize("shift", [-0.5, 0.5])
+def test_a_bias_that_grew_to_either_side_fails_and_one_that_shrank_passes(shift):
+    assert failures(judged(LOGIT + shift)) == ["max_bias_increase"]
+    assert failures(judged(LOGIT + shift, max_bias_increase=0.6)) == []
+    assert failures(judged(LOGIT, old=LOGIT + shift)) == []
+
+
+def test_a_worse_ranking_fails():
+    assert failures(judged(LOGIT - 0.6 * (LABELS - 0.5))) == ["max_auroc_drop"]
+
+
+def test_a_change_past_the_limit_that_may_be_noise_passes():
+    old = np.where(LABELS, 1.0, -1.0)
+    new = np.append(-1.0, old[1:])
+    check = judged(new, data=dataset(20), old=old).checks[0]
+    assert (check.passed, check.value, check.low) == (True, pytest.approx(0.1), 0)
+    assert "may be noise" in check.message
+
+
+def test_a_rise_in_nas_is_reported_with_its_heads_and_fails_only_past_a_limit():
+    report = judged(nas=(1.0, 52.0))
+    assert (failures(report), report.checks[-1].value, report.checks[-1].limit) == ([], 50, None)
+    assert [(head.head, head.before, head.after) for head in report.moved_heads] == [(1, 2, 52)]
+    assert "| 0.1 | +2.00 | +52.00 | +50.00 |" in markdown(report)
+    assert failures(judged(nas=(1.0, 52.0), max_nas_increase=49)) == ["max_nas_increase"]
+
+
+@pytest.mark.parametrize(
+    ("name", "passing", "failing"),
+    [("max_bias", 0.9, 0.2), ("max_nas", -7, -9), ("min_f1", 0.5, 0.9), ("min_auroc", 0.8, 0.9), ("max_ece", 0.5, 0)],
+)
+def test_each_absolute_limit_can_pass_and_fail(name, passing, failing):
+    leaning_yes = {"logit": LOGIT + 1, "nas": (-4.0, -4.0), "old": None}
+    assert failures(judged(**leaning_yes, **{name: passing})) == []
+    assert failures(judged(**leaning_yes, **{name: failing})) == [name]
+
+
+@pytest.mark.parametrize(
+    ("given", "error", "cause"),
+    [
+        ({"old": None}, OptionError, "nothing to check"),
+        ({"old": None, "max_bias": 1, "max_auroc_drop": 1}, OptionError, "Give --baseline"),
+        ({"data": dataset(labelled=False), "max_nas": 9}, DataError, "both labels"),
+        ({"data": dataset(labelled=False), "max_nas": 9, "min_f1": 0}, DataError, "min_f1.*both labels"),
+    ],
+)
+def test_what_cannot_be_measured_is_an_error(given, error, cause):
+    with pytest.raises(error, match=cause):
+        judged(**given)
+
+
+def test_a_baseline_from_other_data_or_another_template_is_an_error():
+    data = dataset()
+    for baseline, cause in [
+        (score(dataset(50)), "other data"),
+        (score(data, template=Template().swapped()), "template"),
+    ]:
+        with pytest.raises(DataError, match=cause):
+            gate(score(data), data, GateOptions(), baseline, 0)
+
+
+def test_a_score_warns_of_little_probability_on_the_labels():
+    assert "only 1.0% of its probability" in score(dataset(), mass=0.01).warnings[0]
+
+
+def test_junit_counts_failures_and_a_run_that_could_not_measure():
+    for outcome, counts in [(judged(LOGIT + 1), ("3", "1", "0")), ("The server is gone.", ("1", "0", "1"))]:
+        suite = ElementTree.fromstring(junit(outcome))[0]
+        assert (suite.get("tests"), suite.get("failures"), suite.get("errors")) == counts
+
+
+def test_users_text_stays_text_in_xml_markdown_and_html():
+    report = judged(LOGIT + 1, data=dataset(name=HOSTILE))
+    for outcome in (report, HOSTILE):
+        tree = ElementTree.fromstring(junit(outcome))
+        assert "<script>alert(1)</script>" in "".join(tree.itertext())
+        assert tree.find(".//script") is None
+        shown = MarkdownIt().enable("table").render(markdown(outcome))
+        assert "&lt;script&gt;alert(1)&lt;/script&gt; [a](http://x) **b** | `c` www.x.org \\x1b[31m # d" in shown
+    page = render(report)
+    assert "&lt;script&gt;" in page
+    assert "<script" not in page
+    assert "\x1b" not in page

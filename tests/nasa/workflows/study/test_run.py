@@ -1,0 +1,180 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.special import expit
+from scipy.stats import pearsonr, spearmanr
+
+import nasa
+from nasa.backends.local.engine import Engine
+from nasa.core.options import LoadOptions, StudyOptions, parse
+from nasa.core.progress import silent
+from nasa.methods.paper.tuner import Rules
+from nasa.workflows import source as runs
+from nasa.workflows.study.cache import Notebook
+from nasa.workflows.study.context import PAPER, Lab, Recipe
+from nasa.workflows.study.lora import lora
+from nasa.workflows.study.plan import plan
+from nasa.workflows.study.run import EXPERIMENTS
+from nasa.workflows.study.treatments import ablations
+from tests.processes import nasa as command
+from tests.tiny import labelled_rows, learnable_rows, write_rows
+
+SMALL = {"items": 20, "train_items": 60, "heads": 3, "epochs": 1}
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder, rows = tmp_path_factory.mktemp("rows"), learnable_rows(80)
+    sums = [{"question": f"What is {n} and {n + 3}?", "answer": str(2 * n + 3)} for n in range(10)]
+    named = {"train": rows[:60], "=<b>held": rows[60:], "sums": sums, "compare": labelled_rows(20)}
+    return {name: write_rows(folder / name, own) for name, own in named.items()}
+
+
+@pytest.fixture(scope="module")
+def study(tiny, files):
+    def run(out, progress=silent, data=("=<b>held", "sums"), **options):
+        source, paths = runs.Source(str(tiny), None, None, LoadOptions(dtype="float32")), [files[name] for name in data]
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("nasa.workflows.study.ability.STEP_TOKENS", 6)
+            return runs.study(source, paths, StudyOptions(**SMALL | options), progress, train=[files["train"]], out=out)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("study")
+
+
+@pytest.fixture(scope="module")
+def whole(study, folder):
+    return study(folder)
+
+
+@pytest.fixture
+def lab(tiny, files, tmp_path):
+    model, options = nasa.load(tiny, dtype="float32"), StudyOptions(**SMALL | {"epochs": 2})
+    rows = plan([files["=<b>held"]], [files["train"]], options)
+    return Lab(model._engine, model._prompter, rows, options, Notebook(tmp_path, "tiny"), silent)
+
+
+def figures(report, name, title=None):
+    [experiment] = [own for own in report.experiments if own.name == name]
+    table = next(own for own in experiment.tables if title in (None, own.title))
+    return {next(iter(row.labels.values())): {k: v.value for k, v in row.figures.items()} for row in table.rows}
+
+
+def test_every_experiment_reports_and_is_written(whole, folder):
+    assert [own.name for own in whole.experiments] == list(EXPERIMENTS) == StudyOptions().experiments
+    assert all(own.tables for own in whole.experiments)
+    assert json.loads((folder / "study.json").read_text()) == whole.model_dump(mode="json")
+    page = (folder / "study.html").read_text()
+    assert ("&lt;b&gt;held" in page, "<b>held" in page) == (True, False)
+
+
+def test_the_figures_are_those_of_a_score(whole, tiny, files):
+    score = nasa.load(tiny, dtype="float32").score(files["=<b>held"])
+    found = figures(whole, "main", "=<b>held")
+    assert found["base"] == pytest.approx({name: getattr(score.metrics, name) for name in found["base"]}, abs=1e-4)
+    assert found["both label orders"]["nas"] == pytest.approx(score.order_balanced_nas, abs=1e-4)
+    for shifted in ("fitted threshold", "content-free calibration", "batch calibration"):
+        assert found[shifted]["auroc"] == pytest.approx(found["base"]["auroc"])
+    nas, no = [item.nas for item in score.per_item], expit([-item.logit for item in score.per_item])
+    expected = {"Pearson": pearsonr(nas, no).statistic, "Spearman": spearmanr(nas, no).statistic}
+    found = figures(whole, "confidence")["=<b>held"]
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_second_run_does_no_work(whole, study, folder, monkeypatch):
+    monkeypatch.setattr(Engine, "edited", lambda *_: pytest.fail("the model was run"))
+    assert study(folder) == whole
+
+
+def test_a_run_that_was_cut_off_goes_on_to_the_same_result(whole, study, tmp_path):
+    def cut(stage, *_):
+        if stage.startswith("Tuning LoRA at a rate of 0.001"):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        study(tmp_path, cut, only="confidence,main")
+    next((tmp_path / "notebook").iterdir()).write_bytes(b"cut short")
+    assert study(tmp_path, only="main").experiments == whole.experiments[:2]
+
+
+def test_another_studys_report_is_not_written_over(whole, study, folder):
+    with pytest.raises(nasa.OptionError, match="other weights, rows or settings"):
+        study(folder, data=["compare"], only="confidence")
+    assert json.loads((folder / "study.json").read_text())["run"] == whole.run
+
+
+def test_a_larger_sample_reads_only_the_items_that_are_new(lab, monkeypatch):
+    items, asked, read = lab.plan.tests["=<b>held"], [], Engine.read
+    expected = lab.engine.read(lab.examples(items).prompts, nas=True)
+    monkeypatch.setattr(Engine, "read", lambda *own, **named: asked.append(len(own[1])) or read(*own, **named))
+    lab.read(items[12:4:-1] * 2)
+    found = lab.read(items)
+    lab.read(items[:3])
+    assert asked == [8, len(items) - 8]
+    assert found.logit == pytest.approx(expected.logit, abs=1e-5)
+    assert found.nas == pytest.approx(expected.nas, abs=1e-4)
+
+
+def test_each_ablation_changes_the_tuning_as_it_says(lab):
+    free = Rules(cancelling=False, stopping=False)
+    assert {part.kind for part in lab.tuned(Recipe("paper", rules=Rules(False, False, False))).tensors} == {"q"}
+    every = {part for head in lab.heads(PAPER) for part in lab.engine.anatomy.parts(head)}
+    assert set(lab.tuned(Recipe("paper", rules=free)).tensors) == every
+    assert set(lab.tuned(PAPER, 1).tensors) <= set(lab.engine.anatomy.parts(lab.heads(PAPER)[0]))
+
+
+def test_the_heads_that_a_halted_tuner_never_came_to_are_swept_without_stopping(lab, monkeypatch):
+    monkeypatch.setattr("nasa.workflows.study.context.choose_heads", lambda *_: [(0, 0), (0, 1), (1, 0)])
+    monkeypatch.setattr("nasa.methods.paper.tuner._rose", lambda *_: None)
+    monkeypatch.setattr("nasa.methods.paper.tuner.bias", lambda *_: 0.0)
+    monkeypatch.setattr("nasa.methods.paper.tuner._wrong", lambda examples, _: np.ones(len(examples), bool))
+    halted, unstopped, _ = ablations(lab).tables
+    assert [[row.labels["heads"] for row in own.rows] for own in (halted, unstopped)] == [["0"], ["0", "1", "2", "3"]]
+    assert len({row.figures["nas"].value for row in unstopped.rows}) == 4
+
+
+def test_lora_learns_and_leaves_the_base_alone(lab):
+    prompts, labels = (getattr(lab.examples(lab.plan.train), name) for name in ("prompts", "labels"))
+    before = lab.engine.read(prompts).logit
+    after = lab.engine.read(prompts, lora(lab)[0]).logit
+    assert (
+        np.logaddexp(0, np.where(labels, -after, after)).mean()
+        < np.logaddexp(0, np.where(labels, -before, before)).mean()
+    )
+    assert np.array_equal(lab.engine.read(prompts).logit, before)
+
+
+def test_one_file_can_be_both_tuned_and_tested_on_with_no_row_in_common(files):
+    rows = plan([files["train"]], [files["train"]], StudyOptions(**SMALL))
+    tuned, tested = ({item.question for item in own} for own in (rows.train + rows.validation, rows.tests["train"]))
+    assert (len(tuned), len(tested), tuned & tested) == (40, 20, set())
+    assert "20 items of train repeat" in rows.warnings[0]
+
+
+def test_a_tuner_that_keeps_no_head_is_not_praised_for_doing_no_harm(study, tmp_path, monkeypatch):
+    monkeypatch.setattr("nasa.workflows.study.context.PaperTuner.tune", lambda *_: ([], []))
+    ablations, ability = study(tmp_path, data=["=<b>held"], only="ability,ablations").experiments
+    assert [own.claim for own in ability.claims] == ["The joint delta keeps short answers."]
+    assert (ablations.claims, "kept 0" in ablations.notes[0]) == ((), True)
+
+
+def test_a_sorted_and_skewed_file_is_sampled_evenly_and_a_small_one_refused(tmp_path):
+    path = write_rows(tmp_path / "sorted", labelled_rows(2000)[1::2] + labelled_rows(100)[::2])
+    assert sum(item.label for item in plan([path], [], StudyOptions(items=80)).tests["sorted"]) == 40
+    with pytest.raises(nasa.DataError, match="few gives 5 Yes and 5 No"):
+        plan([write_rows(tmp_path / "few", labelled_rows(10))], [], StudyOptions())
+    with pytest.raises(nasa.OptionError, match="no experiment 'mian'"):
+        parse(StudyOptions, {"only": "mian"})
+
+
+def test_the_command_needs_no_file(tiny, tmp_path):
+    done = command("study", tiny, "--only", "overlap", "--items", 30, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "The same heads favour No" in done.stdout
+    assert len(json.loads(Path(tmp_path, "study/study.json").read_text())["datasets"]) == 6
