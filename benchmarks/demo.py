@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import psutil
 
-from benchmarks.bars import Bars
 from benchmarks.inputs import LARGE, machine
+from benchmarks.targets import Bars
 from nasa.checkpoints.checkpoint import find_checkpoint
 from tests.processes import Service
 

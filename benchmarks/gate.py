@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 import nasa
-from benchmarks.bars import Bars
 from benchmarks.inputs import SMALL, machine
+from benchmarks.targets import Bars
 from nasa.backends.local.edits import Edits
 from nasa.backends.local.export.merged import write_merged
 from nasa.backends.local.training import backpropagate, blank

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from sklearn.metrics import accuracy_score, roc_auc_score
 
-from benchmarks.bars import Bars
 from benchmarks.inputs import SMALL, machine, yesno
+from benchmarks.targets import Bars
 from tests.processes import Service
 
 

@@ -12,9 +12,9 @@ from collections import Counter
 import numpy as np
 import psutil
 
-from benchmarks.bars import Bars
 from benchmarks.calls import call
 from benchmarks.inputs import SMALL, machine, yesno
+from benchmarks.targets import Bars
 from tests.processes import Service
 
 

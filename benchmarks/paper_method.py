@@ -5,8 +5,8 @@ import time
 from pathlib import Path
 
 import nasa
-from benchmarks.bars import Bars
 from benchmarks.inputs import LARGE, machine, yesno
+from benchmarks.targets import Bars
 from service.cli.tables import show_alignment
 from service.cli.terminal import progress_bar
 

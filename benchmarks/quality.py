@@ -14,8 +14,8 @@ from scipy.stats import binomtest
 
 import nasa
 from benchmarks import tasks
-from benchmarks.bars import Bars
 from benchmarks.inputs import SMALL, machine
+from benchmarks.targets import Bars
 from nasa.backends.local.generation import generate
 from nasa.data.answers import is_correct
 from nasa.delta.file import read_delta

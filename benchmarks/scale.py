@@ -10,8 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.bars import Bars
 from benchmarks.inputs import SMALL, machine, yesno
+from benchmarks.targets import Bars
 from tests.processes import NASA
 from tests.tiny import labelled_rows, write_rows
 

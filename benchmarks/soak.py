@@ -14,8 +14,8 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.bars import Bars
 from benchmarks.inputs import machine
+from benchmarks.targets import Bars
 from nasa.delta.file import read_delta
 from tests.cluster import Cluster
 from tests.servers import Postgres, Redis

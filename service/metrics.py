@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 from sqlalchemy.exc import SQLAlchemyError
 
 from nasa.reports.answers import Answer
-from worker.specs import TYPES
+from nasa.schemas.job_requests import TYPES
 from worker.store.events import Status
 from worker.store.jobs import Jobs
 

@@ -20,7 +20,7 @@ from service.api.app import create_app
 from service.api.context import Parts
 from service.api.forwarding import Forwarder
 from service.errors import UnavailableError
-from service.inference.catalogue import Catalogue
+from service.inference.catalog import Catalogue
 from service.inference.decider import Decider
 from service.metrics import Metrics
 from worker.poller import polling, sweeping

@@ -14,7 +14,7 @@ from nasa.core.errors import NasaError, error_type
 from nasa.core.storage import cause_of
 from worker.child import Child
 from worker.heartbeat import Heartbeat
-from worker.orders import Order
+from worker.messages import Order
 from worker.resolve import order_for
 from worker.store import Store
 from worker.store.claims import Claim

@@ -13,7 +13,7 @@ from typing import Self
 
 from pydantic import ValidationError
 
-from worker.orders import Order, Report
+from worker.messages import Order, Report
 from worker.store.events import JobProgress
 
 _log = logging.getLogger(__name__)

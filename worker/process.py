@@ -14,12 +14,12 @@ from nasa.core.options import AlignOptions, DataOptions, ExportOptions, LoadOpti
 from nasa.core.progress import Progress
 from nasa.core.values import Value
 from nasa.data.dataset import Dataset, join, read_file
+from nasa.schemas.job_requests import AlignJob, ExportJob, ScoreJob
 from nasa.workflows import source as runs
 from nasa.workflows.align.plan import MOST_HARM_QUESTIONS
 from worker.allowed import require_allowed
 from worker.errors import StoreError
-from worker.orders import DataFile, Order, Report
-from worker.specs import AlignJob, ExportJob, ScoreJob
+from worker.messages import DataFile, Order, Report
 
 
 def main() -> None:

@@ -6,9 +6,9 @@ from pathlib import Path
 from nasa.checkpoints.locations import canonical_name
 from nasa.core.errors import OptionError
 from nasa.delta.manifest import Base
+from nasa.schemas.job_requests import SPEC, AlignJob, Spec
 from worker.allowed import require_allowed
-from worker.orders import DataFile, Order
-from worker.specs import SPEC, AlignJob, Spec
+from worker.messages import DataFile, Order
 from worker.store import Store
 from worker.store.claims import Claim
 from worker.store.datasets import StoredDataset

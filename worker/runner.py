@@ -8,8 +8,8 @@ from collections.abc import Collection, Mapping, Sequence
 from sqlalchemy.exc import DBAPIError
 from structlog.contextvars import bound_contextvars
 
+from nasa.schemas.job_requests import TYPES
 from worker.attempt import Attempt
-from worker.specs import TYPES
 from worker.store import Store
 
 _log = logging.getLogger(__name__)

@@ -17,7 +17,6 @@ import numpy as np
 import torch
 
 import nasa
-from benchmarks.bars import Bars
 from benchmarks.calls import post_all
 from benchmarks.inputs import LARGE, SMALL, machine
 from benchmarks.scale import run
@@ -26,6 +25,7 @@ from benchmarks.speed.plain import Plain
 from benchmarks.speed.race import seconds
 from benchmarks.speed.tuning import tuning
 from benchmarks.speed.workloads import SHAPE_OF_8B, save_shape_of_8b, sources, workloads
+from benchmarks.targets import Bars
 from nasa.checkpoints.checkpoint import find_checkpoint
 from nasa.checkpoints.loading import KERNEL_CACHES, Loaded, read_network
 from nasa.model import Stages

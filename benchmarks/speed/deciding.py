@@ -10,10 +10,10 @@ import numpy as np
 import torch
 
 import nasa
-from benchmarks.bars import Bars
 from benchmarks.calls import CLIENTS, post_all
 from benchmarks.speed.plain import Plain
 from benchmarks.speed.race import race, ratio
+from benchmarks.targets import Bars
 from nasa.backends.local.engine import Engine
 from nasa.backends.local.packing import unshared_tokens
 from nasa.model import Stages

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 
 import nasa
-from benchmarks.bars import Bars
 from benchmarks.speed.plain import Plain
 from benchmarks.speed.race import race, ratio, seconds
 from benchmarks.speed.workloads import sources
+from benchmarks.targets import Bars
 from nasa.backends.local.edits import BASE, Edits, applied
 from nasa.backends.local.layout import Anatomy
 from nasa.backends.local.training import Trainer, batches

@@ -12,12 +12,12 @@ from nasa.checkpoints.locations import canonical_name
 from nasa.core.errors import NasaError
 from nasa.core.text import PRINTABLE
 from nasa.core.values import Value
+from nasa.schemas.job_requests import Name
+from nasa.schemas.responses import AliasList
 from service.api.context import Limit, Parts, Service
 from service.api.errors import documented
-from service.shapes import AliasList
 from worker.errors import ConflictError
 from worker.promotion import alias_target
-from worker.specs import Name
 from worker.store.aliases import Alias
 from worker.store.pages import Page
 

@@ -9,7 +9,7 @@ from fastapi import Depends, Path, Query, Request
 
 from nasa.core.text import PRINTABLE
 from service.api.forwarding import Forwarder
-from service.inference.catalogue import Catalogue
+from service.inference.catalog import Catalogue
 from service.inference.decider import Decider
 from service.metrics import Metrics
 from worker.store import Store

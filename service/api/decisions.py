@@ -6,10 +6,10 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
+from nasa.schemas.decisions import DecisionRequest
+from nasa.schemas.responses import DecisionResponse, ModelList, PredicateAnswer, Usage
 from service.api.context import Parts, Service
 from service.api.errors import documented
-from service.api.questions import DecisionRequest
-from service.shapes import DecisionResponse, ModelList, PredicateAnswer, Usage
 
 router = APIRouter(prefix="/v1", tags=["decisions"])
 _CLIENT_GONE = 499

@@ -15,9 +15,9 @@ from starlette.exceptions import HTTPException
 from nasa.core.errors import NasaError, error_type
 from nasa.core.storage import cause_of
 from nasa.core.values import Value
+from nasa.schemas.job_requests import TYPES
 from service.errors import AuthenticationError, UnavailableError
 from worker.errors import ConflictError, ForbiddenError, NotFoundError, OverloadedError, StoreError, TooLargeError
-from worker.specs import TYPES
 
 _log = logging.getLogger(__name__)
 _STATUSES: dict[type[NasaError], int] = {

@@ -3,8 +3,8 @@
 import httpx
 from fastapi import Request, Response
 
+from nasa.schemas.responses import ModelList, ServedModel
 from service.errors import UnavailableError
-from service.shapes import ModelList, ServedModel
 from worker.errors import OverloadedError
 
 _PASSED_BACK = ("content-type", "retry-after", "www-authenticate")

@@ -8,13 +8,13 @@ from pydantic import ValidationError
 
 from nasa.core.text import PRINTABLE
 from nasa.reports import html
+from nasa.schemas.job_requests import AnyJob
+from nasa.schemas.responses import RESULTS
 from service.api.context import After, Id, Limit, Service
 from service.api.errors import documented
 from service.api.events import EVENT_STREAM, event_response
-from service.shapes import RESULTS
 from worker import resolve
 from worker.errors import ConflictError
-from worker.specs import AnyJob
 from worker.store.events import Status
 from worker.store.jobs import Job
 from worker.store.pages import Page

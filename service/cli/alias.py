@@ -11,7 +11,7 @@ from service.cli import flags
 from service.cli.terminal import print_json, say, table
 
 if TYPE_CHECKING:
-    from service.client import Client
+    from nasa.client import Client
     from worker.store.aliases import Alias
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="List, move and roll back a service's aliases.")
@@ -70,7 +70,7 @@ def history(name: Name, server: Server = _HERE, as_json: flags.Json = False) -> 
 
 
 def _client(server: str) -> "Client":
-    from service.client import Client
+    from nasa.client import Client
 
     return Client(server)
 
@@ -83,7 +83,7 @@ def _show(alias: "Alias", as_json: bool) -> None:
 
 
 def _show_all(aliases: Sequence["Alias"], as_json: bool) -> None:
-    from service.shapes import AliasList
+    from nasa.schemas.responses import AliasList
 
     if as_json:
         return print_json(AliasList(data=list(aliases)).model_dump_json())

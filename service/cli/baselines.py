@@ -31,7 +31,7 @@ def score_alias(
 @contextmanager
 def _resolved(alias: Source, server: str | None) -> Iterator[Source]:
     """A service looks its aliases up itself. Without one, they are those of this machine's store."""
-    from service.client import Client
+    from nasa.client import Client
     from worker.settings import read_settings
     from worker.store import Store
     from worker.store.deltas import is_delta_id
@@ -49,7 +49,7 @@ def _resolved(alias: Source, server: str | None) -> Iterator[Source]:
 
 
 def _require_as_served(alias: str, scored: ScoreReport, server: str | None) -> None:
-    from service.client import Client
+    from nasa.client import Client
 
     if server:
         with Client(server) as client:

@@ -30,7 +30,7 @@ def demo(
     loading: LoadOptions,
 ) -> None:
     """Start the service, align a model through its API, show before and after, and stay up."""
-    from service.client import Client
+    from nasa.client import Client
     from service.server import serving
     from worker.settings import read_settings
     from worker.store import Store

@@ -21,7 +21,7 @@ from nasa.workflows import source as runs
 from nasa.workflows.source import Source
 
 if TYPE_CHECKING:
-    from service.client import Client
+    from nasa.client import Client
 
 V = TypeVar("V", bound=Value)
 Given = list[Path] | Mapping[str, object] | Dataset | None
@@ -35,7 +35,7 @@ def runs_on(server: str | None) -> "Remote":
 
 class Remote:
     def __init__(self, url: str) -> None:
-        from service.client import Client
+        from nasa.client import Client
 
         self._client = Client(url)  # one for all steps: it waits out a restart only once it has had an answer
 

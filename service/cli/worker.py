@@ -21,12 +21,12 @@ def worker(
     gpus_per_job: Annotated[int, typer.Option(min=1, help="For models that are too large for one card.")] = 1,
 ) -> None:
     """Run jobs, one at a time for each GPU. SIGTERM hands running ones back."""
+    from nasa.schemas.job_requests import TYPES
     from worker import gpus
     from worker.logs import start_logging
     from worker.poller import polling, sweeping
     from worker.runner import Runner
     from worker.settings import read_settings
-    from worker.specs import TYPES
     from worker.store import Store
 
     taken = [name.strip() for given in types or TYPES for name in given.split(",")]

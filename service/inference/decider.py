@@ -11,7 +11,7 @@ from nasa.core.items import Item
 from nasa.prompting.prompts import Prompt, cut_warnings
 from nasa.reports.answers import Answer, Decisions
 from service.inference.batcher import Batcher
-from service.inference.catalogue import Catalogue
+from service.inference.catalog import Catalogue
 from service.metrics import Metrics
 from worker.errors import TooLargeError
 from worker.settings import Settings

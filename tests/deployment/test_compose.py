@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import nasa
-from service.client import Client
+from nasa.client import Client
 from tests.cluster import Cluster
 from tests.processes import nasa as run_nasa
 from tests.servers import PASSWORD, program

@@ -1,10 +1,10 @@
 import threading
 
+from nasa.schemas.job_requests import ScoreJob
 from tests.processes import eventually
 from tests.tiny import labelled_rows, write_rows
 from worker import resolve
 from worker.runner import Runner
-from worker.specs import ScoreJob
 
 
 def test_a_worker_whose_storage_fails_does_not_use_up_the_queue(store, tmp_path):

@@ -7,11 +7,11 @@ from typing import Any
 from pydantic import JsonValue
 from sqlalchemy import ColumnElement, select, update
 
+from nasa.schemas.job_requests import TYPES
 from worker.settings import Settings
-from worker.specs import TYPES
+from worker.store.content_store import Staged
 from worker.store.database import Database
 from worker.store.events import JobError, JobProgress, change, ending
-from worker.store.shelf import Staged
 from worker.store.tables import jobs
 
 _QUEUED = {"status": "queued", "lease_until": None, "progress": None}

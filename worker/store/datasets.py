@@ -9,9 +9,9 @@ from nasa.data.dataset import read_file
 from nasa.data.readers.reading import MOST_BYTES, FileTooLargeError
 from worker.errors import TooLargeError
 from worker.settings import Settings
+from worker.store.content_store import Shelf
 from worker.store.database import Database
 from worker.store.files import Files
-from worker.store.shelf import Shelf
 from worker.store.tables import datasets
 
 

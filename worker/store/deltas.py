@@ -10,7 +10,7 @@ from sqlalchemy import select
 from nasa.core.errors import DeltaError
 from nasa.core.values import Value
 from nasa.delta.file import read_delta
-from worker.store.shelf import Shelf
+from worker.store.content_store import Shelf
 from worker.store.tables import deltas
 
 

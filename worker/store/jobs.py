@@ -9,8 +9,8 @@ from sqlalchemy import Connection, RowMapping, delete, func, insert, select
 from sqlalchemy.exc import IntegrityError
 
 from nasa.delta.manifest import Base
+from nasa.schemas.job_requests import SPEC, Spec
 from worker.errors import ConflictError, NotFoundError, OverloadedError
-from worker.specs import SPEC, Spec
 from worker.store.database import Database
 from worker.store.events import OPEN, JobState, Status, change, ending
 from worker.store.files import Files, exports, journals

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import nasa
+from nasa.client import Client
 from nasa.delta.file import write_delta
-from service.client import Client
 from tests.nasa.delta.made import delta_of, tensors_of
 from tests.processes import Service, eventually
 

@@ -4,10 +4,10 @@ from contextlib import suppress
 import pytest
 
 from nasa.delta.file import write_delta
+from nasa.schemas.job_requests import SPEC
 from tests.nasa.delta.made import delta_of
 from worker import resolve
 from worker.errors import ConflictError, NotFoundError
-from worker.specs import SPEC
 
 NAME = "verifier@production"
 

@@ -3,9 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import update
 
+from nasa.schemas.job_requests import SPEC as ANY
+from nasa.schemas.job_requests import ScoreJob
 from worker.errors import ConflictError, OverloadedError
-from worker.specs import SPEC as ANY
-from worker.specs import ScoreJob
 from worker.store import Store
 from worker.store.events import JobError, JobProgress
 from worker.store.jobs import Needs

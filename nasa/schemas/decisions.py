@@ -19,7 +19,7 @@ from pydantic_core import InitErrorDetails
 
 from nasa.core.items import Item
 from nasa.core.values import Value
-from worker.specs import Name
+from nasa.schemas.job_requests import Name
 
 
 def _whole(text: str) -> str:

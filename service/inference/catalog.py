@@ -11,9 +11,9 @@ from nasa.checkpoints.locations import canonical_name
 from nasa.core.errors import NasaError
 from nasa.core.progress import silent
 from nasa.delta.manifest import Base
+from nasa.schemas.responses import ServedModel
 from nasa.workflows.source import Source
 from service.errors import UnavailableError
-from service.shapes import ServedModel
 from worker.errors import NotFoundError
 from worker.store import Store
 from worker.store.aliases import Alias, is_alias_name

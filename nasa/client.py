@@ -16,7 +16,7 @@ from nasa.core.errors import NasaError, OptionError
 from nasa.core.files import FilePath, atomic
 from nasa.core.progress import Progress, silent
 from nasa.core.values import Value
-from service.shapes import AliasList, DecisionResponse, ModelList, ServedModel
+from nasa.schemas.responses import AliasList, DecisionResponse, ModelList, ServedModel
 from worker.store.aliases import Alias
 from worker.store.datasets import StoredDataset
 from worker.store.deltas import StoredDelta

@@ -6,7 +6,7 @@ from pydantic import JsonValue
 
 from nasa.core.values import Value
 from nasa.delta.manifest import Base
-from worker.specs import Spec
+from nasa.schemas.job_requests import Spec
 
 
 class DataFile(Value):

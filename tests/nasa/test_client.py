@@ -1,6 +1,6 @@
 import pytest
 
-from service.client import Client, ServiceError
+from nasa.client import Client, ServiceError
 
 
 def test_the_client_lists_cancels_and_deletes(service, tiny):

@@ -2,11 +2,11 @@ from contextlib import closing
 
 import pytest
 
+from nasa.schemas.job_requests import ScoreJob
 from tests.tiny import labelled_rows, write_rows
 from worker import resolve
 from worker.errors import ConflictError, NotFoundError, TooLargeError
 from worker.settings import Settings
-from worker.specs import ScoreJob
 from worker.store import Store
 from worker.store.jobs import Needs
 

@@ -1,7 +1,7 @@
 from typing import get_args
 
 from nasa.core.template import NAMED
-from worker.specs import TYPES, AnyJob, TemplateName
+from nasa.schemas.job_requests import TYPES, AnyJob, TemplateName
 
 
 def test_jobs_take_every_named_template():

@@ -1,0 +1,1 @@
+"""The service's requests and responses, which the client shares."""
