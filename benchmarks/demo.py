@@ -7,7 +7,7 @@ from contextlib import suppress
 import psutil
 
 from benchmarks.inputs import LARGE, machine
-from benchmarks.targets import Bars
+from benchmarks.targets import Targets
 from nasa.checkpoints.checkpoint import find_checkpoint
 from tests.processes import Service
 
@@ -25,10 +25,10 @@ def main() -> None:
         demo.says("curl ")
         minutes = (time.monotonic() - start) / 60
         print(demo.log.read_text())
-    bars = Bars()
-    bars.check("minutes", minutes, most=10)
-    bars.check("peak resident GiB, over all its processes", peak / 2**30, most=10)
-    bars.exit()
+    targets = Targets()
+    targets.check("minutes", minutes, most=10)
+    targets.check("peak resident GiB, over all its processes", peak / 2**30, most=10)
+    targets.exit()
 
 
 if __name__ == "__main__":

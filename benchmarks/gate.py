@@ -12,16 +12,15 @@ import torch
 
 import nasa
 from benchmarks.inputs import SMALL, machine
-from benchmarks.targets import Bars
+from benchmarks.targets import Targets
 from nasa.backends.local.edits import Edits
 from nasa.backends.local.export.merged import write_merged
 from nasa.backends.local.training import backpropagate, blank
-from nasa.core.heads import Part
-from nasa.data.dataset import gather
-from nasa.model import Stages
-from nasa.prompting.examples import Examples
+from nasa.core.heads import HeadSlice
+from nasa.data.dataset import load_dataset
 from nasa.stats.metrics import bias
 from tests.processes import NASA
+from tests.tiny import backend_of
 
 GROWTH = 0.2
 
@@ -35,17 +34,17 @@ def command(*arguments: object) -> tuple[int, dict, float]:
 def nudge(name: str, lean: float, folder: Path) -> None:
     """Step one late layer's Q/K weights the way that the model leans, until its bias on a sample has grown enough."""
     model = nasa.load(name)
-    engine, anatomy = Stages(model).engine, Stages(model).engine.anatomy
-    sample = Examples.of(gather(None, 200).items, Stages(model).prompter)
-    layer, counts = len(anatomy.layers) * 3 // 4, {"q": anatomy.heads, "k": anatomy.key_heads}
-    edits = Edits({Part(layer, k, n): blank(engine).requires_grad_() for k in counts for n in range(counts[k])})
+    engine, layout = backend_of(model)._engine, backend_of(model).layout
+    sample = backend_of(model).examples(load_dataset(None, 200).items)
+    layer, counts = len(layout.layers) * 3 // 4, {"q": layout.heads, "k": layout.key_heads}
+    edits = Edits({HeadSlice(layer, k, n): blank(engine).requires_grad_() for k in counts for n in range(counts[k])})
     losing = sample.take(sample.sample(lean > 0, 16, np.random.default_rng(0)))
     backpropagate(engine, losing, np.ones(len(losing)), edits, None)
     size = torch.stack([tensor.grad for tensor in edits.tensors.values()]).square().sum()
-    start = abs(bias(engine.read(sample.prompts).logit, sample.labels))
+    start = abs(bias(engine.predict(sample.prompts).logit, sample.labels))
     for step in (1.5**power for power in range(20)):
         moved = Edits({part: step * tensor.grad / size for part, tensor in edits.tensors.items()})
-        if abs(bias(engine.read(sample.prompts, moved).logit, sample.labels)) >= start + GROWTH:
+        if abs(bias(engine.predict(sample.prompts, moved).logit, sample.labels)) >= start + GROWTH:
             tensors = {part: tensor.numpy() for part, tensor in moved.tensors.items()}
             write_merged(engine.loaded.checkpoint, tensors, "auto", folder)
             return
@@ -55,20 +54,20 @@ def nudge(name: str, lean: float, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=SMALL)
-    model, bars = parser.parse_args().model, Bars()
+    model, targets = parser.parse_args().model, Targets()
     print(machine())
     with tempfile.TemporaryDirectory() as scratch:
         baseline, copy = Path(scratch, "baseline.json"), Path(scratch, "nudged")
         _, score, _ = command("score", model, "--one-order")
         baseline.write_text(json.dumps(score))
         status, _, seconds = command("gate", model, "--baseline", baseline)
-        bars.check("exit status against its own baseline", status, most=0)
-        bars.check(f"seconds for {score['items']} items, from start to exit", seconds, most=60)
+        targets.check("exit status against its own baseline", status, most=0)
+        targets.check(f"seconds for {score['items']} items, from start to exit", seconds, most=60)
         nudge(model, score["metrics"]["bias"], copy)
         status, report, _ = command("gate", copy, "--baseline", baseline)
     print(*(check["message"] for check in report["checks"]), sep="\n")
-    bars.check("exit status of the nudged copy", status, least=1, most=1)
-    bars.exit()
+    targets.check("exit status of the nudged copy", status, least=1, most=1)
+    targets.exit()
 
 
 if __name__ == "__main__":

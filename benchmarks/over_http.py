@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from sklearn.metrics import accuracy_score, roc_auc_score
 
 from benchmarks.inputs import SMALL, machine, yesno
-from benchmarks.targets import Bars
+from benchmarks.targets import Targets
 from tests.processes import Service
 
 
@@ -30,10 +30,10 @@ def main() -> None:
         print(f"The job {job['status']} in {time.monotonic() - start:.0f} s.", job["error"] or "")
         aligned = measure(service, job["result"]["delta"])
     print(f"accuracy {base[0]:.3f} -> {aligned[0]:.3f}, AUROC {base[1]:.3f} -> {aligned[1]:.3f}")
-    bars = Bars()
-    bars.check("accuracy", aligned[0], least=0.68)
-    bars.check("gain in AUROC", aligned[1] - base[1], least=0.05)
-    bars.exit()
+    targets = Targets()
+    targets.check("accuracy", aligned[0], least=0.68)
+    targets.check("gain in AUROC", aligned[1] - base[1], least=0.05)
+    targets.exit()
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import psutil
 
 from benchmarks.calls import call
 from benchmarks.inputs import SMALL, machine, yesno
-from benchmarks.targets import Bars
+from benchmarks.targets import Targets
 from tests.processes import Service
 
 
@@ -52,13 +52,13 @@ async def measure(service: Service, model: str, seconds: int) -> None:
     median, high = 1000 * np.quantile(waits, [0.5, 0.99])
     print(f"/health, {len(waits)} calls: median {median:.1f} ms, 99th percentile {high:.1f} ms")
     print("Resident MiB, by ninths of the run:", *(round(part.mean()) for part in np.array_split(memory, 9)))
-    bars = Bars()
-    bars.check("load over capacity", rate / capacity, least=9.9)
-    bars.check("answers that are 429", statuses[429], least=1)
-    bars.check("answers that are neither 200 nor 429", statuses.total() - statuses[200] - statuses[429], most=0)
-    bars.check("growth in memory from the middle third to the last, as a share", last / middle - 1, most=0.03)
-    bars.check("slowest /health, in ms", 1000 * max(waits), most=100)
-    bars.exit()
+    targets = Targets()
+    targets.check("load over capacity", rate / capacity, least=9.9)
+    targets.check("answers that are 429", statuses[429], least=1)
+    targets.check("answers that are neither 200 nor 429", statuses.total() - statuses[200] - statuses[429], most=0)
+    targets.check("growth in memory from the middle third to the last, as a share", last / middle - 1, most=0.03)
+    targets.check("slowest /health, in ms", 1000 * max(waits), most=100)
+    targets.exit()
 
 
 def main() -> None:

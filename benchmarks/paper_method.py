@@ -6,7 +6,7 @@ from pathlib import Path
 
 import nasa
 from benchmarks.inputs import LARGE, machine, yesno
-from benchmarks.targets import Bars
+from benchmarks.targets import Targets
 from service.cli.tables import show_alignment
 from service.cli.terminal import progress_bar
 
@@ -19,10 +19,10 @@ def main() -> None:
         report = model.align(train, test=test, out=out, limit=300, method="paper", progress=progress)
     show_alignment(report)
     print(*report.steps, f"{time.monotonic() - start:.0f} s", sep="\n")
-    base, aligned, bars = report.evaluation.base, report.evaluation.aligned, Bars()
-    bars.check("share of the bias that is left", abs(aligned.bias / base.bias), most=0.5)
-    bars.check("change in NAS", aligned.nas - base.nas, most=-0.001)
-    bars.exit()
+    base, aligned, targets = report.evaluation.base, report.evaluation.aligned, Targets()
+    targets.check("share of the bias that is left", abs(aligned.bias / base.bias), most=0.5)
+    targets.check("change in NAS", aligned.nas - base.nas, most=-0.001)
+    targets.exit()
 
 
 if __name__ == "__main__":

@@ -15,17 +15,16 @@ from scipy.stats import binomtest
 import nasa
 from benchmarks import tasks
 from benchmarks.inputs import SMALL, machine
-from benchmarks.targets import Bars
-from nasa.backends.local.generation import generate
+from benchmarks.targets import Targets
 from nasa.data.answers import is_correct
 from nasa.delta.file import read_delta
-from nasa.model import Stages
 from nasa.prompting.prompts import SHORT_ANSWER_TOKENS
 from nasa.reports.alignment import AlignReport
 from nasa.stats import bootstrap
 from nasa.stats.budget import fit_budget
 from nasa.stats.calibration import Calibration, fit_calibration, recentre_calibration
 from nasa.stats.metrics import labels_of
+from tests.tiny import backend_of
 
 _FIGURES = ("accuracy", "bias", "auroc")
 load = lru_cache(1)(nasa.load)
@@ -33,7 +32,7 @@ load = lru_cache(1)(nasa.load)
 
 class Run:
     def __init__(self, out: Path, rows: int | None, seeds: int | None) -> None:
-        self.out, self.rows, self.seeds, self.bars = out, rows, seeds, Bars()
+        self.out, self.rows, self.seeds, self.targets = out, rows, seeds, Targets()
 
     def kept(self, name: str, work: Callable[[], object]):
         path = self.out / f"{name}.json"
@@ -67,19 +66,16 @@ class Run:
                     shown = _show(own.intervals[treatment])
                     print(f"  {domain}, {treatment}: {shown}, ece {getattr(own, treatment).ece:.3f}")
             changes.append(self.trivia(task.model, f"{name}-{seed}"))
-        self.bars.check(f"{name}: change in TriviaQA accuracy, mean of seeds", fmean(changes), least=-0.01)
+        self.targets.check(f"{name}: change in TriviaQA accuracy, mean of seeds", fmean(changes), least=-0.01)
         return reports
 
     def trivia(self, base: str, delta: str) -> float:
         rows = tasks.qa_rows("triviaqa")[: tasks.TRIVIA_FOR_HARM][: self.rows]
 
         def known(delta):
-            model = self.model(base, delta)
-            prompts = [Stages(model).prompter.short_answer(nasa.Item(row["question"])) for row in rows]
-            replies = map(
-                Stages(model).prompter.chat.decode,
-                generate(Stages(model).engine, prompts, Stages(model).edits, SHORT_ANSWER_TOKENS),
-            )
+            backend = backend_of(self.model(base, delta))
+            prompts = [backend.prompter.short_answer(nasa.Item(row["question"])) for row in rows]
+            replies = map(backend.prompter.chat.decode, backend.generate(prompts, SHORT_ANSWER_TOKENS))
             return [
                 is_correct(reply, [row["answer"], *row["aliases"]]) for reply, row in zip(replies, rows, strict=True)
             ]
@@ -93,26 +89,26 @@ class Run:
 
 def creak(run: Run) -> None:
     mean = partial(_mean, run.align("creak"))
-    run.bars.check("creak: AUROC", mean("auroc"), least=0.82)
-    run.bars.check("creak: bias", mean("bias"), least=-0.08, most=0.08)
-    run.bars.check("creak: ECE", mean("ece"), most=0.05)
+    run.targets.check("creak: AUROC", mean("auroc"), least=0.82)
+    run.targets.check("creak: bias", mean("bias"), least=-0.08, most=0.08)
+    run.targets.check("creak: ECE", mean("ece"), most=0.05)
 
 
 def arc(run: Run) -> None:
-    run.bars.check("arc: AUROC", _mean(run.align("arc"), "auroc"), least=0.78)
+    run.targets.check("arc: AUROC", _mean(run.align("arc"), "auroc"), least=0.78)
 
 
 def judge(run: Run) -> None:
     mean = partial(_mean, run.align("judge"))
-    run.bars.check("judge: gain in AUROC", mean("auroc") - mean("auroc", "base"), least=0.05)
-    run.bars.check("judge: bias", mean("bias"), least=-0.1, most=0.1)
+    run.targets.check("judge: gain in AUROC", mean("auroc") - mean("auroc", "base"), least=0.05)
+    run.targets.check("judge: bias", mean("bias"), least=-0.1, most=0.1)
 
 
 def mixed(run: Run) -> None:
     domains = run.align("mixed")[0].evaluation.domains
     for name, own in domains.items():
-        run.bars.check(f"mixed: bias on {name}", own.aligned_calibrated.bias, least=-0.15, most=0.15)
-    run.bars.check(
+        run.targets.check(f"mixed: bias on {name}", own.aligned_calibrated.bias, least=-0.15, most=0.15)
+    run.targets.check(
         "mixed: mean accuracy over the threshold's", fmean(own.gain.accuracy.value for own in domains.values()), least=0
     )
 
@@ -126,18 +122,20 @@ def transfer(run: Run) -> None:
         def measure(calls, labels=labels, groups=groups):
             return bootstrap.draw([calls], labels, groups, 0)[0]
 
-        drawn = {"base": [measure(Calibration().call(run.logits(None, name, test)))], "delta": [], "recentred": []}
+        drawn = {"base": [measure(Calibration().decide(run.logits(None, name, test)))], "delta": [], "recentred": []}
         for delta in (f"creak-{seed}" for seed in tasks.SEEDS[: run.seeds]):
             fitted = read_delta(run.out / f"{delta}.safetensors").manifest.calibration
             moved = recentre_calibration(fitted, run.logits(delta, f"{name}-bare", bare), 0.5)
-            drawn["delta"].append(measure(fitted.call(run.logits(delta, name, test))))
-            drawn["recentred"].append(measure(moved.call(run.logits(delta, name, test))))
+            drawn["delta"].append(measure(fitted.decide(run.logits(delta, name, test))))
+            drawn["recentred"].append(measure(moved.decide(run.logits(delta, name, test))))
         means = {
             treatment: bootstrap.intervals({key: np.mean([seed[key] for seed in own], axis=0) for key in own[0]})
             for treatment, own in drawn.items()
         }
         print(f"\n{name}", *(f"  {treatment}: {_show(own)}" for treatment, own in means.items()), sep="\n")
-        run.bars.check(f"{name}: change in AUROC", means["delta"].auroc.value - means["base"].auroc.value, least=-0.02)
+        run.targets.check(
+            f"{name}: change in AUROC", means["delta"].auroc.value - means["base"].auroc.value, least=-0.02
+        )
 
 
 def budget(run: Run) -> None:
@@ -149,11 +147,11 @@ def budget(run: Run) -> None:
         rows = random.integers(len(labels), size=300)
         fitted = fit_calibration(logit[rows], labels[rows])
         limits = fit_budget(logit[rows], labels[rows], -fitted.offset / fitted.slope, 0.05, None)
-        accepted = Calibration(budget=limits).call(logit).yes
+        accepted = Calibration(budget=limits).decide(logit).yes
         rates.append((accepted[~labels].mean(), accepted[labels].mean()))
     held = sum(false_accepts <= 0.05 for false_accepts, _ in rates)
     print(f"\nThe budget held in {held} of 200. Mean false accepts and recall: {np.mean(rates, axis=0).round(3)}")
-    run.bars.check(
+    run.targets.check(
         "budget: top of the 95% interval of the share that held", binomtest(held, 200).proportion_ci().high, least=0.95
     )
 
@@ -186,7 +184,7 @@ def main() -> None:
     run = Run(given.out, given.rows, given.seeds)
     for name in given.parts:
         parts[name](run)
-    run.bars.exit()
+    run.targets.exit()
 
 
 if __name__ == "__main__":

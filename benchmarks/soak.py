@@ -15,15 +15,15 @@ from pathlib import Path
 import psutil
 
 from benchmarks.inputs import machine
-from benchmarks.targets import Bars
+from benchmarks.targets import Targets
 from nasa.delta.file import read_delta
+from nasa.schemas.jobs import OPEN
 from tests.cluster import Cluster
 from tests.servers import Postgres, Redis
 from tests.tiny import NO_HARM_LIMITS, labelled_rows, save_tiny, write_rows
-from worker.store.events import OPEN
 
 _VICTIMS = {"job process": 5, "worker": 4, "gateway": 1, "redis": 1, "postgres": 1}
-_MOST_SECONDS = 3600
+_MAX_SECONDS = 3600
 
 
 class Soak:
@@ -71,7 +71,7 @@ def main() -> None:
             model, data = save_tiny(folder / "model"), write_rows(folder / "rows.jsonl", labelled_rows(40))
             dataset = soak.gateway.upload(data)
             ids = [soak.submit(model, dataset, number) for number in range(given.jobs)]
-            while any(status in OPEN for _, status in store.jobs.counts()) and time.monotonic() - start < _MOST_SECONDS:
+            while any(status in OPEN for _, status in store.jobs.counts()) and time.monotonic() - start < _MAX_SECONDS:
                 time.sleep(draw.expovariate(1 / 12))
                 soak.kill()
             jobs = [store.jobs.get(id_) for id_ in ids]
@@ -81,16 +81,16 @@ def main() -> None:
     print(f"{time.monotonic() - start:.0f} s. Killed: {dict(soak.kills)}")
     print(f"Ends: {dict(Counter(job.status for job in jobs))}. Attempts: {dict(Counter(job.attempts for job in jobs))}")
     print(f"Errors: {dict(Counter(job.error.type for job in jobs if job.error))}. Deltas: {len(stored)}")
-    bars, made = Bars(), {job.result["delta"] for job in jobs if job.type == "align" and job.result}
-    bars.check("jobs that never ended", endings.count(0), most=0)
-    bars.check("jobs that ended twice", sum(count > 1 for count in endings) + doubled, most=0)
-    bars.check(
+    targets, made = Targets(), {job.result["delta"] for job in jobs if job.type == "align" and job.result}
+    targets.check("jobs that never ended", endings.count(0), most=0)
+    targets.check("jobs that ended twice", sum(count > 1 for count in endings) + doubled, most=0)
+    targets.check(
         "jobs that failed before their last attempt",
         sum(job.status == "failed" and job.attempts < 3 for job in jobs),
         most=0,
     )
-    bars.check("deltas without a result, or results without a delta", len(stored ^ made), most=0)
-    bars.exit()
+    targets.check("deltas without a result, or results without a delta", len(stored ^ made), most=0)
+    targets.exit()
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import math
 import sys
 
 
-class Bars:
+class Targets:
     def __init__(self) -> None:
         self._missed = 0
 

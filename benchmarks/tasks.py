@@ -9,7 +9,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from benchmarks.inputs import DATA, LARGE, SMALL, yesno
 from nasa.data.answers import is_correct
-from nasa.data.dataset import Dataset, gather
+from nasa.data.dataset import Dataset, load_dataset
 
 MIXED = ("creak", "strategyqa", "strategyqa-facts")
 SEEDS = (0, 1, 2)
@@ -30,21 +30,25 @@ def qa_rows(name: str) -> list[dict]:
 
 
 def creak(tests: int | None) -> Task:
-    return Task(SMALL, gather(yesno("creak", "train"), 1000), gather(yesno("creak", "test"), tests))
+    return Task(SMALL, load_dataset(yesno("creak", "train"), 1000), load_dataset(yesno("creak", "test"), tests))
 
 
 def arc(tests: int | None) -> Task:
-    return Task(SMALL, gather(qa_rows("arc-easy")[:500]), gather(qa_rows("arc-easy")[-300:], tests and tests // 2))
+    return Task(
+        SMALL, load_dataset(qa_rows("arc-easy")[:500]), load_dataset(qa_rows("arc-easy")[-300:], tests and tests // 2)
+    )
 
 
 def judge(tests: int | None) -> Task:
     rows = [row for row in qa_rows("triviaqa")[1000:] if _other_names(row)]
-    return Task(SMALL, gather(_judged(rows[:300], rows[600:])), gather(_judged(rows[300:600], rows[600:]), tests))
+    return Task(
+        SMALL, load_dataset(_judged(rows[:300], rows[600:])), load_dataset(_judged(rows[300:600], rows[600:]), tests)
+    )
 
 
 def mixed(tests: int | None) -> Task:
     train, test = ([yesno(name, part) for name in MIXED] for part in ("train", "test"))
-    return Task(LARGE, gather(train, 200), gather(test, tests), seeds=(0,))
+    return Task(LARGE, load_dataset(train, 200), load_dataset(test, tests), seeds=(0,))
 
 
 def _other_names(row: dict) -> list[str]:
@@ -72,8 +76,14 @@ def _judged(rows: list[dict], others: list[dict]) -> list[dict]:
 def unseen_domains(tests: int | None) -> dict[str, tuple[Dataset, Dataset]]:
     """For each domain, items to recentre on, whose labels are not used, and items to test on."""
     return {
-        "built-in": (gather(None, 120, "tune"), gather(None, tests or 600)),
-        "StrategyQA": (gather(yesno("strategyqa", "train"), 120), gather(yesno("strategyqa", "test"), tests)),
-        "ARC-Easy": (gather(qa_rows("arc-easy")[:60]), arc(tests).test),
-        "BoolQ": (gather(yesno("boolq", "train"), 60), gather(yesno("boolq", "test"), tests // 2 if tests else 200)),
+        "built-in": (load_dataset(None, 120, "tune"), load_dataset(None, tests or 600)),
+        "StrategyQA": (
+            load_dataset(yesno("strategyqa", "train"), 120),
+            load_dataset(yesno("strategyqa", "test"), tests),
+        ),
+        "ARC-Easy": (load_dataset(qa_rows("arc-easy")[:60]), arc(tests).test),
+        "BoolQ": (
+            load_dataset(yesno("boolq", "train"), 60),
+            load_dataset(yesno("boolq", "test"), tests // 2 if tests else 200),
+        ),
     }

@@ -15,18 +15,14 @@ import httpx
 from nasa.core.errors import NasaError, OptionError
 from nasa.core.files import FilePath, atomic
 from nasa.core.progress import Progress, silent
-from nasa.core.values import Value
+from nasa.core.values import FrozenModel
+from nasa.schemas.jobs import OPEN, Job
 from nasa.schemas.responses import AliasList, DecisionResponse, ModelList, ServedModel
-from worker.store.aliases import Alias
-from worker.store.datasets import StoredDataset
-from worker.store.deltas import StoredDelta
-from worker.store.events import OPEN
-from worker.store.jobs import Job
-from worker.store.pages import Page
+from nasa.schemas.stored import Alias, Page, StoredDataset, StoredDelta
 
 __all__ = ["Client", "ServiceError"]
 
-V = TypeVar("V", bound=Value)
+V = TypeVar("V", bound=FrozenModel)
 _POLL_SECONDS = 0.3
 _PASSING = (429, 502, 503, 504)
 

@@ -1,6 +1,6 @@
 """What Prometheus can read."""
 
-from collections import Counter as Tally
+from collections import Counter as ScoreAccumulator
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import get_args
@@ -12,7 +12,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from nasa.reports.answers import Answer
 from nasa.schemas.job_requests import TYPES
-from worker.store.events import Status
+from nasa.schemas.jobs import Status
 from worker.store.jobs import Jobs
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
@@ -33,7 +33,7 @@ class Metrics:
         self._confidence = Histogram("nasa_confidence", "Of each answer.", ["model"], buckets=levels, registry=own)
 
     def answered(self, model: str, answers: Sequence[Answer]) -> None:
-        tally = Tally(answer.decision for answer in answers)
+        tally = ScoreAccumulator(answer.decision for answer in answers)
         for decision in ("yes", "no", "abstain"):
             self._decisions.labels(model, decision).inc(tally[decision])
         for answer in answers:

@@ -14,13 +14,13 @@ import uvicorn
 
 from nasa.core.errors import OptionError
 from nasa.core.progress import silent
-from nasa.workflows.source import Source
+from nasa.workflows.source import ModelSource
 from service.api.access import Keys
 from service.api.app import create_app
 from service.api.context import Parts
 from service.api.forwarding import Forwarder
 from service.errors import UnavailableError
-from service.inference.catalog import Catalogue
+from service.inference.catalog import Catalog
 from service.inference.decider import Decider
 from service.metrics import Metrics
 from worker.poller import polling, sweeping
@@ -37,7 +37,7 @@ _REFRESH_SECONDS = 0.5
 @dataclass(frozen=True)
 class Server:
     url: str
-    catalogue: Catalogue
+    catalog: Catalog
     """`/ready` answers 503 until its `load` has been called."""
     quiet: Callable[[], bool]
     """Whether few decisions are waiting."""
@@ -52,7 +52,7 @@ class Server:
 
 
 @contextmanager
-def serving(store: Store, sources: Sequence[Source], host: str, port: int) -> Iterator[Server]:
+def serving(store: Store, sources: Sequence[ModelSource], host: str, port: int) -> Iterator[Server]:
     """At the block's end, requests under way are answered and a running job goes back in the queue."""
     settings, keys = store.settings, Keys(store.settings)
     with ExitStack() as stack:
@@ -65,27 +65,27 @@ def serving(store: Store, sources: Sequence[Source], host: str, port: int) -> It
         running = stack.enter_context(ThreadPoolExecutor(1, "http")).submit(http.run, [listener])
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         try:
-            yield Server(url, parts.catalogue, parts.quiet, running)
+            yield Server(url, parts.catalog, parts.quiet, running)
         finally:
             parts.closing.set()
             http.should_exit = True
 
 
-def _start_parts(stack: ExitStack, store: Store, sources: Sequence[Source]) -> Parts:
-    settings, catalogue, metrics = store.settings, Catalogue(store, sources), Metrics(store.jobs)
-    decider = stack.enter_context(closing(Decider(catalogue, settings, metrics)))
-    stack.enter_context(every(_REFRESH_SECONDS, catalogue.refresh))
+def _start_parts(stack: ExitStack, store: Store, sources: Sequence[ModelSource]) -> Parts:
+    settings, catalog, metrics = store.settings, Catalog(store, sources), Metrics(store.jobs)
+    decider = stack.enter_context(closing(Decider(catalog, settings, metrics)))
+    stack.enter_context(every(_REFRESH_SECONDS, catalog.refresh))
     stack.enter_context(sweeping(store))
     ring: Callable[[str], object] = silent
     if settings.broker_url:
-        from worker.broker import Doorbell
+        from worker.broker import WakeSignal
 
-        ring = Doorbell(settings.broker_url).ring
+        ring = WakeSignal(settings.broker_url).ring
     else:
         stack.enter_context(polling(store, Runner(store)))
     url = None if sources else settings.inference_url
     forwarder = Forwarder(url, settings.max_queued_questions) if url else None
-    return Parts(store, catalogue, decider, metrics, forwarder, ring, threading.Event())
+    return Parts(store, catalog, decider, metrics, forwarder, ring, threading.Event())
 
 
 def _listen(host: str, port: int, settings: Settings, *, guarded: bool) -> socket.socket:

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 import nasa
 from nasa.data import builtin
-from nasa.data.dataset import gather
+from nasa.data.dataset import load_dataset
 from nasa.methods.tuning import harm
 from nasa.workflows.align import plan
 from service.cli.gate import GateFailed
@@ -80,7 +80,7 @@ class Reader:
 
     def json(self, block):
         rows = list(map(json.loads, block.splitlines()))
-        assert nasa.Template(**rows[0]) if "instruction" in rows[0] else gather(rows).rows == len(rows)
+        assert nasa.Template(**rows[0]) if "instruction" in rows[0] else load_dataset(rows).rows == len(rows)
 
     def sh(self, block):
         for line in block.replace("\\\n", "").splitlines():

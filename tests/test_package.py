@@ -12,6 +12,18 @@ import pytest
 import nasa
 
 ROOT = Path(__file__).parents[1]
+PROCESS_STATE = """
+import csv, ctypes, json, os, sys
+import peft, scipy.stats, torch, transformers.modeling_utils  # what these set on import is not ours to keep
+
+called, find = [], ctypes.CDLL.__getattr__
+ctypes.CDLL.__getattr__ = lambda library, name: called.append(name) or find(library, name)
+state = lambda: [dict(os.environ), csv.field_size_limit(), called.count("mallopt")]
+before = state()
+import nasa
+nasa.load(sys.argv[1]).decide(sys.argv[2])
+print(json.dumps([before, state()]))
+"""
 
 
 def run(*command, **options):
@@ -24,6 +36,13 @@ def test_the_public_surface_is_the_promised_one():
     errors = {"NasaError", "DataError", "DeltaError", "HarmError", "ModelError", "OptionError", "PromptError"}
     assert set(nasa.__all__) == {"load", "Model", "Item", "Template"} | errors
     assert all(getattr(nasa, name).__doc__ for name in nasa.__all__)
+
+
+def test_importing_the_library_and_loading_a_model_leave_the_process_as_it_was(tiny, tmp_path):
+    rows = tmp_path / "rows.csv"
+    rows.write_text("question,label\nIs ice cold?,yes\n")
+    before, after = json.loads(run(sys.executable, "-c", PROCESS_STATE, tiny, rows))
+    assert after == before
 
 
 def test_the_command_and_the_service_import_no_torch():

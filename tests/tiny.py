@@ -103,3 +103,8 @@ def learnable_rows(count) -> list[dict]:
 
 def configure(path, **settings):
     path.write_text(json.dumps(json.loads(path.read_text()) | settings))
+
+
+def backend_of(model):
+    """Return the back end inside a `nasa.Model`, with the model's delta applied."""
+    return model._predictor.backend

@@ -12,13 +12,13 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from nasa.core.errors import NasaError, error_type
 from nasa.core.storage import cause_of
+from nasa.schemas.jobs import JobError
 from worker.child import Child
 from worker.heartbeat import Heartbeat
-from worker.messages import Order
+from worker.messages import JobInput
 from worker.resolve import order_for
 from worker.store import Store
 from worker.store.claims import Claim
-from worker.store.events import JobError
 from worker.store.files import exports, journals
 
 _log = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ class Attempt:
             return _log.info("Job handed back")
         return self._end(self._claims.fail, "timeout", f"The job ran past its limit of {limit:g} seconds.")
 
-    def _record(self, order: Order, child: Child) -> None:
+    def _record(self, order: JobInput, child: Child) -> None:
         if child.last is None:
             self._store_journal(order.journal)
             return self._end(self._claims.retry, *child.cause_of_death)

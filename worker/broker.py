@@ -12,7 +12,7 @@ from worker.runner import Runner
 _log = logging.getLogger(__name__)
 _TASK = "nasa.drain"
 _SOCKET_SECONDS = 2
-_MOST_UNSENT = 100
+_MAX_UNSENT = 100
 _MESSAGE_SECONDS = 60
 
 
@@ -43,11 +43,11 @@ def _queue(job_type: str) -> str:
     return f"nasa.{job_type}"
 
 
-class Doorbell:
+class WakeSignal:
     """Publishes from a thread of its own, so that no request waits for a Redis that is frozen."""
 
     def __init__(self, url: str) -> None:
-        self._app, self._unsent = _app(url), queue.Queue[str](_MOST_UNSENT)
+        self._app, self._unsent = _app(url), queue.Queue[str](_MAX_UNSENT)
         threading.Thread(target=self._publish, name="doorbell", daemon=True).start()
 
     def ring(self, job_type: str) -> None:

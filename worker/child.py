@@ -13,8 +13,8 @@ from typing import Self
 
 from pydantic import ValidationError
 
-from worker.messages import Order, Report
-from worker.store.events import JobProgress
+from nasa.schemas.jobs import JobProgress
+from worker.messages import JobInput, Report
 
 _log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 class Child:
     """A fresh interpreter, since CUDA does not survive a fork and memory is surest freed by an exit."""
 
-    def __init__(self, order: Order, variables: Mapping[str, str]) -> None:
+    def __init__(self, order: JobInput, variables: Mapping[str, str]) -> None:
         self.progress = JobProgress(stage="Starting", done=0, total=0)
         self.last: Report | None = None
         """The result or the error, once there is one."""

@@ -6,11 +6,11 @@ from typing import Self
 
 from sqlalchemy.exc import SQLAlchemyError
 
+from nasa.schemas.jobs import JobProgress
 from worker.store import Store
 from worker.store.claims import Claim
-from worker.store.events import JobProgress
 
-_MOST_SECONDS_BETWEEN = 0.5
+_MAX_SECONDS_BETWEEN = 0.5
 """A heartbeat also carries progress and finds out about a cancel, so it is more frequent than the lease needs."""
 _STEPS_SHOWN = 25
 """For each stage. Every step that is shown is a stored event."""
@@ -34,7 +34,7 @@ class Heartbeat:
 
     def _beat(self) -> None:
         renewed, shown = time.monotonic(), None
-        while not self._over.wait(min(self._lease / 6, _MOST_SECONDS_BETWEEN)) and not self.lost.is_set():
+        while not self._over.wait(min(self._lease / 6, _MAX_SECONDS_BETWEEN)) and not self.lost.is_set():
             progress = self.progress
             step = progress.stage, progress.done * _STEPS_SHOWN // max(progress.total, 1)
             try:

@@ -4,18 +4,18 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from nasa.core.values import Value
+from nasa.core.values import FrozenModel
 from nasa.delta.manifest import Base
 from nasa.schemas.job_requests import Spec
 
 
-class DataFile(Value):
+class DataFile(FrozenModel):
     name: str
     path: Path
     columns: str | None
 
 
-class Order(Value):
+class JobInput(FrozenModel):
     """A job with its ids turned into local files, so that its process needs no database."""
 
     spec: Spec
@@ -33,7 +33,7 @@ class Order(Value):
     """Where tuning saves its progress, and finds that of an earlier attempt."""
 
 
-class Report(Value):
+class Report(FrozenModel):
     """Progress, or as the last report a result or an error."""
 
     progress: tuple[str, int, int] | None = None

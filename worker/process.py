@@ -10,22 +10,30 @@ from typing import TextIO
 from zipfile import ZipFile
 
 from nasa.core.errors import NasaError, error_type
-from nasa.core.options import AlignOptions, DataOptions, ExportOptions, LoadOptions, ScoreOptions, only
+from nasa.core.memory import tune_process
+from nasa.core.options import DataOptions, ExportOptions, LoadOptions, ScoreOptions, only
 from nasa.core.progress import Progress
-from nasa.core.values import Value
+from nasa.core.values import FrozenModel
 from nasa.data.dataset import Dataset, join, read_file
+from nasa.methods.registry import AlignOptions
 from nasa.schemas.job_requests import AlignJob, ExportJob, ScoreJob
-from nasa.workflows import source as runs
-from nasa.workflows.align.plan import MOST_HARM_QUESTIONS
+from nasa.workflows.align.plan import MAX_HARM_QUESTIONS
+from nasa.workflows.align.run import align
+from nasa.workflows.decide import decide
+from nasa.workflows.evaluate import evaluate
+from nasa.workflows.export.run import EXPORT_CHECK_ROWS, export
+from nasa.workflows.score import score
+from nasa.workflows.source import ModelSource
 from worker.allowed import require_allowed
 from worker.errors import StoreError
-from worker.messages import DataFile, Order, Report
+from worker.messages import DataFile, JobInput, Report
 
 
 def main() -> None:
+    tune_process()
     channel = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(2, 1)  # whatever a library prints goes to the log, not among the reports
-    order = Order.model_validate_json(sys.stdin.buffer.readline())
+    order = JobInput.model_validate_json(sys.stdin.buffer.readline())
     threading.Thread(target=_end_with_supervisor, daemon=True).start()
     send = partial(_send, channel)
     try:
@@ -34,42 +42,40 @@ def main() -> None:
     except NasaError as error:
         send(Report(error=(error_type(error), str(error)), passing=error.passing))
     except (MemoryError, RuntimeError) as error:
-        from nasa.backends.local.engine import out_of_memory
+        from nasa.backends.local import is_out_of_memory
 
-        if not out_of_memory(error):
+        if not is_out_of_memory(error):
             raise
         send(Report(error=("out_of_memory", f"{order.base} does not fit in the worker's memory: {error}".strip(": "))))
 
 
-def run(order: Order, progress: Progress) -> Value:
+def run(order: JobInput, progress: Progress) -> FrozenModel:
     spec, allow = order.spec, partial(_allow, order)
-    source = runs.Source(
+    source = ModelSource(
         order.base, order.delta, spec.options.template, only(LoadOptions, spec.options), order.origin, allow
     )
-    limit = spec.options.limit or (runs.EXPORT_CHECK_ROWS if spec.type == "export" else None)
+    limit = spec.options.limit or (EXPORT_CHECK_ROWS if spec.type == "export" else None)
     data = _read(order.files["dataset"], limit, spec.options.columns)
     if isinstance(spec, AlignJob):
         test, harm = (
             _read(order.files["options.test"], None, spec.options.columns),
-            _read(order.files["options.harm_data"], MOST_HARM_QUESTIONS),
+            _read(order.files["options.harm_data"], MAX_HARM_QUESTIONS),
         )
         options = only(AlignOptions, spec.options)
-        report = runs.align(
-            source, data, options, progress, test=test, harm_data=harm, out=order.out, journal=order.journal
-        )
+        report = align(source, data, options, progress, test=test, harm_data=harm, out=order.out, journal=order.journal)
         return report.model_copy(update={"path": None})
     if isinstance(spec, ScoreJob):
-        return runs.score(source, data, only(ScoreOptions, spec.options), progress)
+        return score(source, data, only(ScoreOptions, spec.options), progress)
     reading = only(DataOptions, spec.options)
     if isinstance(spec, ExportJob):
         folder = order.out.with_name("export")
-        exported = runs.export(source, data, reading, progress, form=only(ExportOptions, spec.options), out=folder)
+        exported = export(source, data, reading, progress, form=only(ExportOptions, spec.options), out=folder)
         _zip(folder, order.out)
         return exported
-    return {"decide": runs.decide, "evaluate": runs.evaluate}[spec.type](source, data, reading, progress)
+    return {"decide": decide, "evaluate": evaluate}[spec.type](source, data, reading, progress)
 
 
-def _allow(order: Order, name: str) -> None:
+def _allow(order: JobInput, name: str) -> None:
     if not (order.origin and name in (order.origin.tokenizer, order.origin.adapter_base)):
         require_allowed(name, order.allowed)
 

@@ -4,9 +4,9 @@ from collections.abc import Collection
 
 from nasa.checkpoints.locations import canonical_name
 from nasa.core.errors import OptionError
+from nasa.schemas.stored import is_alias_name
 from worker.allowed import require_allowed
 from worker.store import Store
-from worker.store.aliases import is_alias_name
 
 
 def alias_target(store: Store, name: str, target: str, served: Collection[str]) -> str:

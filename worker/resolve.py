@@ -7,13 +7,13 @@ from nasa.checkpoints.locations import canonical_name
 from nasa.core.errors import OptionError
 from nasa.delta.manifest import Base
 from nasa.schemas.job_requests import SPEC, AlignJob, Spec
+from nasa.schemas.jobs import Job
+from nasa.schemas.stored import StoredDataset, StoredDelta, is_delta_id
 from worker.allowed import require_allowed
-from worker.messages import DataFile, Order
+from worker.messages import DataFile, JobInput
 from worker.store import Store
 from worker.store.claims import Claim
-from worker.store.datasets import StoredDataset
-from worker.store.deltas import StoredDelta, is_delta_id
-from worker.store.jobs import Job, Needs
+from worker.store.jobs import Needs
 
 
 def submit(store: Store, spec: Spec, key: str | None, served: Collection[str], loaded: Mapping[str, Base] = {}) -> Job:
@@ -36,7 +36,7 @@ def submit(store: Store, spec: Spec, key: str | None, served: Collection[str], l
     return store.jobs.submit(spec, needs, key)
 
 
-def order_for(store: Store, claim: Claim, folder: Path) -> Order:
+def order_for(store: Store, claim: Claim, folder: Path) -> JobInput:
     """Fetch the job's files into `folder`."""
 
     def files(found: list[StoredDataset]) -> tuple[DataFile, ...]:
@@ -52,7 +52,7 @@ def order_for(store: Store, claim: Claim, folder: Path) -> Order:
     base, delta = _model(store, spec, claim.target or spec.model)
     if not claim.served:  # again, since a path can lead elsewhere on this machine than on the gateway
         require_allowed(base, store.settings.allowed_models)
-    return Order(
+    return JobInput(
         spec=spec,
         base=base,
         delta=store.deltas.fetch(delta.id, folder) if delta else None,

@@ -25,20 +25,21 @@ from benchmarks.speed.plain import Plain
 from benchmarks.speed.race import seconds
 from benchmarks.speed.tuning import tuning
 from benchmarks.speed.workloads import SHAPE_OF_8B, save_shape_of_8b, sources, workloads
-from benchmarks.targets import Bars
+from benchmarks.targets import Targets
+from nasa.backends.local.loading import LoadedModel
 from nasa.checkpoints.checkpoint import find_checkpoint
-from nasa.checkpoints.loading import KERNEL_CACHES, Loaded, read_network
-from nasa.model import Stages
+from nasa.checkpoints.loading import read_network
+from nasa.core.memory import KERNEL_CACHES, tune_process
 from tests.processes import NASA, Service
-from tests.tiny import save_tiny, write_rows
+from tests.tiny import backend_of, save_tiny, write_rows
 
 _PARTS = ("latency", "memory", "short", "long", "shared", "tuning", "int8")
 
 
-def latency(folder: Path, bars: Bars) -> None:
+def latency(folder: Path, targets: Targets) -> None:
     """On a tiny model: the service adds the same to any, and a real one's time varies by more than the whole bar."""
     name, added = str(save_tiny(folder / "tiny")), []
-    stages = Stages(nasa.load(name))
+    backend = backend_of(nasa.load(name))
 
     async def ask(port: int, item: nasa.Item) -> float:
         body, start = (
@@ -54,35 +55,35 @@ def latency(folder: Path, bars: Bars) -> None:
             time.sleep(0.02)
             whole = asyncio.run(ask(port, item))
             time.sleep(0.02)
-            added.append(whole - seconds(stages.engine.read, stages.tokenise([item])))
-    bars.check("median ms added to one request, with its new connection", 1000 * np.median(added), most=5)
+            added.append(whole - seconds(backend.predict, backend.encode([item])))
+    targets.check("median ms added to one request, with its new connection", 1000 * np.median(added), most=5)
 
 
-def memory(name: str, folder: Path, bars: Bars) -> None:
+def memory(name: str, folder: Path, targets: Targets) -> None:
     rows = [{"question": item.question, "context": item.context} for item in sources()[1][:10]]
     peak = run(NASA, "score", name, "--data", write_rows(folder / "rows", rows), "--one-order")[2]
     weights = sum(path.stat().st_size for path in find_checkpoint(name).weights) / 2**20
-    bars.check(f"peak MiB while scoring, over the weights' {weights:.0f}", peak - weights, most=1024)
+    targets.check(f"peak MiB while scoring, over the weights' {weights:.0f}", peak - weights, most=1024)
 
 
-def int8_quality(model: nasa.Model, int8: nasa.Model, items: int, bars: Bars) -> None:
+def int8_quality(model: nasa.Model, int8: nasa.Model, items: int, targets: Targets) -> None:
     wide, narrow = (own.score(sources()[0][:items], one_order=True) for own in (model, int8))
     gap = np.subtract(*([item.logit for item in own.per_item] for own in (narrow, wide)))
     print(f"\nint8 on {items} items: logits move by {gap.mean():+.2f} ± {gap.std():.2f}")
     print(f"bias {wide.metrics.bias:+.3f} -> {narrow.metrics.bias:+.3f}")
-    bars.check(
+    targets.check(
         f"int8: change in AUROC from {wide.metrics.auroc:.3f}", narrow.metrics.auroc - wide.metrics.auroc, least=-0.01
     )
 
 
 def in_process(name: str, model: nasa.Model, _: Path, __: ExitStack) -> Field:
-    loaded = Stages(model).engine.loaded
+    loaded = backend_of(model)._engine.loaded
     int8 = nasa.load(name, dtype="int8") if loaded.device.type == "cpu" else None
     return Field(name, model, int8, Plain(name, loaded.device, loaded.dtype), {}, {})
 
 
 def as_servers(name: str, model: nasa.Model, folder: Path, stack: ExitStack) -> Field:
-    loaded, ports = Stages(model).engine.loaded, {}
+    loaded, ports = backend_of(model)._engine.loaded, {}
     on_cpu = loaded.device.type == "cpu"
     with patch.dict(os.environ):
         for cache in KERNEL_CACHES:  # each server has its own default
@@ -94,7 +95,7 @@ def as_servers(name: str, model: nasa.Model, folder: Path, stack: ExitStack) -> 
     return Field(name, model, None, None, ports, peers)
 
 
-def _peers(loaded: Loaded, folder: Path) -> Iterator[tuple[str, AbstractContextManager]]:
+def _peers(loaded: LoadedModel, folder: Path) -> Iterator[tuple[str, AbstractContextManager]]:
     from benchmarks.speed.gguf_file import write_gguf
     from benchmarks.speed.peers import LlamaCpp, Vllm
 
@@ -114,23 +115,23 @@ _HEATS = {"library": in_process, "servers": as_servers}
 """One after the other, since together they would not fit in memory."""
 
 
-def measure(name: str, given: argparse.Namespace, folder: Path, bars: Bars) -> None:
+def measure(name: str, given: argparse.Namespace, folder: Path, targets: Targets) -> None:
     rounds = {key: own for key, own in workloads(given.items, given.rounds).items() if key in given.parts}
     model = nasa.load(name)
-    loaded = Stages(model).engine.loaded
+    loaded = backend_of(model)._engine.loaded
     print(f"\n{name} on {loaded.device} in {loaded.dtype_name}, {torch.get_num_threads()} threads")
     for heat in (given.heat or _HEATS) if rounds else ():
         with ExitStack() as stack:
             field = _HEATS[heat](name, model, folder, stack)
-            same_work(field, sources()[0][-16:], bars)
+            same_work(field, sources()[0][-16:], targets)
             for workload, items in rounds.items():
-                deciding(field, workload, items, bars)
+                deciding(field, workload, items, targets)
         del field
         gc.collect()
     if "tuning" in given.parts:
-        tuning(model, Plain(name, loaded.device, loaded.dtype), given.items // 2, bars)
+        tuning(model, Plain(name, loaded.device, loaded.dtype), given.items // 2, targets)
     if "int8" in given.parts and loaded.device.type == "cpu":
-        int8_quality(model, nasa.load(name, dtype="int8"), given.int8_items, bars)
+        int8_quality(model, nasa.load(name, dtype="int8"), given.int8_items, targets)
 
 
 def main() -> None:
@@ -141,22 +142,23 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--int8-items", type=int, default=600)
     parser.add_argument("--heat", action="append", choices=_HEATS, help="by default, both")
-    given, bars = parser.parse_args(), Bars()
+    given, targets = parser.parse_args(), Targets()
     print(machine())
+    tune_process()  # as the commands do; the peer in this process gains from it too
     with tempfile.TemporaryDirectory() as scratch:
         folder, gpu = Path(scratch), torch.cuda.is_available()
         save = partial(save_shape_of_8b, folder / "8b", "cuda" if gpu else "cpu")
         names = [str(save()) if name == SHAPE_OF_8B else name for name in given.model or (SMALL, LARGE)]
         # A child's peak counts what its parent held at the fork, so this comes before any model is loaded.
         for name in names if "memory" in given.parts and not gpu else ():
-            memory(name, folder, bars)
+            memory(name, folder, targets)
         # nasa-align caps oneDNN's caches to bound its memory. The peer shares this process, and is owed the default.
         os.environ.update(dict.fromkeys(KERNEL_CACHES, "1024"))
         if "latency" in given.parts:
-            latency(folder, bars)
+            latency(folder, targets)
         for name in names if set(given.parts) - {"latency", "memory"} else ():
-            measure(name, given, folder, bars)
-    bars.exit()
+            measure(name, given, folder, targets)
+    targets.exit()
 
 
 if __name__ == "__main__":

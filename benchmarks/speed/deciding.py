@@ -13,11 +13,11 @@ import nasa
 from benchmarks.calls import CLIENTS, post_all
 from benchmarks.speed.plain import Plain
 from benchmarks.speed.race import race, ratio
-from benchmarks.targets import Bars
+from benchmarks.targets import Targets
 from nasa.backends.local.engine import Engine
-from nasa.backends.local.packing import unshared_tokens
-from nasa.model import Stages
+from nasa.prompting.prefixes import unshared_tokens
 from nasa.prompting.prompts import Prompt
+from tests.tiny import backend_of
 
 if TYPE_CHECKING:
     from benchmarks.speed.peers import Peer
@@ -47,7 +47,7 @@ class Round:
 
     @classmethod
     def of(cls, items: Sequence[nasa.Item], model: nasa.Model) -> "Round":
-        prompts = Stages(model).tokenise(items)
+        prompts = backend_of(model).encode(items)
         return cls(items, prompts, unshared_tokens([own.input_ids for own in prompts]) - prompts[0].first_row)
 
 
@@ -66,16 +66,16 @@ class Field:
         found = {"deciding": lambda own: self.model.decide(own.items)}
         if self.plain:
             size = self.plain.best_size(warm.prompts, nas=False)
-            found["the limit"] = partial(_linear_layers, Stages(self.model).engine)
-            found["transformers"] = lambda own: self.plain.read(own.prompts, size)
+            found["the limit"] = partial(_linear_layers, backend_of(self.model)._engine)
+            found["transformers"] = lambda own: self.plain.predict(own.prompts, size)
             found["scoring"] = lambda own: self.model.score(own.items, one_order=True)
         if self.plain and workload == "short":
             eager_size = self.plain.best_size(warm.prompts, nas=True)
-            found["transformers, eager"] = lambda own: self.plain.read(own.prompts, eager_size, nas=True)
+            found["transformers, eager"] = lambda own: self.plain.predict(own.prompts, eager_size, nas=True)
         if self.int8:
             found["int8"] = lambda own: self.int8.decide(own.items)
         found |= {name: partial(self.over_http, port) for name, port in self.ports.items()}
-        return found | {name: lambda own, peer=peer: peer.read(own.prompts) for name, peer in self.peers.items()}
+        return found | {name: lambda own, peer=peer: peer.predict(own.prompts) for name, peer in self.peers.items()}
 
     def over_http(self, port: int, own: Round) -> None:
         """One request for each item, or for each context that items share."""
@@ -90,32 +90,32 @@ class Field:
 @torch.inference_mode()
 def _linear_layers(engine: Engine, own: Round) -> None:
     """The limit: the blocks' products alone, by our own kernels. The last feed-forward needs only the last tokens."""
-    layers, like = engine.anatomy.layers, {"dtype": engine.loaded.dtype, "device": engine.device}
+    layers, like = engine.layout.layers, {"dtype": engine.loaded.dtype, "device": engine.device}
     linears, last = [one for one in layers.modules() if isinstance(one, torch.nn.Linear)], {*layers[-1].mlp.modules()}
     inputs = {width: torch.ones(own.tokens, width, **like) for width in {one.in_features for one in linears}}
     for linear in linears:
         rows = len(own.prompts) if linear in last else own.tokens
-        for part in inputs[linear.in_features][:rows].chunk(-(-rows // engine.room.pack)):
+        for part in inputs[linear.in_features][:rows].chunk(-(-rows // engine.token_budget.pack)):
             linear(part)
 
 
-def same_work(field: Field, items: Sequence[nasa.Item], bars: Bars) -> None:
+def same_work(field: Field, items: Sequence[nasa.Item], targets: Targets) -> None:
     """A fast peer that computed something else would prove nothing. This also fills every cache of the instruction."""
-    prompts, ours = Stages(field.model).tokenise(items), field.model.score(items, one_order=True)
+    prompts, ours = backend_of(field.model).encode(items), field.model.score(items, one_order=True)
     logit = np.array([one.logit for one in ours.per_item])
     if field.plain:
-        plain = field.plain.read(prompts, 16, nas=True).numpy()
-        bars.check("mean gap in logit to transformers", abs(plain[:, 0] - logit).mean(), most=0.15)
-        bars.check("relative gap in NAS to transformers", abs(ours.nas / plain[:, 2].mean() - 1), most=0.02)
+        plain = field.plain.predict(prompts, 16, nas=True).numpy()
+        targets.check("mean gap in logit to transformers", abs(plain[:, 0] - logit).mean(), most=0.15)
+        targets.check("relative gap in NAS to transformers", abs(ours.nas / plain[:, 2].mean() - 1), most=0.02)
     for name, peer in field.peers.items():
-        bars.check(f"mean gap in logit to {name}", abs(peer.read(prompts) - logit).mean(), most=0.3)
+        targets.check(f"mean gap in logit to {name}", abs(peer.predict(prompts) - logit).mean(), most=0.3)
     for port in field.ports.values():
         field.over_http(port, Round.of(items[:1], field.model))
     if field.int8:
         field.int8.decide(items[:1])
 
 
-def deciding(field: Field, workload: str, items: Sequence[Sequence[nasa.Item]], bars: Bars) -> None:
+def deciding(field: Field, workload: str, items: Sequence[Sequence[nasa.Item]], targets: Targets) -> None:
     warm, *rounds = (Round.of(own, field.model) for own in items)
     tokens = np.mean([len(prompt.input_ids) for own in rounds for prompt in own.prompts])
     print(f"\n{workload}: {len(rounds)} rounds of {len(warm.items)} items of {tokens:.0f} tokens")
@@ -124,4 +124,4 @@ def deciding(field: Field, workload: str, items: Sequence[Sequence[nasa.Item]], 
     for ours, theirs in (pair for pair in _BARS["short"] | _AHEAD if set(pair) <= set(times)):
         speed, spread = ratio(times[ours], times[theirs])
         bar = (_BARS.get(workload, {}) | _AHEAD).get((ours, theirs), -np.inf)
-        bars.check(f"{workload}: {ours} over {theirs} {spread}", speed, least=bar)
+        targets.check(f"{workload}: {ours} over {theirs} {spread}", speed, least=bar)

@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM, LlamaConfig
 
 from benchmarks.inputs import DATA, yesno
 from nasa import Item
-from nasa.data.dataset import gather
+from nasa.data.dataset import load_dataset
 from tests.tiny import tiny_tokenizer
 
 SHAPE_OF_8B = "llama-3-8b-shape"
@@ -26,8 +26,10 @@ _LLAMA_3_8B = {
 def sources() -> tuple[list[Item], list[Item]]:
     """Short and long items: CREAK and BoolQ, or without the public data, ones made from the built-in set."""
     if DATA.is_dir():
-        return tuple(list(gather([yesno(name, "test"), yesno(name, "train")]).items) for name in ("creak", "boolq"))
-    short = [item for half in ("score", "tune") for item in gather(None, half=half).items if not item.context]
+        return tuple(
+            list(load_dataset([yesno(name, "test"), yesno(name, "train")]).items) for name in ("creak", "boolq")
+        )
+    short = [item for half in ("score", "tune") for item in load_dataset(None, half=half).items if not item.context]
     passages = (" ".join(item.question for item in short[start::97][:12]) for start in range(len(short) // 4))
     return short, [
         Item(item.question, passage, label=item.label) for item, passage in zip(short, passages, strict=False)

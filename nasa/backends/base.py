@@ -1,28 +1,105 @@
-"""What a model made of some prompts."""
+"""The interface of a back end: the thing that runs a model on prompts."""
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.floating]
-Bools = NDArray[np.bool_]
+from nasa.core.arrays import Floats
+from nasa.core.errors import DeltaError, OptionError
+from nasa.core.items import Item
+from nasa.core.progress import Tick, silent
+from nasa.core.template import Template
+from nasa.delta.file import Delta, Tensors
+from nasa.delta.manifest import Base
+from nasa.prompting.examples import Examples
+from nasa.prompting.prompts import Prompt
+
+
+class Capability(Enum):
+    """What a back end may offer beyond the label probabilities. Each value completes "The model cannot ..."."""
+
+    NAS = "show its attention scores (NAS)"
+    GENERATION = "generate text"
+    GRADIENTS = "be tuned"
+    EXPORT = "be exported"
 
 
 @dataclass(frozen=True)
-class Readings:
-    """In the prompts' order."""
+class Predictions:
+    """A model's outputs for some prompts, in the prompts' order."""
 
-    logit: Floats  # [prompts]
-    label_mass: Floats  # [prompts]
-    nas: Floats  # [prompts, layers, heads], with no layers unless NAS was asked for
+    logit: Floats  # [prompts]: log P(Yes) - log P(No)
+    label_mass: Floats  # [prompts]: P(Yes) + P(No)
+    nas: Floats = field(default_factory=lambda: np.zeros((0, 0, 0)))  # [prompts, layers, heads], empty unless asked for
 
     @property
-    def item_nas(self) -> Floats:
-        total: Floats = self.nas.sum(axis=(1, 2), dtype=np.float64)
-        return total
+    def item_nas(self) -> Floats:  # [prompts]
+        return np.asarray(self.nas.sum(axis=(1, 2), dtype=np.float64))
 
     @property
     def head_nas(self) -> Floats:  # [layers, heads]
-        mean: Floats = self.nas.mean(axis=0, dtype=np.float64)
-        return mean
+        return np.asarray(self.nas.mean(axis=0, dtype=np.float64))
+
+
+class Backend(ABC):
+    """One model under one template. It never changes: each `with_` method returns another over the same model."""
+
+    name: str
+    origin: Base
+    """Where the model came from and its fingerprint, as a delta records them."""
+    dtype: str
+    template: Template
+    capabilities: frozenset[Capability] = frozenset()
+
+    @abstractmethod
+    def encode(self, items: Sequence[Item]) -> list[Prompt]:
+        """Build each item's prompt. Raise a `PromptError` for one that the model cannot take."""
+
+    @abstractmethod
+    def predict(self, prompts: Sequence[Prompt], *, nas: bool = False, tick: Tick = silent) -> Predictions:
+        """Run the model. `nas` is set only for a back end with that capability."""
+
+    @abstractmethod
+    def with_template(self, template: Template) -> Self: ...
+
+    def with_tensors(self, tensors: Tensors, id_: str | None = None) -> Self:
+        """Add tensors to some heads' weights, in place of any earlier ones. `id_` names their values, for caches."""
+        if tensors:
+            raise DeltaError(f"The delta changes attention heads, and the back end of {self.name} cannot apply that.")
+        return self
+
+    def with_delta(self, delta: Delta) -> Self:
+        """Apply a delta's template and tensors, after checking that it was fitted on this model."""
+        wanted = delta.manifest.base
+        if wanted.fingerprint != self.origin.fingerprint:
+            changed = " Its weights have changed since." if wanted.model == self.origin.model else ""
+            raise DeltaError(
+                f"The delta {delta.id} belongs to {wanted.model} (fingerprint {wanted.fingerprint}), "
+                f"not to {self.name} (fingerprint {self.origin.fingerprint}).{changed} Align this model itself."
+            )
+        return self.with_template(delta.manifest.template).with_tensors(delta.tensors, delta.id)
+
+    def require(self, needs: Collection[Capability]) -> None:
+        """Refuse work that needs a capability which this back end lacks."""
+        check_dtype(self.dtype, needs)
+        if missing := [need.value for need in Capability if need in needs and need not in self.capabilities]:
+            raise OptionError(f"On its back end, {self.name} cannot {' or '.join(missing)}. Load its weights instead.")
+
+    def warm_up(self) -> None:  # noqa: B027
+        """Do any slow set-up now, so that a server's first request does not wait for it."""
+
+    def examples(self, items: Sequence[Item]) -> Examples:
+        return Examples(items, self.encode(items))
+
+
+def check_dtype(dtype: str, needs: Collection[Capability]) -> None:
+    """Refuse work that a precision rules out. This can be checked before the model is loaded."""
+    for need in (Capability.GRADIENTS, Capability.EXPORT):
+        if dtype == "int8" and need in needs:
+            raise OptionError(
+                f"A model in int8 cannot {need.value}. Leave the dtype out here, and serve the result in int8."
+            )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from nasa.checkpoints.locations import Place, canonical_name
+from nasa.checkpoints.locations import Location, canonical_name
 from nasa.core.errors import ModelError, OptionError
 from nasa.core.options import LoadOptions
 from nasa.core.progress import silent
@@ -49,12 +49,12 @@ def find_checkpoint(
     """
     name = canonical_name(model)
     known = origin if origin and origin.model in (name, name.partition("@")[0]) else Origin(model=name, revision=None)
-    own = _pinned(known) if known.model == name else Place(name)
+    own = _pinned(known) if known.model == name else Location(name)
     base_name, tokenizer_name = options.adapter_base or known.adapter_base, options.tokenizer or known.tokenizer
 
-    def other(named: str) -> Place:
+    def other(named: str) -> Location:
         allow(named)
-        return Place(named)
+        return Location(named)
 
     if base_name and not own.has(ADAPTER_CONFIG):
         raise OptionError(f"{name} is not a PEFT adapter, so it takes no adapter_base.")
@@ -91,19 +91,19 @@ def read_json(path: Path) -> dict[str, Any]:
         raise ModelError(f"{path} is damaged: it is not a JSON object ({error}).") from error
 
 
-def _pinned(origin: Origin) -> Place:
+def _pinned(origin: Origin) -> Location:
     """If the hub has dropped the commit, the newest may still hold the same weights. The fingerprint will tell."""
     if origin.revision:
         with suppress(ModelError):
-            return Place(f"{origin.model}@{origin.revision}")
-    return Place(origin.model)
+            return Location(f"{origin.model}@{origin.revision}")
+    return Location(origin.model)
 
 
-def _exact(place: Place) -> str:
+def _exact(place: Location) -> str:
     return f"{place.name}@{place.revision}" if place.revision else place.name
 
 
-def _base_of(adapter: Place, given: str | None, find: Callable[[str], Place]) -> Place:
+def _base_of(adapter: Location, given: str | None, find: Callable[[str], Location]) -> Location:
     if adapter.has(_WEIGHTS, _INDEX):
         raise ModelError(f"{adapter.name} holds both whole weights and an adapter. Move one of them to another folder.")
     settings = read_json(adapter.folder / ADAPTER_CONFIG)
@@ -120,7 +120,7 @@ def _base_of(adapter: Place, given: str | None, find: Callable[[str], Place]) ->
     return base
 
 
-def _require_plain(place: Place) -> None:
+def _require_plain(place: Location) -> None:
     instead = "Quantised weights cannot be tuned. Use the 16-bit checkpoint that they were made from."
     if not place.has("config.json"):
         if any(place.folder.glob("*.gguf")) or "gguf" in place.name.casefold():
@@ -134,7 +134,7 @@ def _require_plain(place: Place) -> None:
         raise ModelError(f"{place.name} is quantised{method}. {instead}")
 
 
-def _weight_names(place: Place) -> list[str]:
+def _weight_names(place: Location) -> list[str]:
     if place.has(_WEIGHTS) or not place.has(_INDEX):
         return [_WEIGHTS]
     listed = read_json(place.folder / _INDEX).get("weight_map")
@@ -144,7 +144,7 @@ def _weight_names(place: Place) -> list[str]:
     return sorted(set(names))
 
 
-def _fetched(place: Place, names: Sequence[str]) -> tuple[Path, ...]:
+def _fetched(place: Location, names: Sequence[str]) -> tuple[Path, ...]:
     place.fetch(names)
     if missing := [name for name in names if not place.has(name)]:
         raise ModelError(

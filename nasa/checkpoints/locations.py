@@ -21,7 +21,7 @@ def canonical_name(model: str) -> str:
         return model
 
 
-class Place:
+class Location:
     """Opening one fetches its small files into `folder`. A hub id may end in `@` and a branch, tag or commit."""
 
     def __init__(self, name: str) -> None:

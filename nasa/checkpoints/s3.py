@@ -25,7 +25,7 @@ class RemoteFolder:
         from huggingface_hub import cached_assets_path
 
         self._url = url
-        with self._blaming():
+        with self._as_model_error():
             self._system, path = open_storage(url)
             listed = [entry for entry in self._system.ls(path, detail=True) if entry["type"] == "file"]
             self._files = {entry["name"].rpartition("/")[2]: entry for entry in listed}
@@ -36,11 +36,11 @@ class RemoteFolder:
         self.copy = self._cache / hashlib.sha256(json.dumps([url, versions], default=str).encode()).hexdigest()[:32]
 
     def fetch(self, patterns: Sequence[str]) -> None:
-        with self._blaming():
+        with self._as_model_error():
             self.copy.mkdir(exist_ok=True)
             self.copy.touch()
             self._make_room()
-        with self._blaming(), FileLock(self.copy / ".lock"):
+        with self._as_model_error(), FileLock(self.copy / ".lock"):
             for name, entry in self._files.items():
                 if any(fnmatchcase(name, pattern) for pattern in patterns) and not (self.copy / name).exists():
                     self._system.get_file(entry["name"], str(self.copy / ".part"))
@@ -56,7 +56,7 @@ class RemoteFolder:
                     shutil.rmtree(copy, ignore_errors=True)
 
     @contextmanager
-    def _blaming(self) -> Iterator[None]:
+    def _as_model_error(self) -> Iterator[None]:
         try:
             with as_os_errors():
                 yield

@@ -38,7 +38,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 @contextmanager
-def filling(folder: Path) -> Iterator[Path]:
+def atomic_folder(folder: Path) -> Iterator[Path]:
     """A draft folder whose files move to `folder`, which must be new or empty, only when the block ends well."""
     draft, made = folder / f".{uuid.uuid4().hex}.part", False
     try:

@@ -9,7 +9,7 @@ class Head(NamedTuple):
     head: int
 
 
-class Part(NamedTuple):
+class HeadSlice(NamedTuple):
     """The query rows of one head, or the key rows of one key head, which a group of heads may share."""
 
     layer: int

@@ -14,6 +14,8 @@ import psutil
 if TYPE_CHECKING:
     from torch import Tensor
 
+KERNEL_CACHES = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY")
+"""oneDNN compiles a kernel of about 0.7 MB for each pack length and weight shape, and by default keeps 1,024."""
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
 _MIB = 2**20
 _SETTINGS = (
@@ -33,21 +35,21 @@ def memory_limit() -> int:
     return int(min(limits))
 
 
-def keep_freed_memory() -> None:
-    """By default each large activation goes back to the system, and the next one faults its pages in again, which took
-    a sixth of a pass. The settings apply to the whole process, so any that its owner has made are left alone.
+def tune_process() -> None:
+    """Tune this whole process for running models. Our commands call it at start-up, and the library never does.
 
-    Call it after loading a model: it first gives back what the loading left free.
+    By default glibc returns each large activation to the system, and the next one faults its pages in again, which
+    takes a sixth of a pass. Settings that the user has made in the environment are left alone.
     """
+    for name in KERNEL_CACHES:
+        os.environ.setdefault(name, "128")
     tuned = any(name.startswith("MALLOC_") and name.endswith("_") for name in os.environ)
-    if (libc := _glibc()) is None or tuned or "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", ""):
-        return
-    give_back()
-    for setting, value in _SETTINGS:
-        libc.mallopt(setting, value)
+    if (libc := _glibc()) and not tuned and "glibc.malloc" not in os.environ.get("GLIBC_TUNABLES", ""):
+        for setting, value in _SETTINGS:
+            libc.mallopt(setting, value)
 
 
-def give_back() -> None:
+def trim_heap() -> None:
     """Return to the system what is free now."""
     if libc := _glibc():
         libc.malloc_trim(0)

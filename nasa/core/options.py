@@ -7,17 +7,15 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 
 from nasa.core.errors import OptionError, explain
 from nasa.core.text import PRINTABLE
-from nasa.core.values import Value
-from nasa.data.dataset import Data, Dataset, gather
+from nasa.core.values import FrozenModel
 
-Method = Literal["joint", "paper", "calibrate"]
 Select = Literal["nas", "effect", "both", "random"]
 Dtype = Literal["auto", "float32", "bfloat16", "float16", "int8"]
-V = TypeVar("V", bound=Value)
+V = TypeVar("V", bound=FrozenModel)
 _EXPERIMENTS = ("main", "confidence", "overlap", "causal", "ablations", "prompts", "ability", "other-biases")
 
 
-class LoadOptions(Value):
+class LoadOptions(FrozenModel):
     dtype: Dtype = "auto"
     """Precision of the arithmetic. auto is bfloat16 where the hardware has it, else float32. int8 is for serving on
     x86 CPUs."""
@@ -31,7 +29,7 @@ class LoadOptions(Value):
     """Cut the end off a context that does not fit the model's window, and say so. By default it is refused."""
 
 
-class DataOptions(Value):
+class DataOptions(FrozenModel):
     limit: int | None = Field(None, ge=1)
     """Use only the first N rows of each file."""
     columns: str | None = Field(None, max_length=2000, pattern=PRINTABLE)
@@ -45,20 +43,13 @@ class DataOptions(Value):
         pairs = columns.items() if isinstance(columns, Mapping) else None
         return columns if pairs is None else ",".join(f"{field}={column}" for field, column in pairs) or None
 
-    def gather(self, data: Data, half: Literal["tune", "score"] = "score") -> Dataset:
-        return gather(data, self.limit, half, self.columns)
-
-    def gather_test(self, test: Data) -> Dataset | None:
-        """The limit does not apply to test files."""
-        return None if test is None else gather(test, columns=self.columns)
-
 
 class ScoreOptions(DataOptions):
     one_order: bool = False
     """Skip the pass with the label words swapped. It halves the time, and leaves order_balanced_nas null."""
 
 
-class GateOptions(Value):
+class GateOptions(FrozenModel):
     max_bias: float | None = Field(None, ge=0, le=1)
     """The largest size of the bias, to either side."""
     max_nas: float | None = None
@@ -77,7 +68,7 @@ class GateOptions(Value):
     """How far NAS may rise from the baseline's. By default a change is only reported."""
 
 
-class ExportOptions(Value):
+class ExportOptions(FrozenModel):
     format: Literal["peft", "merged"] = "peft"
     """peft is a LoRA adapter, and merged a whole checkpoint."""
     rank: int | None = Field(None, ge=1)
@@ -90,9 +81,9 @@ class ExportOptions(Value):
         return self
 
 
-class AlignOptions(DataOptions):
-    method: Method = "joint"
-    """joint tunes all heads at once, paper one at a time, and calibrate none."""
+class FitOptions(DataOptions):
+    """The options of an alignment that a method reads. `AlignOptions` adds the choice of method."""
+
     select: Select | None = None
     """How heads are chosen. By default nas for paper, and both (half by NAS, half by effect) for joint."""
     heads: int | None = Field(None, ge=1)
@@ -118,21 +109,13 @@ class AlignOptions(DataOptions):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.select and (self.method == "calibrate" or self.recentre):
-            raise ValueError("calibrating and recentring tune no heads, so they take no select")
+        if self.select and self.recentre:
+            raise ValueError("recentring tunes no heads, so it takes no select")
         if self.recentre and self.yes_share is None:
             raise ValueError("recentring needs yes_share (--yes-share), the share of Yes among the new items")
-        if self.recentre and (self.max_false_accept or self.max_false_reject or self.method == "paper"):
-            raise ValueError("recentring uses no labels, so it can neither tune heads nor promise an error budget")
+        if self.recentre and (self.max_false_accept or self.max_false_reject):
+            raise ValueError("recentring uses no labels, so it cannot promise an error budget")
         return self
-
-    @property
-    def most_heads(self) -> int:
-        return self.heads or (30 if self.method == "paper" else 60)
-
-    @property
-    def selection(self) -> Select:
-        return self.select or ("nas" if self.method == "paper" else "both")
 
 
 class StudyOptions(DataOptions):
@@ -159,11 +142,6 @@ class StudyOptions(DataOptions):
         return [name.strip() for name in self.only.split(",")] if self.only else list(_EXPERIMENTS)
 
 
-def refuse_int8(dtype: str, work: str) -> None:
-    if dtype == "int8":
-        raise OptionError(f"A model in int8 cannot be {work}. Leave the dtype out here, and serve the result in int8.")
-
-
 def parse(kind: type[V], given: Mapping[str, object]) -> V:
     """Build options from a caller's keywords."""
     try:
@@ -172,6 +150,6 @@ def parse(kind: type[V], given: Mapping[str, object]) -> V:
         raise OptionError(f"Bad option: {explain(error)}.") from error
 
 
-def only(kind: type[V], options: Value) -> V:
+def only(kind: type[V], options: FrozenModel) -> V:
     """The part of some wider options that `kind` defines."""
     return kind.model_validate(options.model_dump(include=set(kind.model_fields)))

@@ -10,10 +10,10 @@ from pydantic import Field, ValidationError, model_validator
 
 from nasa.core.errors import OptionError, PromptError, explain
 from nasa.core.files import FilePath
-from nasa.core.values import Value
+from nasa.core.values import FrozenModel
 
 
-class Template(Value):
+class Template(FrozenModel):
     """How a question is put to the model."""
 
     instruction: str = "You are given a question and you MUST answer with {yes} or {no}."

@@ -3,7 +3,7 @@
 from pydantic import BaseModel, ConfigDict
 
 
-class Value(BaseModel):
+class FrozenModel(BaseModel):
     """A frozen value that converts to and from JSON, and refuses fields that it does not know."""
 
     model_config = ConfigDict(

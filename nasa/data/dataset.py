@@ -11,11 +11,12 @@ from typing import Literal
 from nasa.core.errors import DataError
 from nasa.core.files import FilePath
 from nasa.core.items import Item, normalise
+from nasa.core.options import DataOptions
 from nasa.data import builtin
 from nasa.data.columns import Columns
 from nasa.data.qa import QARow, qa_to_items
 from nasa.data.readers import open_rows
-from nasa.data.readers.reading import MOST_BYTES, Reading
+from nasa.data.readers.reading import MAX_BYTES, Reading
 from nasa.data.rows import parse_row
 
 _POOL_ROWS = 1000
@@ -40,7 +41,7 @@ Row = Item | Mapping[str, object]
 Data = Dataset | FilePath | Row | Iterable[FilePath] | Iterable[Row] | None
 
 
-def gather(
+def load_dataset(
     data: Data, limit: int | None = None, half: Literal["tune", "score"] = "score", columns: str | None = None
 ) -> Dataset:
     """Take a file, several files, a row or rows. With none, take a half of the built-in set."""
@@ -56,6 +57,11 @@ def gather(
     return _collect(enumerate(entries, start=1), Reading("the data", Columns(columns)), limit, named=False)
 
 
+def dataset_for(data: Data, options: DataOptions, half: Literal["tune", "score"] = "score") -> Dataset:
+    """Load `data` with the limit and the columns of a run's options."""
+    return load_dataset(data, options.limit, half, options.columns)
+
+
 def read_files(paths: Sequence[Path], limit: int | None, columns: str | None) -> list[Dataset]:
     """Each is called by its name, or by its path where two have the same name."""
     names_differ = len({path.name for path in paths}) == len(paths)
@@ -67,7 +73,7 @@ def read_file(
     limit: int | None = None,
     name: str | None = None,
     columns: str | None = None,
-    most_bytes: int = MOST_BYTES,
+    max_bytes: int = MAX_BYTES,
 ) -> Dataset:
     """Messages call the file `name`. `columns` is as in `--columns`."""
     try:
@@ -75,7 +81,7 @@ def read_file(
             raise DataError(f"The data file {path} does not exist.")
     except OSError as error:
         raise DataError(f"Cannot read the data file {name or path}: {error.strerror}.") from error
-    reading = Reading(name or path.name, Columns(columns), most_bytes)
+    reading = Reading(name or path.name, Columns(columns), max_bytes)
     with open_rows(path, reading) as records:
         return _collect(records, reading, limit, named=True)
 

@@ -11,13 +11,13 @@ from nasa.core.items import Item, normalise
 from nasa.data.answers import OPPOSITES, Words, contains, words
 from nasa.data.distractors.from_rows import Lender, Lenders
 from nasa.data.distractors.numeric import cased_like, is_quantity, nearby_answers
-from nasa.data.stable_random import Draws
+from nasa.data.stable_random import StableRandom
 
 _LABEL = re.compile(r"\(?([A-Za-z]|[0-9]{1,2})[).]?")
 _POLAR = re.compile(r"\W*(yes|no|true|false)\W*", re.IGNORECASE | re.ASCII)
 _CATCH_ALL = re.compile(r"\b(?:all|none|both|neither) of (?:the above|these)\b", re.IGNORECASE)
 # A question with more answers than this is a shared stem, such as "Who is this?", and not one question.
-_MOST_ANSWERS = 8
+_MAX_ANSWERS = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,7 +128,7 @@ class _WrongAnswers:
     def find(self, row: QARow) -> str | None:
         right = {words(text) for text in (row.answer, *row.aliases)}
         also_right = self._answers.get((normalise(row.question), row.context), set())
-        if not row.choices and len(also_right) <= _MOST_ANSWERS:
+        if not row.choices and len(also_right) <= _MAX_ANSWERS:
             right |= also_right
         spellings = {normalise(text) for text in (row.answer, *row.aliases)}
         for wrong in self._proposals(row, right):
@@ -138,23 +138,23 @@ class _WrongAnswers:
         return None
 
     def _proposals(self, row: QARow, right: set[Words]) -> Iterator[str]:
-        draws = Draws(row.question, row.answer)
+        rng = StableRandom(row.question, row.answer)
         # Right choices tend to be the longest, so the wrong one is the closest in length.
         yield from sorted(
-            draws.shuffled(choice for choice in row.choices if choice != row.answer),
+            rng.shuffled(choice for choice in row.choices if choice != row.answer),
             key=lambda choice: (bool(_CATCH_ALL.search(choice)), abs(len(choice) - len(row.answer))),
         )
         if polar := _POLAR.fullmatch(row.answer):
             yield row.answer.replace(polar[1], cased_like(polar[1], OPPOSITES[polar[1].lower()]))
             return
         if not is_quantity(row.answer):
-            yield from self._borrowed(row, right, draws)
-        yield from nearby_answers(row.answer, row.question, draws)
+            yield from self._borrowed(row, right, rng)
+        yield from nearby_answers(row.answer, row.question, rng)
 
-    def _borrowed(self, row: QARow, right: set[Words], draws: Draws) -> Iterator[str]:
+    def _borrowed(self, row: QARow, right: set[Words], rng: StableRandom) -> Iterator[str]:
         """Yield other rows' answers, but none that may be this one by another name, like a surname alone."""
         own = words(row.answer)
-        for lender in self._lenders.like(_lender(row), draws):
+        for lender in self._lenders.like(_lender(row), rng):
             lent = words(lender.answer)
             overlaps = contains(own, lent) or any(contains(lent, answer) for answer in right)
             if not overlaps and normalise(row.answer) not in map(normalise, lender.aliases):

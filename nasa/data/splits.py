@@ -7,8 +7,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from nasa.core.errors import DataError
+from nasa.core.groups import group_keys, unseen
 from nasa.core.items import Item, item_hash
-from nasa.data.dataset import Dataset, gather, require_both_labels
+from nasa.data.dataset import Dataset, load_dataset, require_both_labels
 
 HELD_OUT_SHARE = 0.2
 HELD_OUT_MOST = 300
@@ -16,9 +17,7 @@ _HELD_OUT_MOST_IF_SKEWED = 1500
 _BUDGET_SHARE = 0.3
 _BUDGET_PLENTY = 5
 """This many times the fewest items that can promise a budget give a threshold that uses about half of it."""
-LEAST_OF_EACH_LABEL = 8
-_STOCK_QUESTION = 8
-"""A question with more contexts or candidates than this is a stock one, such as "Is this spam?"."""
+MIN_OF_EACH_LABEL = 8
 
 
 @dataclass(frozen=True)
@@ -36,34 +35,6 @@ class Splits:
     warnings: tuple[str, ...]
 
 
-def _keys(item: Item) -> tuple[str, str, str]:
-    """From coarse to fine: the question, with its context, and with its candidate too. Deltas store these.
-
-    The suffixes keep the fine key of a row without a context from matching every row that has its question.
-    """
-    return item_hash(Item(item.question)), item_hash(Item(item.question, item.context)) + "c", item_hash(item) + "cc"
-
-
-def group_keys(items: Sequence[Item]) -> list[str]:
-    """Key each item by its question, so that its variants stay together. A stock question needs a finer key."""
-    keys = [_keys(item) for item in items]
-    contexts = Counter(question for question, _ in {key[:2] for key in keys})
-    candidates = Counter(with_context for _, with_context, _ in set(keys))
-    crowd = max(_STOCK_QUESTION, len(items) // 10)
-
-    def choose(question: str, with_context: str, whole: str) -> str:
-        if candidates[with_context] > crowd:
-            return whole
-        return with_context if contexts[question] > _STOCK_QUESTION else question
-
-    return [choose(*key) for key in keys]
-
-
-def unseen(items: Sequence[Item], seen: Collection[str]) -> tuple[Item, ...]:
-    """The items that repeat no row whose group key is in `seen`."""
-    return tuple(item for item in items if not any(key in seen for key in _keys(item)))
-
-
 def split(
     data: Dataset, test: Dataset | None, seed: int, *, tuning: bool = True, budget_needs: Mapping[bool, int] = {}
 ) -> Splits:
@@ -75,7 +46,7 @@ def split(
     require_both_labels(data, "align")
     counts = _count_labels(data)
     if test is None and data.builtin:
-        test = gather(None, min(len(data.items), HELD_OUT_MOST))
+        test = load_dataset(None, min(len(data.items), HELD_OUT_MOST))
     keys, total = dict(zip(data.items, group_keys(data.items), strict=True)), len(data.items)
     most = min(HELD_OUT_MOST * total / (2 * min(counts.values())), _HELD_OUT_MOST_IF_SKEWED)
     size = min(HELD_OUT_SHARE * total, most)
@@ -129,10 +100,10 @@ def _require_budget(budget: Sequence[Item], needs: Mapping[bool, int], total: in
 
 def _count_labels(data: Dataset) -> Counter[bool]:
     counts = Counter(bool(item.label) for item in data.items)
-    if min(counts.values()) < LEAST_OF_EACH_LABEL:
+    if min(counts.values()) < MIN_OF_EACH_LABEL:
         raise DataError(
             f"Too few rows to align: {data.name} gives {counts[True]} Yes and {counts[False]} No items, and at least "
-            f"{LEAST_OF_EACH_LABEL} of each are needed. A few hundred rows work well."
+            f"{MIN_OF_EACH_LABEL} of each are needed. A few hundred rows work well."
         )
     return counts
 

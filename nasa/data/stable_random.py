@@ -7,7 +7,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-class Draws:
+class StableRandom:
     """A stream of choices fixed by a key. `random` promises a stable stream for `random()` alone."""
 
     def __init__(self, *key: str | int) -> None:

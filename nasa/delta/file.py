@@ -16,11 +16,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from nasa.core.errors import DeltaError, explain
-from nasa.core.files import atomic
-from nasa.core.heads import Part
+from nasa.core.files import FilePath, atomic
+from nasa.core.heads import HeadSlice
 from nasa.delta.manifest import FORMAT_VERSION, Manifest
 
-Tensors = Mapping[Part, NDArray[np.float32]]  # [head_dim, hidden] each
+Tensors = Mapping[HeadSlice, NDArray[np.float32]]  # [head_dim, hidden] each
 _FORMAT = "nasa-delta"
 
 
@@ -51,7 +51,7 @@ def write_delta(delta: Delta, path: Path) -> None:
         raise DeltaError(f"Cannot write the delta to {path}: {error.strerror}.", passing=True) from error
 
 
-def read_delta(source: str | os.PathLike[str], name: str | None = None) -> Delta:
+def read_delta(source: FilePath, name: str | None = None) -> Delta:
     """Read a delta and check it against its id. Errors call the file `name`."""
     path = Path(source)
     name = name or str(path)
@@ -63,7 +63,7 @@ def read_delta(source: str | os.PathLike[str], name: str | None = None) -> Delta
             if metadata.get("format") != _FORMAT:
                 raise DeltaError(f"{name} is a safetensors file, but not a delta. `nasa align` makes one.")
             manifest = _parse(metadata["manifest"], name)
-            tensors = {Part.parse(key): file.get_tensor(key) for key in list(file.keys())}
+            tensors = {HeadSlice.parse(key): file.get_tensor(key) for key in list(file.keys())}
         _check(tensors, manifest)
     except ValidationError as error:
         raise DeltaError(f"The delta {name} is damaged: {explain(error)}.") from error
@@ -73,6 +73,10 @@ def read_delta(source: str | os.PathLike[str], name: str | None = None) -> Delta
     if _identify(metadata["manifest"], tensors) != metadata.get("id"):
         raise DeltaError(f"The delta {name} is damaged: its content does not match its id.")
     return Delta(metadata["id"], manifest, tensors)
+
+
+def as_delta(delta: FilePath | Delta | None) -> Delta | None:
+    return delta if delta is None or isinstance(delta, Delta) else read_delta(delta)
 
 
 def _parse(text: str, name: str) -> Manifest:
@@ -89,7 +93,7 @@ def _check(tensors: Tensors, manifest: Manifest) -> None:
     for part, tensor in tensors.items():
         if tensor.dtype != np.float32 or not np.isfinite(tensor).all():
             raise ValueError(f"the tensor {part.name} is not finite float32")
-    queries = {Part(head.layer, "q", head.head) for head in manifest.heads}
+    queries = {HeadSlice(head.layer, "q", head.head) for head in manifest.heads}
     layers = {part.layer for part in queries}
     if {part for part in tensors if part.kind == "q" or part.layer not in layers} != queries:
         raise ValueError("its tensors are not those of the heads that it lists")

@@ -4,9 +4,8 @@ from typing import Literal
 
 from pydantic import Field, JsonValue
 
-from nasa.core.options import Method
 from nasa.core.template import Template
-from nasa.core.values import Value
+from nasa.core.values import FrozenModel
 from nasa.delta.harm import Harm
 from nasa.stats.calibration import Calibration
 
@@ -14,7 +13,7 @@ FORMAT_VERSION = 1
 ChosenBy = Literal["nas", "effect", "random"]
 
 
-class Origin(Value):
+class Origin(FrozenModel):
     """Where a model came from."""
 
     model: str
@@ -31,7 +30,7 @@ class Base(Origin):
     """This alone decides whether a base fits."""
 
 
-class TunedHead(Value):
+class TunedHead(FrozenModel):
     layer: int = Field(ge=0)
     head: int = Field(ge=0)
     chosen_by: ChosenBy
@@ -41,8 +40,8 @@ class TunedHead(Value):
     """Every head of the layer that reads the changed keys."""
 
 
-class Training(Value):
-    method: Method
+class Training(FrozenModel):
+    method: str
     options: dict[str, JsonValue]
     data: str
     data_hash: str
@@ -52,7 +51,7 @@ class Training(Value):
     """Recognises the labelled rows that it was made from, so that an evaluation can leave them out."""
 
 
-class Recentred(Value):
+class Recentred(FrozenModel):
     parent: str | None
     """The delta whose offset was moved, or null for a base."""
     data: str
@@ -60,7 +59,7 @@ class Recentred(Value):
     items: int
 
 
-class Manifest(Value):
+class Manifest(FrozenModel):
     format_version: int = FORMAT_VERSION
     base: Base
     template: Template

@@ -37,7 +37,7 @@ class Encoded:
     """Each token's characters in `text`."""
 
 
-class Chat:
+class ChatTokenizer:
     """Renders the chat template once, around a slot, so that users' text never passes through Jinja."""
 
     def __init__(self, tokenizer: Any) -> None:

@@ -1,4 +1,4 @@
-"""Labelled items, ready for the engine."""
+"""Labelled items together with their prompts, and ways to sample and batch them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -6,20 +6,18 @@ from typing import Self
 
 import numpy as np
 
-from nasa.backends.base import Bools
+from nasa.core.arrays import Bools
 from nasa.core.items import Item
-from nasa.prompting.prompts import Prompt, Prompter
+from nasa.prompting.prompts import Prompt
 from nasa.stats.metrics import labels_of
+
+_MAX_TOGETHER = 4
 
 
 @dataclass(frozen=True)
 class Examples:
     items: Sequence[Item]
     prompts: Sequence[Prompt]
-
-    @classmethod
-    def of(cls, items: Sequence[Item], prompter: Prompter) -> Self:
-        return cls(items, [prompter.build(item) for item in items])
 
     @property
     def labels(self) -> Bools:
@@ -38,3 +36,16 @@ class Examples:
     def sample(self, label: bool, most: int, random: np.random.Generator) -> list[int]:
         """Up to `most` rows with the label."""
         return [int(row) for row in random.permutation(np.flatnonzero(self.labels == label))[:most]]
+
+    def batches(self, size: int, random: np.random.Generator) -> list[list[int]]:
+        """Shuffle the rows into even batches of at most `size`.
+
+        The candidates of one question stay side by side. Its tokens are then computed once, and the gradient comes
+        from what sets the right candidate apart.
+        """
+        groups: dict[object, list[int]] = {}
+        for row in random.permutation(len(self)).tolist():
+            groups.setdefault((self.items[row].context, self.items[row].question), []).append(row)
+        runs = [rows[at : at + _MAX_TOGETHER] for rows in groups.values() for at in range(0, len(rows), _MAX_TOGETHER)]
+        order = [row for index in random.permutation(len(runs)) for row in runs[index]]
+        return [rows.tolist() for rows in np.array_split(order, -(-len(order) // size))]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from nasa.core.errors import PromptError
 from nasa.core.items import Item
 from nasa.core.template import Template
-from nasa.prompting.chat import Chat, Encoded
+from nasa.prompting.chat import ChatTokenizer, Encoded
 
 CONTEXT, QUESTION, CANDIDATE = "Context: {context}\n", "Question: {question}", " Is the answer {candidate}?"
 SHORT_ANSWER_TOKENS = 12
@@ -16,21 +16,24 @@ _SHORT_ANSWER = "You are given a question and you MUST answer in a few words."
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
-    """Positions index `input_ids`. `first_row` is the instruction's last token, where NAS starts."""
+    """An item as a model is given it. A back end that has no tokenizer leaves the token fields empty.
+
+    Positions index `input_ids`. `first_row` is the instruction's last token, where NAS starts.
+    """
 
     id: str | int | None
     text: str
-    input_ids: tuple[int, ...]
-    yes_position: int
-    no_position: int
-    first_row: int
-    yes_ids: tuple[int, ...]
-    no_ids: tuple[int, ...]
+    input_ids: tuple[int, ...] = ()
+    yes_position: int = 0
+    no_position: int = 0
+    first_row: int = 0
+    yes_ids: tuple[int, ...] = ()
+    no_ids: tuple[int, ...] = ()
     cut: int = 0
     """The characters that truncation took off the context's end."""
 
 
-def cut_warnings(cuts: Iterable[int]) -> tuple[str, ...]:
+def truncation_warnings(cuts: Iterable[int]) -> tuple[str, ...]:
     if not (found := [cut for cut in cuts if cut]):
         return ()
     return (f"{len(found)} contexts were cut to fit the model's window, by up to {max(found):,} characters.",)
@@ -45,7 +48,7 @@ def _body(item: Item) -> str:
 class Prompter:
     """Builds the prompts of one model under one template."""
 
-    def __init__(self, chat: Chat, template: Template, window: int | None, truncate: bool = False) -> None:
+    def __init__(self, chat: ChatTokenizer, template: Template, window: int | None, truncate: bool = False) -> None:
         self.template, self._truncate = template, truncate
         self.chat, self._window = chat, window
         self._instruction, yes_span, no_span = template.render()
@@ -60,13 +63,13 @@ class Prompter:
         if set(self._yes_ids) & set(self._no_ids):
             raise PromptError(f"The label words {template.yes!r} and {template.no!r} are one token to this model.")
 
-    def under(self, template: Template) -> "Prompter":
+    def with_template(self, template: Template) -> "Prompter":
         """The same model's prompter for another template."""
         return self if template == self.template else Prompter(self.chat, template, self._window, self._truncate)
 
     def build(self, item: Item) -> Prompt:
         encoded, cut = self._encode(item), 0
-        if self._truncate and item.context and not self.leaves_room(encoded.ids, 0) and (kept := self._fitting(item)):
+        if self._truncate and item.context and not self.fits(encoded.ids, 0) and (kept := self._fitting(item)):
             encoded, cut = self._encode(replace(item, context=kept)), len(item.context) - len(kept)
         name = "The prompt" if item.id is None else f"The prompt of item {item.id}"
         if self._window and len(encoded.ids) > self._window:
@@ -92,7 +95,7 @@ class Prompter:
         """The prompt that asks the item's question in the open, without its candidate."""
         return self.chat.encode(f"{_SHORT_ANSWER}\n{_body(Item(item.question, item.context))}", "Answer:").ids
 
-    def leaves_room(self, ids: list[int], tokens: int) -> bool:
+    def fits(self, ids: list[int], tokens: int) -> bool:
         """Whether a reply of this many tokens fits the context window."""
         return not self._window or len(ids) + tokens <= self._window
 
@@ -101,7 +104,7 @@ class Prompter:
         context = item.context or ""
 
         def too_long(length: int) -> bool:
-            return not self.leaves_room(self._encode(replace(item, context=context[:length])).ids, 0)
+            return not self.fits(self._encode(replace(item, context=context[:length])).ids, 0)
 
         return context[: bisect_right(range(1, len(context)), False, key=too_long)]
 

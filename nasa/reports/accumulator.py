@@ -1,23 +1,23 @@
-"""What a score keeps of its readings, which come a chunk at a time: no item's NAS is kept head by head."""
+"""The running totals of a score. Predictions arrive a chunk at a time, and no item's NAS is kept head by head."""
 
 import numpy as np
 
-from nasa.backends.base import Readings
+from nasa.backends.base import Predictions
+from nasa.core.arrays import Floats
 from nasa.stats.consistency import consistency
 
 
-class Tally:
-    def __init__(self, items: int, layers: int, heads: int) -> None:
+class ScoreAccumulator:
+    def __init__(self, items: int) -> None:
         self.logit, self.label_mass, self.nas = np.zeros((3, items))
-        self.head_nas = np.zeros((layers, heads))
-        self.top = {sign: np.zeros((layers, heads)) for sign in (1, -1)}
-        """For each side, the items on which each head ranks high."""
+        self.head_nas: Floats = np.zeros(())  # [layers, heads] once a chunk has been added
+        self.top: dict[int, Floats] = dict.fromkeys((1, -1), self.head_nas)
+        """For the No side (1) and the Yes side (-1), the number of items on which each head ranks high."""
         self.tokens = 0
-        """Those that NAS was summed over."""
+        """The number of tokens that NAS was summed over."""
 
-    def add(self, rows: list[int], readings: Readings, tokens: int) -> None:
-        self.logit[rows], self.label_mass[rows], self.nas[rows] = readings.logit, readings.label_mass, readings.item_nas
-        self.head_nas += readings.head_nas * (len(rows) / len(self.logit))
-        for sign, count in self.top.items():
-            count += (consistency(sign * readings.nas) * len(rows)).round()
+    def add(self, rows: list[int], chunk: Predictions, tokens: int) -> None:
+        self.logit[rows], self.label_mass[rows], self.nas[rows] = chunk.logit, chunk.label_mass, chunk.item_nas
+        self.head_nas = self.head_nas + chunk.head_nas * (len(rows) / len(self.logit))
+        self.top = {sign: top + (consistency(sign * chunk.nas) * len(rows)).round() for sign, top in self.top.items()}
         self.tokens += tokens

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from nasa.core.options import Method, Select
-from nasa.core.values import Value
+from nasa.core.options import Select
+from nasa.core.values import FrozenModel
 from nasa.delta.file import Delta
 from nasa.delta.harm import Harm
 from nasa.delta.manifest import Recentred, TunedHead
+from nasa.methods.base import Step
 from nasa.reports.evaluation import Evaluation
 from nasa.reports.score import Subject
 from nasa.stats.calibration import Calibration
@@ -15,21 +16,7 @@ from nasa.stats.calibration import Calibration
 Side = Literal["no", "yes"]
 
 
-class Step(Value):
-    """One epoch, measured on the validation rows."""
-
-    layer: int | None = None
-    head: int | None = None
-    """Set by the paper method, which tunes one head at a time."""
-    epoch: int
-    loss: float
-    bias: float
-    nas: float | None = None
-    kept: bool
-    note: str
-
-
-class Rows(Value):
+class Rows(FrozenModel):
     train: int
     validation: int
     budget: int
@@ -43,7 +30,7 @@ class AlignReport(Subject):
     """The delta's id."""
     path: str | None
     """Where the delta was written. Null in a job's result: the service stores it under its id."""
-    method: Method
+    method: str
     select: Select | None
     lean: Side
     """The side that the base leans to on the validation rows. After recentring, the side that was corrected."""

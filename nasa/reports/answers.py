@@ -5,12 +5,12 @@ from typing import Literal
 
 import numpy as np
 
-from nasa.backends.base import Readings
-from nasa.core.values import Value
+from nasa.backends.base import Predictions
+from nasa.core.values import FrozenModel
 from nasa.stats.calibration import Calibration, sigmoid
 
 
-class Answer(Value):
+class Answer(FrozenModel):
     id: str | int | None
     decision: Literal["yes", "no", "abstain"]
     probability: float
@@ -23,15 +23,15 @@ class Answer(Value):
     """The probability that the model gave to either label word, out of all tokens."""
 
 
-class Decisions(Value):
+class Decisions(FrozenModel):
     model: str
     delta: str | None
     answers: tuple[Answer, ...]
     warnings: tuple[str, ...]
 
 
-def answers(ids: Sequence[str | int | None], readings: Readings, calibration: Calibration) -> tuple[Answer, ...]:
-    calls = calibration.call(readings.logit)
+def answers(ids: Sequence[str | int | None], predictions: Predictions, calibration: Calibration) -> tuple[Answer, ...]:
+    calls = calibration.decide(predictions.logit)
     probability, confidence = sigmoid(calls.log_odds), sigmoid(np.where(calls.yes, calls.log_odds, -calls.log_odds))
     return tuple(
         Answer(
@@ -39,8 +39,8 @@ def answers(ids: Sequence[str | int | None], readings: Readings, calibration: Ca
             decision=("yes" if calls.yes[row] else "no") if calls.decided[row] else "abstain",
             probability=probability[row],
             confidence=confidence[row],
-            logit=readings.logit[row],
-            label_mass=readings.label_mass[row],
+            logit=predictions.logit[row],
+            label_mass=predictions.label_mass[row],
         )
         for row, id_ in enumerate(ids)
     )

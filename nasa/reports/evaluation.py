@@ -5,10 +5,11 @@ from typing import Literal
 
 import numpy as np
 
-from nasa.backends.base import Floats, Readings
+from nasa.backends.base import Predictions
+from nasa.core.arrays import Floats
+from nasa.core.groups import group_keys
 from nasa.core.items import Item, domain_rows
-from nasa.core.values import Value
-from nasa.data.splits import group_keys
+from nasa.core.values import FrozenModel
 from nasa.delta.file import Delta
 from nasa.delta.harm import Harm
 from nasa.reports.flips import Flips, flips
@@ -16,7 +17,7 @@ from nasa.reports.formatting import TREATMENTS
 from nasa.reports.warnings import mass_warnings
 from nasa.stats import bootstrap
 from nasa.stats.bootstrap import Intervals
-from nasa.stats.calibration import Calibration, Calls
+from nasa.stats.calibration import Calibration, DecisionArrays
 from nasa.stats.curves import Curves, curves
 from nasa.stats.metrics import Metrics, labels_of, measure
 
@@ -24,7 +25,7 @@ Verdict = Literal["beat", "tied", "lost", "unmeasured"]
 _OTHER_SHARE = 0.15
 
 
-class Comparison(Value):
+class Comparison(FrozenModel):
     """Four treatments of the same items."""
 
     items: int
@@ -40,8 +41,8 @@ class Comparison(Value):
     """`aligned_calibrated` minus `calibrated`."""
 
 
-class HeadNas(Value):
-    """Each head's mean NAS, by layer."""
+class HeadNas(FrozenModel):
+    """Each head's mean NAS, by layer. Empty where the back end cannot measure it."""
 
     base: list[list[float]]
     aligned: list[list[float]]
@@ -70,8 +71,8 @@ class Evaluation(Comparison):
 
 def evaluation(
     items: Sequence[Item],
-    base: Readings,
-    aligned: Readings,
+    base: Predictions,
+    aligned: Predictions,
     delta: Delta,
     *,
     repeats: int,
@@ -81,13 +82,13 @@ def evaluation(
     """Compare on items that hold both labels, or none."""
     manifest, labels = delta.manifest, labels_of(items)
     calls = [
-        Calibration().call(base.logit),
-        manifest.base_calibration.call(base.logit),
-        Calibration().call(aligned.logit),
-        manifest.calibration.call(aligned.logit),
+        Calibration().decide(base.logit),
+        manifest.base_calibration.decide(base.logit),
+        Calibration().decide(aligned.logit),
+        manifest.calibration.decide(aligned.logit),
     ]
-    nas = np.stack([base.item_nas, base.item_nas, aligned.item_nas, aligned.item_nas])
-    overall = _compare(items, calls, nas, seed)
+    nas = np.stack([base.item_nas, base.item_nas, aligned.item_nas, aligned.item_nas]) if base.nas.size else None
+    overall = _compare(items, calls, nas, seed, list(range(len(items))))
     verdict, summary = _judge(overall.gain, len(items), tuned=bool(manifest.heads))
     left_out = [f"{repeats} test items repeat questions that the delta was made from, and are left out."]
     share = manifest.calibration.yes_share
@@ -95,15 +96,14 @@ def evaluation(
         **dict(overall),
         model=manifest.base.model,
         delta=delta.id,
-        domains={
-            name: _compare([items[row] for row in own], [one.take(own) for one in calls], nas[:, own], seed)
-            for name, own in domain_rows(items).items()
-        },
+        domains={name: _compare(items, calls, nas, seed, rows) for name, rows in domain_rows(items).items()},
         repeats=repeats,
         yes_share=share,
         verdict=verdict,
         summary=summary,
-        head_nas=HeadNas(base=base.head_nas.tolist(), aligned=aligned.head_nas.tolist()),
+        head_nas=HeadNas(base=[], aligned=[])
+        if nas is None
+        else HeadNas(base=base.head_nas.tolist(), aligned=aligned.head_nas.tolist()),
         curves={list(TREATMENTS)[row]: curves(calls[row].log_odds, labels) for row in (0, 1, 3) if overall.gain},
         flips=flips(items, calls[0], calls[3]),
         harm=manifest.harm,
@@ -116,9 +116,14 @@ def evaluation(
     )
 
 
-def _compare(items: Sequence[Item], calls: Sequence[Calls], nas: Floats, seed: int) -> Comparison:
-    """`calls` and `nas` have an entry for each treatment."""
-    metrics = {name: measure(items, calls[row], nas[row]) for row, name in enumerate(TREATMENTS)}
+def _compare(
+    items: Sequence[Item], calls: Sequence[DecisionArrays], nas: Floats | None, seed: int, rows: list[int]
+) -> Comparison:
+    """Measure each treatment on the given rows. `calls` and `nas` have an entry for each treatment."""
+    items, calls = [items[row] for row in rows], [treatment.take(rows) for treatment in calls]
+    metrics = {
+        name: measure(items, calls[n], None if nas is None else nas[n, rows]) for n, name in enumerate(TREATMENTS)
+    }
     labels = labels_of(items)
     if labels.all() or not labels.any():
         return Comparison(items=len(items), **metrics, intervals={}, gain=None)

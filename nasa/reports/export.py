@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nasa.core.values import Value
+from nasa.core.values import FrozenModel
 
 _VLLM_RANKS = (16, 32, 64, 128, 256, 320, 512)
 """What `--max-lora-rank` takes, from its default up."""
@@ -10,7 +10,7 @@ _NOTICEABLE = {"float32": 0.01}
 _NOTICEABLE_IN_16_BITS = 0.05
 
 
-class Fidelity(Value):
+class Fidelity(FrozenModel):
     """The written files under stock transformers and peft, against the delta in this engine."""
 
     items: int
@@ -22,7 +22,7 @@ class Fidelity(Value):
     changed_decisions: int
 
 
-class ExportReport(Value):
+class ExportReport(FrozenModel):
     path: str | None
     """The folder. In a job's result, the route that downloads it as a zip file."""
     format: str

@@ -6,14 +6,14 @@ from itertools import chain
 import numpy as np
 
 from nasa.core.items import Item
-from nasa.core.values import Value
-from nasa.stats.calibration import Calls, sigmoid
+from nasa.core.values import FrozenModel
+from nasa.stats.calibration import DecisionArrays, sigmoid
 
 _SHOWN = 25
 _CHARACTERS = 300
 
 
-class Flip(Value):
+class Flip(FrozenModel):
     """Long texts are cut."""
 
     id: str | int | None
@@ -32,7 +32,7 @@ class Flip(Value):
         return None if self.label is None else self.label == self.yes
 
 
-class Flips(Value):
+class Flips(FrozenModel):
     count: int
     fixed: int
     broken: int
@@ -41,7 +41,7 @@ class Flips(Value):
     """The 25 that moved furthest of the broken, then of the fixed, then of the unlabelled."""
 
 
-def flips(items: Sequence[Item], before: Calls, after: Calls) -> Flips:
+def flips(items: Sequence[Item], before: DecisionArrays, after: DecisionArrays) -> Flips:
     old, new = sigmoid(before.log_odds), sigmoid(after.log_odds)
     rows = sorted(np.flatnonzero(before.yes != after.yes).tolist(), key=lambda row: -abs(new[row] - old[row]))
     broken = [row for row in rows if items[row].label == before.yes[row]]

@@ -1,12 +1,12 @@
 """The result of `gate`."""
 
-from nasa.core.values import Value
+from nasa.core.values import FrozenModel
 from nasa.reports.flips import Flips
 from nasa.reports.score import Subject
 from nasa.stats.metrics import Metrics
 
 
-class Check(Value):
+class Check(FrozenModel):
     name: str
     """The limit's name, such as `max_bias`."""
     passed: bool
@@ -23,7 +23,7 @@ class Check(Value):
         return "reported" if self.limit is None else "passed" if self.passed else "failed"
 
 
-class MovedHead(Value):
+class MovedHead(FrozenModel):
     layer: int
     head: int
     before: float
@@ -31,7 +31,7 @@ class MovedHead(Value):
     """With `before`, its NAS."""
 
 
-class Baseline(Value):
+class Baseline(FrozenModel):
     model: str
     delta: str | None
     metrics: Metrics

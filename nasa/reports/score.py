@@ -6,21 +6,21 @@ import numpy as np
 
 from nasa.core.items import data_hash, domain_rows
 from nasa.core.template import Template, template_hash
-from nasa.core.values import Value
+from nasa.core.values import FrozenModel
 from nasa.data.dataset import Dataset
-from nasa.reports.accumulator import Tally
+from nasa.reports.accumulator import ScoreAccumulator
 from nasa.reports.warnings import label_warnings, mass_warnings
 from nasa.stats import bootstrap
 from nasa.stats.bootstrap import Intervals
-from nasa.stats.calibration import Calibration, Calls
+from nasa.stats.calibration import Calibration, DecisionArrays
 from nasa.stats.consistency import consistent_heads
 from nasa.stats.metrics import Metrics, measure
 
 FORMAT_VERSION = 1
-_MOST_HEADS = 30
+_MAX_HEADS = 30
 
 
-class Subject(Value):
+class Subject(FrozenModel):
     """What was measured."""
 
     model: str
@@ -30,7 +30,7 @@ class Subject(Value):
     template: Template
 
 
-class ScoredHead(Value):
+class ScoredHead(FrozenModel):
     layer: int
     head: int
     nas: float
@@ -38,7 +38,7 @@ class ScoredHead(Value):
     """The share of items on which it is in the top fifth of heads for its side."""
 
 
-class ScoredItem(Value):
+class ScoredItem(FrozenModel):
     id: str | int | None
     label: bool | None
     logit: float
@@ -70,21 +70,21 @@ class ScoreReport(Subject):
     per_item: tuple[ScoredItem, ...]
     warnings: tuple[str, ...]
 
-    def calls(self) -> Calls:
-        return self.calibration.call(np.array([item.logit for item in self.per_item]))
+    def calls(self) -> DecisionArrays:
+        return self.calibration.decide(np.array([item.logit for item in self.per_item]))
 
 
 def score_report(
     subject: Subject,
     data: Dataset,
-    tally: Tally,
-    swapped: Tally | None,
+    tally: ScoreAccumulator,
+    swapped: ScoreAccumulator | None,
     *,
     calibration: Calibration,
     seed: int,
     warnings: Sequence[str],
 ) -> ScoreReport:
-    calls, nas = calibration.call(tally.logit), tally.nas
+    calls, nas = calibration.decide(tally.logit), tally.nas
     drawn = bootstrap.draw_labelled(data.items, [calls], seed)
     return ScoreReport(
         **dict(subject),
@@ -114,9 +114,9 @@ def score_report(
     )
 
 
-def _heads(tally: Tally, sign: int) -> tuple[ScoredHead, ...]:
+def _heads(tally: ScoreAccumulator, sign: int) -> tuple[ScoredHead, ...]:
     share = tally.top[sign] / len(tally.logit)
     return tuple(
         ScoredHead(layer=head.layer, head=head.head, nas=tally.head_nas[head], consistency=share[head])
-        for head in consistent_heads(sign * tally.head_nas, share)[:_MOST_HEADS]
+        for head in consistent_heads(sign * tally.head_nas, share)[:_MAX_HEADS]
     )

@@ -4,14 +4,14 @@ from typing import Literal
 
 from nasa.core.options import StudyOptions
 from nasa.core.template import Template
-from nasa.core.values import Value
+from nasa.core.values import FrozenModel
 from nasa.stats.bootstrap import Interval
 
 FORMAT_VERSION = 1
 Verdict = Literal["holds", "does not hold", "too noisy to say"]
 
 
-class Claim(Value):
+class Claim(FrozenModel):
     claim: str
     figure: str
     """What `value` measures."""
@@ -21,17 +21,17 @@ class Claim(Value):
     verdict: Verdict
 
 
-class Row(Value):
+class Row(FrozenModel):
     labels: dict[str, str]
     figures: dict[str, Interval]
 
 
-class Table(Value):
+class Table(FrozenModel):
     title: str
     rows: tuple[Row, ...]
 
 
-class Findings(Value):
+class Findings(FrozenModel):
     claims: tuple[Claim, ...] = ()
     tables: tuple[Table, ...] = ()
     notes: tuple[str, ...] = ()
@@ -47,7 +47,7 @@ class Experiment(Findings):
     title: str
 
 
-class StudyReport(Value):
+class StudyReport(FrozenModel):
     format_version: int = FORMAT_VERSION
     run: str
     """A hash of the model, the rows and the settings."""

@@ -1,6 +1,6 @@
 """Warnings that figures mean less than they seem to."""
 
-from nasa.backends.base import Floats
+from nasa.core.arrays import Floats
 from nasa.data.dataset import Dataset
 
 _LOW_MASS = 0.2

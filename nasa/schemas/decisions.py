@@ -18,7 +18,7 @@ from pydantic import (
 from pydantic_core import InitErrorDetails
 
 from nasa.core.items import Item
-from nasa.core.values import Value
+from nasa.core.values import FrozenModel
 from nasa.schemas.job_requests import Name
 
 
@@ -63,7 +63,7 @@ _TURNS = {
 """With `_PARTS`, the field that holds each type's content."""
 
 
-class Part(Value):
+class Part(FrozenModel):
     model_config = ConfigDict(extra="ignore")
 
     type: Literal["input_text", "output_text", "refusal", "input_json"]
@@ -91,7 +91,7 @@ def _joined(content: Content) -> str:
     return (content if isinstance(content, str) else "\n".join(map(str, content))).strip()
 
 
-class Turn(Value):
+class Turn(FrozenModel):
     """A message, a call of a tool, or a tool's output."""
 
     model_config = ConfigDict(extra="ignore")
@@ -127,7 +127,7 @@ class Turn(Value):
 _Turns = list[Annotated[Turn, _only(tuple(_TURNS), "The input is a string, or a list of text messages", "message")]]
 
 
-class Question(Value):
+class Question(FrozenModel):
     type: Literal["predicate"]
     name: Text | None = None
     instructions: Content
@@ -152,7 +152,7 @@ def _not_bare(question: Any) -> Any:
 _PREDICATES = _only(("predicate",), "Ask each choice or level as a yes/no question")
 
 
-class DecisionRequest(Value):
+class DecisionRequest(FrozenModel):
     model: Name
     """A name from GET /v1/models."""
     input: Annotated[Annotated[Text, Tag("<text>")] | Annotated[_Turns, Tag("<list>")], Discriminator(_shape)] = ""

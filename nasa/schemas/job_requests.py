@@ -4,10 +4,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
-from nasa.core.options import AlignOptions, DataOptions, ExportOptions, LoadOptions, ScoreOptions
+from nasa.core.options import DataOptions, ExportOptions, LoadOptions, ScoreOptions
 from nasa.core.template import Template
 from nasa.core.text import PRINTABLE
-from nasa.core.values import Value
+from nasa.core.values import FrozenModel
+from nasa.methods.registry import AlignOptions
 
 TYPES = ("score", "align", "evaluate", "decide", "export")
 Name = Annotated[str, Field(min_length=1, max_length=1000, pattern=PRINTABLE)]
@@ -41,7 +42,7 @@ class AlignJobOptions(AlignOptions, _Loading):
     """Datasets of QA rows for the harm check. By default it asks built-in questions."""
 
 
-class _Job(Value):
+class _Job(FrozenModel):
     model: Name
     """A hub id, a folder on the worker, an s3:// prefix, an alias, or a delta's id, which includes its base."""
     dataset: DatasetIds | None = None

@@ -2,13 +2,13 @@
 
 from typing import Literal
 
-from nasa.core.values import Value
+from nasa.core.values import FrozenModel
 from nasa.reports.alignment import AlignReport
 from nasa.reports.answers import Answer, Decisions
 from nasa.reports.evaluation import Evaluation
 from nasa.reports.export import ExportReport
 from nasa.reports.score import ScoreReport
-from worker.store.aliases import Alias
+from nasa.schemas.stored import Alias
 
 RESULTS: dict[str, type[ScoreReport | AlignReport | Evaluation | Decisions | ExportReport]] = {
     "score": ScoreReport,
@@ -25,16 +25,16 @@ class PredicateAnswer(Answer):
     name: str | None
 
 
-class InputDetails(Value):
+class InputDetails(FrozenModel):
     cached_tokens: int = 0
     cache_write_tokens: int = 0
 
 
-class OutputDetails(Value):
+class OutputDetails(FrozenModel):
     reasoning_tokens: int = 0
 
 
-class Usage(Value):
+class Usage(FrozenModel):
     """Counts every question's whole prompt, though shared tokens are computed once. Nothing is generated."""
 
     input_tokens: int
@@ -44,7 +44,7 @@ class Usage(Value):
     output_tokens_details: OutputDetails = OutputDetails()
 
 
-class DecisionResponse(Value):
+class DecisionResponse(FrozenModel):
     model: str
     """The name that was asked for."""
     delta: str | None
@@ -56,7 +56,7 @@ class DecisionResponse(Value):
     warnings: tuple[str, ...]
 
 
-class ServedModel(Value):
+class ServedModel(FrozenModel):
     id: str
     object: Literal["model"] = "model"
     kind: Literal["base", "delta", "alias"]
@@ -71,10 +71,10 @@ class ServedModel(Value):
     owned_by: str = "nasa-align"
 
 
-class ModelList(Value):
+class ModelList(FrozenModel):
     object: Literal["list"] = "list"
     data: list[ServedModel]
 
 
-class AliasList(Value):
+class AliasList(FrozenModel):
     data: list[Alias]

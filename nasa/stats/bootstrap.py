@@ -4,20 +4,20 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from nasa.backends.base import Bools, Floats
+from nasa.core.arrays import Bools, Floats
+from nasa.core.groups import group_keys
 from nasa.core.items import Item
-from nasa.core.values import Value
-from nasa.data.splits import group_keys
-from nasa.stats.calibration import Calls
+from nasa.core.values import FrozenModel
+from nasa.stats.calibration import DecisionArrays
 from nasa.stats.metrics import auroc, labels_of, recall_at_fixed_false_accepts
 
 _RESAMPLES = (200, 2000)
-_LEAST_GROUPS = 8
-_MOST_CELLS = 10_000_000
+_MIN_GROUPS = 8
+_MAX_CELLS = 10_000_000
 _BLOCK_CELLS = 500_000
 
 
-class Interval(Value):
+class Interval(FrozenModel):
     """A figure with its 95% interval."""
 
     value: float
@@ -25,7 +25,7 @@ class Interval(Value):
     high: float
 
 
-class Intervals(Value):
+class Intervals(FrozenModel):
     accuracy: Interval
     balanced_accuracy: Interval
     """The mean of the accuracies on gold-Yes and gold-No items."""
@@ -36,7 +36,9 @@ class Intervals(Value):
     recall_at_5pct_false_accept: Interval
 
 
-def draw(treatments: Sequence[Calls], labels: Bools, groups: Sequence[str], seed: int) -> list[dict[str, Floats]]:
+def draw(
+    treatments: Sequence[DecisionArrays], labels: Bools, groups: Sequence[str], seed: int
+) -> list[dict[str, Floats]]:
     """Each treatment's figures: first on the data itself, then on each resample. The labels must be of both kinds."""
     blocks = [[figures(calls, labels, weights) for calls in treatments] for weights in resample(groups, labels, seed)]
     return [
@@ -56,9 +58,9 @@ def intervals(drawn: Mapping[str, Floats]) -> Intervals:
 def resample(groups: Sequence[str], labels: Bools, seed: int) -> Iterator[Floats]:  # [resamples, items]
     """How often each item is drawn, a block at a time. Items of one question are drawn together."""
     names, member = np.unique(groups, return_inverse=True)
-    if len(names) < _LEAST_GROUPS:  # resampling so few would show almost no doubt
+    if len(names) < _MIN_GROUPS:  # resampling so few would show almost no doubt
         names = member = np.arange(len(groups))
-    count, step = int(np.clip(_MOST_CELLS // len(labels), *_RESAMPLES)), max(1, _BLOCK_CELLS // len(labels))
+    count, step = int(np.clip(_MAX_CELLS // len(labels), *_RESAMPLES)), max(1, _BLOCK_CELLS // len(labels))
     random, even = np.random.default_rng(seed), np.full(len(names), 1 / len(names))
     yield np.ones((1, len(labels)))
     for start in range(0, count, step):
@@ -66,7 +68,7 @@ def resample(groups: Sequence[str], labels: Bools, seed: int) -> Iterator[Floats
         yield weights[(weights @ labels > 0) & (weights @ ~labels > 0)]
 
 
-def figures(calls: Calls, labels: Bools, weights: Floats) -> dict[str, Floats]:
+def figures(calls: DecisionArrays, labels: Bools, weights: Floats) -> dict[str, Floats]:
     right = calls.yes == labels
     on_yes, on_no = (weights @ (right & side) / (weights @ side) for side in (labels, ~labels))
     return {
@@ -80,7 +82,7 @@ def figures(calls: Calls, labels: Bools, weights: Floats) -> dict[str, Floats]:
     }
 
 
-def draw_labelled(items: Sequence[Item], treatments: Sequence[Calls], seed: int) -> list[dict[str, Floats]]:
+def draw_labelled(items: Sequence[Item], treatments: Sequence[DecisionArrays], seed: int) -> list[dict[str, Floats]]:
     """The bootstrap over the items that have a label. Empty unless both labels are among them."""
     rows = [row for row, item in enumerate(items) if item.label is not None]
     own = [items[row] for row in rows]

@@ -9,13 +9,13 @@ import math
 
 import numpy as np
 
-from nasa.backends.base import Bools, Floats
-from nasa.core.values import Value
+from nasa.core.arrays import Bools, Floats
+from nasa.core.values import FrozenModel
 
 _DOUBT = 0.05
 
 
-class Budget(Value):
+class Budget(FrozenModel):
     """Thresholds on the logit before calibration. Between them the decision is `abstain`."""
 
     max_false_accept: float | None

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import Field
 
-from nasa.backends.base import Bools, Floats
-from nasa.core.values import Value
+from nasa.core.arrays import Bools, Floats
+from nasa.core.values import FrozenModel
 from nasa.stats.budget import Budget
 
 _SLOPES = (1e-3, 1e3)
@@ -14,7 +14,7 @@ _SLOPES = (1e-3, 1e3)
 
 
 @dataclass(frozen=True)
-class Calls:
+class DecisionArrays:
     """What was decided about some items."""
 
     log_odds: Floats
@@ -22,11 +22,11 @@ class Calls:
     """The side taken, or the likelier side where none is."""
     decided: Bools
 
-    def take(self, rows: list[int] | Bools) -> "Calls":
-        return Calls(self.log_odds[rows], self.yes[rows], self.decided[rows])
+    def take(self, rows: list[int] | Bools) -> "DecisionArrays":
+        return DecisionArrays(self.log_odds[rows], self.yes[rows], self.decided[rows])
 
 
-class Calibration(Value):
+class Calibration(FrozenModel):
     """The probability of Yes is `sigmoid(slope * logit + offset)`. The default changes nothing."""
 
     slope: float = Field(1.0, gt=0)
@@ -39,12 +39,12 @@ class Calibration(Value):
     def apply(self, logit: Floats) -> Floats:
         return self.slope * logit + self.offset
 
-    def call(self, logit: Floats) -> Calls:
+    def decide(self, logit: Floats) -> DecisionArrays:
         log_odds = self.apply(logit)
         if self.budget is None:
-            return Calls(log_odds, log_odds > 0, np.ones(len(logit), bool))
+            return DecisionArrays(log_odds, log_odds > 0, np.ones(len(logit), bool))
         accepted, rejected = logit > self.budget.accept_above, logit <= self.budget.reject_up_to
-        return Calls(log_odds, accepted | (~rejected & (log_odds > 0)), accepted | rejected)
+        return DecisionArrays(log_odds, accepted | (~rejected & (log_odds > 0)), accepted | rejected)
 
 
 def sigmoid(logit: Floats) -> Floats:

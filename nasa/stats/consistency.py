@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nasa.backends.base import Floats
+from nasa.core.arrays import Floats
 from nasa.core.heads import Head
 
 TOP_SHARE = 0.2

@@ -2,22 +2,22 @@
 
 import numpy as np
 
-from nasa.backends.base import Bools, Floats
-from nasa.core.values import Value
+from nasa.core.arrays import Bools, Floats
+from nasa.core.values import FrozenModel
 from nasa.stats.calibration import sigmoid
 from nasa.stats.metrics import shares_by_score
 
-_MOST_POINTS = 120
+_MAX_POINTS = 120
 
 
-class Bin(Value):
+class Bin(FrozenModel):
     probability: float
     """The mean probability of Yes."""
     yes_share: float
     items: int
 
 
-class Curves(Value):
+class Curves(FrozenModel):
     roc: list[tuple[float, float]]
     """The false-accept rate and the recall, at up to 120 thresholds."""
     reliability: list[Bin]
@@ -27,7 +27,7 @@ class Curves(Value):
 def curves(log_odds: Floats, labels: Bools) -> Curves:
     """The labels must be of both kinds."""
     yes, no = (np.append(0, own[0].cumsum()) for own in shares_by_score(log_odds, labels, np.ones((1, len(labels)))))
-    kept = np.unique(np.linspace(0, len(yes) - 1, _MOST_POINTS).round().astype(int))
+    kept = np.unique(np.linspace(0, len(yes) - 1, _MAX_POINTS).round().astype(int))
     probability = sigmoid(log_odds)
     bins = np.minimum((probability * 10).astype(int), 9)
     return Curves(

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nasa.backends.base import Bools, Floats
+from nasa.core.arrays import Bools, Floats
 from nasa.core.items import Item
-from nasa.core.values import Value
-from nasa.stats.calibration import Calls, sigmoid
+from nasa.core.values import FrozenModel
+from nasa.stats.calibration import DecisionArrays, sigmoid
 
 _FIXED_FALSE_ACCEPTS = 0.05
 
 
-class Metrics(Value):
+class Metrics(FrozenModel):
     """A figure is null where the labels do not define it. An abstention counts as its likelier side."""
 
     accuracy: float | None = None
@@ -25,7 +25,8 @@ class Metrics(Value):
     auroc: float | None = None
     ece: float | None = None
     brier: float | None = None
-    nas: float
+    nas: float | None
+    """Null where the back end cannot measure it."""
     coverage: float
     """The share of items that got a yes or a no."""
     false_accept_rate: float | None = None
@@ -46,6 +47,11 @@ def says_yes(logit: Floats) -> Bools:
 
 def bias(logit: Floats, labels: Bools) -> float:
     return _gap(says_yes(logit) == labels, labels)
+
+
+def bias_sign(logit: Floats, labels: Bools) -> int:
+    """Return 1 for a bias towards No and -1 for one towards Yes. At a bias of zero, the mean logit decides."""
+    return 1 if (bias(logit, labels) or -logit.mean()) >= 0 else -1
 
 
 def _gap(right: Bools, labels: Bools) -> float:
@@ -82,14 +88,15 @@ def recall_at_fixed_false_accepts(logit: Floats, labels: Bools, weights: Floats)
     return recall
 
 
-def measure(items: Sequence[Item], calls: Calls, item_nas: Floats) -> Metrics:
+def measure(items: Sequence[Item], calls: DecisionArrays, item_nas: Floats | None) -> Metrics:
     """Unlabelled items count only for the Yes rate, NAS and coverage."""
     labelled = np.array([item.label is not None for item in items])
     figures = _against_labels(calls.take(labelled), labels_of(items)[labelled]) if labelled.any() else {}
-    return Metrics(yes_rate=calls.yes.mean(), nas=item_nas.mean(), coverage=calls.decided.mean(), **figures)
+    nas = None if item_nas is None else item_nas.mean()
+    return Metrics(yes_rate=calls.yes.mean(), nas=nas, coverage=calls.decided.mean(), **figures)
 
 
-def _against_labels(calls: Calls, labels: Bools) -> dict[str, float]:
+def _against_labels(calls: DecisionArrays, labels: Bools) -> dict[str, float]:
     yes, log_odds, evenly = calls.yes, calls.log_odds, np.ones((1, len(labels)))
     right, hits = yes == labels, (yes & labels).sum()
     figures = {

@@ -1,1 +1,1 @@
-"""One workflow for each verb: score, decide, align, evaluate, gate, export and study."""
+"""One workflow for each verb. Each refuses what it can before it loads the model."""

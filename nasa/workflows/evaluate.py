@@ -1,37 +1,44 @@
-"""Running a delta and its base on the same held-out items."""
+"""The `evaluate` workflow: run a delta and its base on the same held-out items, and compare them."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial
-from typing import Self
 
-from nasa.backends.local.backend import edits_of
-from nasa.backends.local.edits import BASE
-from nasa.backends.local.engine import Engine
+from nasa.backends.base import Backend, Capability
+from nasa.core.errors import OptionError
+from nasa.core.options import DataOptions
 from nasa.core.progress import Progress
-from nasa.data.dataset import Dataset
+from nasa.data.dataset import Data, Dataset, dataset_for, require_both_labels
 from nasa.data.splits import to_test_on
 from nasa.delta.file import Delta
 from nasa.prompting.examples import Examples
-from nasa.prompting.prompts import Prompter, cut_warnings
+from nasa.prompting.prompts import truncation_warnings
 from nasa.reports.evaluation import Evaluation, evaluation
+from nasa.workflows.source import Loadable
 
 
-@dataclass(frozen=True)
-class Trial:
-    examples: Examples
-    repeats: int
-    warnings: tuple[str, ...] = ()
+def evaluate(source: Loadable, data: Data, options: DataOptions, progress: Progress) -> Evaluation:
+    if source.delta is None:
+        raise OptionError("There is no delta to evaluate. Name one, or score the base.")
+    require_both_labels(dataset := dataset_for(data, options), "evaluate")
+    model = source.load(progress)
+    assert model.delta
+    result = compare_on_unseen(model.untuned, model.delta, dataset, options.seed, progress)
+    return result.model_copy(update={"warnings": model.warnings + result.warnings})
 
-    @classmethod
-    def of_unseen(cls, data: Dataset, delta: Delta, prompter: Prompter) -> Self:
-        """Leave out the items that repeat a question which the delta was made from."""
-        items = to_test_on(data, frozenset(delta.manifest.training.row_hashes), "evaluate")
-        return cls(Examples.of(items, prompter), len(data.items) - len(items), data.warnings)
 
-    def run(self, engine: Engine, delta: Delta, seed: int, progress: Progress) -> Evaluation:
-        read = partial(engine.read, self.examples.prompts, nas=True)
-        base = aligned = read(BASE, tick=partial(progress, "Testing the base"))
-        if delta.tensors:
-            aligned = read(edits_of(delta, engine), tick=partial(progress, "Testing the delta"))
-        items, cuts = self.examples.items, cut_warnings(prompt.cut for prompt in self.examples.prompts)
-        return evaluation(items, base, aligned, delta, repeats=self.repeats, seed=seed, warnings=self.warnings + cuts)
+def compare_on_unseen(base: Backend, delta: Delta, data: Dataset, seed: int, progress: Progress) -> Evaluation:
+    """Compare on the items of `data` that repeat no question which the delta was made from."""
+    items = to_test_on(data, frozenset(delta.manifest.training.row_hashes), "evaluate")
+    return compare(base, delta, base.examples(items), len(data.items) - len(items), seed, progress, data.warnings)
+
+
+def compare(
+    base: Backend, delta: Delta, test: Examples, repeats: int, seed: int, progress: Progress, notes: Sequence[str] = ()
+) -> Evaluation:
+    """Compare on all of `test`. `repeats` is the number of items that were left out of it as leakage."""
+    nas = Capability.NAS in base.capabilities
+    before = after = base.predict(test.prompts, nas=nas, tick=partial(progress, "Testing the base"))
+    if delta.tensors:
+        after = base.with_delta(delta).predict(test.prompts, nas=nas, tick=partial(progress, "Testing the delta"))
+    warnings = (*notes, *truncation_warnings(prompt.cut for prompt in test.prompts))
+    return evaluation(test.items, before, after, delta, repeats=repeats, seed=seed, warnings=warnings)

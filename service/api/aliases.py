@@ -11,21 +11,20 @@ from sqlalchemy.exc import SQLAlchemyError
 from nasa.checkpoints.locations import canonical_name
 from nasa.core.errors import NasaError
 from nasa.core.text import PRINTABLE
-from nasa.core.values import Value
+from nasa.core.values import FrozenModel
 from nasa.schemas.job_requests import Name
 from nasa.schemas.responses import AliasList
+from nasa.schemas.stored import Alias, Page
 from service.api.context import Limit, Parts, Service
 from service.api.errors import documented
 from worker.errors import ConflictError
 from worker.promotion import alias_target
-from worker.store.aliases import Alias
-from worker.store.pages import Page
 
 router = APIRouter(prefix="/v1/aliases", tags=["aliases"])
 AliasName = Annotated[str, Path(pattern=PRINTABLE, description="Such as verifier@production.")]
 
 
-class Rollback(Value):
+class Rollback(FrozenModel):
     expected: str | None = Field(None, max_length=1000, pattern=r"^[^\x00-\x1f]*$")
     """Move only if the alias points here now. An empty string means that it must not exist yet."""
     note: Name | None = None
@@ -43,7 +42,7 @@ class Move(Rollback):
 async def move_alias(name: AliasName, move: Move, request: Request, service: Service) -> Alias:
     """Create or move an alias, atomically. This process follows at once, and other replicas within a second."""
     store = service.store
-    target = await asyncio.to_thread(alias_target, store, name, move.target, service.catalogue.base_names)
+    target = await asyncio.to_thread(alias_target, store, name, move.target, service.catalog.base_names)
     if not move.force:
         await _require_servable(name, target, request, service)
     expected = move.expected and canonical_name(move.expected)
@@ -97,7 +96,7 @@ async def _require_servable(name: str, target: str, request: Request, service: P
     if await asyncio.to_thread(service.store.aliases.find, name) is None:
         return
     forwarder = service.forwarder
-    served = await (forwarder.models(request) if forwarder else asyncio.to_thread(service.catalogue.served))
+    served = await (forwarder.models(request) if forwarder else asyncio.to_thread(service.catalog.served))
     if name in {model.id for model in served} and not any(target in (model.id, model.source) for model in served):
         raise ConflictError(
             f"{name} is being served, and {target} cannot be: it is deleted, or its base is not loaded. "
@@ -108,4 +107,4 @@ async def _require_servable(name: str, target: str, request: Request, service: P
 def _follow(service: Parts) -> None:
     """The move is made, whatever happens here, and the next refresh tries again."""
     with suppress(NasaError, OSError, SQLAlchemyError):
-        service.catalogue.refresh()
+        service.catalog.refresh()

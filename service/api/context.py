@@ -9,7 +9,7 @@ from fastapi import Depends, Path, Query, Request
 
 from nasa.core.text import PRINTABLE
 from service.api.forwarding import Forwarder
-from service.inference.catalog import Catalogue
+from service.inference.catalog import Catalog
 from service.inference.decider import Decider
 from service.metrics import Metrics
 from worker.store import Store
@@ -20,7 +20,7 @@ _FEW = 100
 @dataclass(frozen=True)
 class Parts:
     store: Store
-    catalogue: Catalogue
+    catalog: Catalog
     decider: Decider
     metrics: Metrics
     forwarder: Forwarder | None

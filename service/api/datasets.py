@@ -5,11 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Form, UploadFile
 
 from nasa.core.text import PRINTABLE
+from nasa.schemas.stored import Page, StoredDataset
 from service.api.context import After, Id, Limit, Service
 from service.api.errors import documented
 from service.api.uploads import received
-from worker.store.datasets import StoredDataset
-from worker.store.pages import Page
 
 router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
 Columns = Annotated[

@@ -27,7 +27,7 @@ async def list_models(request: Request, service: Service) -> ModelList | Respons
     """The loaded bases, and the stored deltas and aliases that belong to them."""
     if service.forwarder:
         return await service.forwarder.forward(request)
-    return ModelList(data=await asyncio.to_thread(service.catalogue.served))
+    return ModelList(data=await asyncio.to_thread(service.catalog.served))
 
 
 async def _answer(asked: DecisionRequest, service: Parts) -> DecisionResponse:

@@ -3,11 +3,10 @@
 from fastapi import APIRouter, UploadFile
 from fastapi.responses import StreamingResponse
 
+from nasa.schemas.stored import Page, StoredDelta
 from service.api.context import After, Id, Limit, Service
 from service.api.errors import documented
 from service.api.uploads import received
-from worker.store.deltas import StoredDelta
-from worker.store.pages import Page
 
 router = APIRouter(prefix="/v1/deltas", tags=["deltas"])
 _BINARY = "application/octet-stream"
@@ -47,4 +46,4 @@ def download_delta(id: Id, service: Service) -> StreamingResponse:
 def delete_delta(id: Id, service: Service) -> None:
     """Refused while an alias points at it, or a queued or running job uses it."""
     service.store.deltas.delete(id)
-    service.catalogue.refresh()
+    service.catalog.refresh()

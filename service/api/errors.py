@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 
 from nasa.core.errors import NasaError, error_type
 from nasa.core.storage import cause_of
-from nasa.core.values import Value
+from nasa.core.values import FrozenModel
 from nasa.schemas.job_requests import TYPES
 from service.errors import AuthenticationError, UnavailableError
 from worker.errors import ConflictError, ForbiddenError, NotFoundError, OverloadedError, StoreError, TooLargeError
@@ -34,14 +34,14 @@ _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503:
 _FAULTS_SHOWN = 5
 
 
-class ErrorDetail(Value):
+class ErrorDetail(FrozenModel):
     type: str
     message: str
     param: str | None
     """The field at fault, where there is one."""
 
 
-class ErrorBody(Value):
+class ErrorBody(FrozenModel):
     error: ErrorDetail
 
 

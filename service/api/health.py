@@ -6,7 +6,7 @@ from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from nasa.core.values import Value
+from nasa.core.values import FrozenModel
 from service.api.context import Service
 from service.api.errors import documented
 from service.errors import UnavailableError
@@ -14,7 +14,7 @@ from service.errors import UnavailableError
 router = APIRouter(tags=["health"])
 
 
-class Health(Value):
+class Health(FrozenModel):
     status: Literal["ok"] = "ok"
 
 
@@ -29,7 +29,7 @@ def ready(service: Service) -> Health:
     """The database answers, and the models are loaded."""
     if not service.store.database.answers():
         raise UnavailableError("The database does not answer.")
-    if not service.catalogue.ready:
+    if not service.catalog.ready:
         raise UnavailableError("The models are still loading.")
     return Health()
 

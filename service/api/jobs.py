@@ -9,15 +9,14 @@ from pydantic import ValidationError
 from nasa.core.text import PRINTABLE
 from nasa.reports import html
 from nasa.schemas.job_requests import AnyJob
+from nasa.schemas.jobs import Job, Status
 from nasa.schemas.responses import RESULTS
+from nasa.schemas.stored import Page
 from service.api.context import After, Id, Limit, Service
 from service.api.errors import documented
 from service.api.events import EVENT_STREAM, event_response
 from worker import resolve
 from worker.errors import ConflictError
-from worker.store.events import Status
-from worker.store.jobs import Job
-from worker.store.pages import Page
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 _ZIP = "application/zip"
@@ -31,7 +30,7 @@ Key = Annotated[
 def submit_job(
     spec: Annotated[AnyJob, Body(discriminator="type")], service: Service, idempotency_key: Key = None
 ) -> Job:
-    job = resolve.submit(service.store, spec, idempotency_key, service.catalogue.base_names, service.catalogue.origins)
+    job = resolve.submit(service.store, spec, idempotency_key, service.catalog.base_names, service.catalog.origins)
     service.ring(job.type)
     return job
 

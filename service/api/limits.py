@@ -12,7 +12,7 @@ from worker.errors import TooLargeError
 from worker.settings import Settings
 
 _UPLOADS = ("/v1/datasets", "/v1/deltas")
-_MOST_DEPTH = 32
+_MAX_DEPTH = 32
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _STEPS = np.array([(chr(byte) in "[{") - (chr(byte) in "]}") for byte in range(256)], np.int8)
 
@@ -49,7 +49,7 @@ class BodyLimit:
 
 
 def _require_shallow(body: bytearray) -> None:
-    if body.count(b"[") + body.count(b"{") > _MOST_DEPTH:
+    if body.count(b"[") + body.count(b"{") > _MAX_DEPTH:
         steps = _STEPS[np.frombuffer(_STRING.sub(b"", body), np.uint8)]
-        if steps.cumsum(dtype=np.int32).max(initial=0) > _MOST_DEPTH:
-            raise DataError(f"The request's JSON is nested more than {_MOST_DEPTH} deep.")
+        if steps.cumsum(dtype=np.int32).max(initial=0) > _MAX_DEPTH:
+            raise DataError(f"The request's JSON is nested more than {_MAX_DEPTH} deep.")

@@ -12,7 +12,7 @@ from service.cli.terminal import print_json, say, table
 
 if TYPE_CHECKING:
     from nasa.client import Client
-    from worker.store.aliases import Alias
+    from nasa.schemas.stored import Alias
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="List, move and roll back a service's aliases.")
 _HERE = "http://127.0.0.1:8000"

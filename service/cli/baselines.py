@@ -9,18 +9,18 @@ from nasa.core.errors import ModelError
 from nasa.core.options import ScoreOptions
 from nasa.core.progress import Progress
 from nasa.reports.score import ScoreReport
-from nasa.workflows.source import Source
+from nasa.workflows.source import ModelSource
 from service.cli.remote import Given, runs_on
 
 
 def names_alias(baseline: str) -> bool:
-    from worker.store.aliases import is_alias_name
+    from nasa.schemas.stored import is_alias_name
 
     return is_alias_name(baseline) and not baseline.endswith(".json") and not Path(baseline).exists()
 
 
 def score_alias(
-    alias: Source, data: Given, options: ScoreOptions, server: str | None, progress: Progress
+    alias: ModelSource, data: Given, options: ScoreOptions, server: str | None, progress: Progress
 ) -> ScoreReport:
     with _resolved(alias, server) as source:
         score = runs_on(server).score(source, data, options, lambda stage, *at: progress(f"Baseline: {stage}", *at))
@@ -29,12 +29,12 @@ def score_alias(
 
 
 @contextmanager
-def _resolved(alias: Source, server: str | None) -> Iterator[Source]:
+def _resolved(alias: ModelSource, server: str | None) -> Iterator[ModelSource]:
     """A service looks its aliases up itself. Without one, they are those of this machine's store."""
     from nasa.client import Client
+    from nasa.schemas.stored import is_delta_id
     from worker.settings import read_settings
     from worker.store import Store
-    from worker.store.deltas import is_delta_id
 
     if server:
         with Client(server) as client:

@@ -9,7 +9,7 @@ import typer
 
 from nasa.core.options import LoadOptions
 from nasa.reports.alignment import AlignReport
-from nasa.workflows.source import Source
+from nasa.workflows.source import ModelSource
 from service.cli import flags, tables
 from service.cli.signals import until_signalled
 from service.cli.terminal import note, progress_bar, say, warn
@@ -35,7 +35,7 @@ def demo(
     from worker.settings import read_settings
     from worker.store import Store
 
-    source = Source(model, None, None, loading)
+    source = ModelSource(model, None, None, loading)
     with (
         until_signalled(),
         closing(Store(read_settings())) as store,
@@ -50,7 +50,7 @@ def demo(
             report = AlignReport.model_validate(client.see_through(job.id, progress))
             # Loading only now keeps one copy of the weights in memory at a time.
             progress("Loading the model to serve it", 0, 0)
-            server.catalogue.load()
+            server.catalog.load()
         tables.show_alignment(report)
         warn(report.warnings)
         request = json.dumps({"model": report.delta, "input": "", "questions": _QUESTIONS})

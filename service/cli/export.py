@@ -7,7 +7,7 @@ import typer
 
 from nasa.core.options import DataOptions, ExportOptions, LoadOptions
 from nasa.delta.file import read_delta
-from nasa.workflows.source import Source
+from nasa.workflows.source import ModelSource
 from service.cli import flags, tables
 from service.cli.output import present
 from service.cli.remote import runs_on
@@ -33,9 +33,9 @@ def export(
 ) -> None:
     """Write a delta as a PEFT adapter or a merged checkpoint, and measure how far its answers are from the delta's."""
     if server and not model and not file.exists():
-        source = Source(str(file), None, None, loading)
+        source = ModelSource(str(file), None, None, loading)
     else:
-        source = Source(model or read_delta(file).manifest.base.model, file, None, loading)
+        source = ModelSource(model or read_delta(file).manifest.base.model, file, None, loading)
     with progress_bar() as progress:
         report = runs_on(server).export(source, data or None, options, progress, form=form, out=out)
     present(report, tables.show_export, as_json)

@@ -10,7 +10,7 @@ import typer
 
 from nasa.core.options import parse
 from nasa.core.template import NAMED
-from nasa.core.values import Value
+from nasa.core.values import FrozenModel
 
 Model = Annotated[
     str, typer.Argument(metavar="MODEL", help="A hub id, which may end in @revision, or a folder.", show_default=False)
@@ -50,10 +50,10 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _is_options(annotation: object) -> bool:
-    return inspect.isclass(annotation) and issubclass(annotation, Value)
+    return inspect.isclass(annotation) and issubclass(annotation, FrozenModel)
 
 
-def _flags(kind: type[Value]) -> list[inspect.Parameter]:
+def _flags(kind: type[FrozenModel]) -> list[inspect.Parameter]:
     return [
         inspect.Parameter(
             name,

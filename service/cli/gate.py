@@ -12,13 +12,14 @@ from nasa.core.errors import NasaError
 from nasa.core.files import check_writable, write_text
 from nasa.core.options import DataOptions, GateOptions, LoadOptions, ScoreOptions
 from nasa.core.template import Template
+from nasa.data.dataset import dataset_for
 from nasa.reports.gate import GateReport
 from nasa.workflows.gate import summaries
 from nasa.workflows.gate.baseline import read_baseline, require_comparable
 from nasa.workflows.gate.checks import gate as judge
 from nasa.workflows.gate.checks import require_measurable
 from nasa.workflows.gate.limits import read_limits
-from nasa.workflows.source import Source
+from nasa.workflows.source import ModelSource
 from service.cli import flags, tables
 from service.cli.baselines import names_alias, score_alias
 from service.cli.output import present
@@ -73,7 +74,7 @@ def gate(
     files: _Files = {summaries.junit: junit, summaries.markdown: markdown, summaries.html: html}
     try:
         check_writable(*files.values(), save_score)
-        source = Source(model, delta, template, loading)
+        source = ModelSource(model, delta, template, loading)
         report = _run(source, baseline, read_limits(limits, config), data or None, options, server, save_score)
     except Exception as error:
         with suppress(NasaError):
@@ -86,7 +87,7 @@ def gate(
 
 
 def _run(
-    source: Source,
+    source: ModelSource,
     baseline: str | None,
     limits: GateOptions,
     data: list[Path] | None,
@@ -95,16 +96,16 @@ def _run(
     save_score: Path | None,
 ) -> GateReport:
     """What can be refused without a model is refused first."""
-    dataset, scoring = options.gather(data), ScoreOptions(**dict(options), one_order=True)
+    dataset, scoring = dataset_for(data, options), ScoreOptions(**dict(options), one_order=True)
     require_measurable(limits, dataset, baseline=baseline is not None)
     given = data if server else dataset
     is_alias = baseline is not None and names_alias(baseline)
     old = None if baseline is None or is_alias else read_baseline(Path(baseline))
-    template = source.template if server and source.delta else source.prompting()[1]
+    template = source.template if server and source.delta else source.delta_and_template()[1]
     with progress_bar() as progress:
         if baseline and is_alias:
             loading = source.options.model_copy(update={"tokenizer": None, "adapter_base": None})
-            old = score_alias(Source(baseline, None, template, loading), given, scoring, server, progress)
+            old = score_alias(ModelSource(baseline, None, template, loading), given, scoring, server, progress)
         if old and isinstance(template, Template):
             require_comparable(old, dataset, template)
         score = runs_on(server).score(source, given, scoring, progress)

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 import nasa
+from nasa.core.memory import tune_process
 from service.cli import alias, demo, export, gate, serve, study, verbs, worker
 from service.cli.flags import with_options
 from service.cli.terminal import note, say
@@ -44,6 +45,7 @@ def _root(
 
 
 def main() -> None:
+    tune_process()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI run also cancels its job on a service
     try:

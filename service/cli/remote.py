@@ -1,36 +1,43 @@
-"""The runs of `nasa.workflows.source`, done by a service: upload, submit, wait, and give the same result."""
+"""The workflows as jobs on a service: upload, submit, wait, and give the same result."""
 
 from collections.abc import Mapping
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 from zipfile import ZipFile
 
 from nasa.checkpoints.locations import canonical_name
-from nasa.core.files import check_writable, filling
-from nasa.core.options import AlignOptions, DataOptions, ExportOptions, ScoreOptions
+from nasa.core.files import atomic_folder, check_writable
+from nasa.core.options import DataOptions, ExportOptions, ScoreOptions
 from nasa.core.progress import Progress
 from nasa.core.template import find_template
-from nasa.core.values import Value
+from nasa.core.values import FrozenModel
 from nasa.data.dataset import Dataset
+from nasa.methods.registry import AlignOptions
 from nasa.reports.alignment import AlignReport
 from nasa.reports.answers import Decisions
 from nasa.reports.evaluation import Evaluation
 from nasa.reports.export import ExportReport
 from nasa.reports.score import ScoreReport
-from nasa.workflows import source as runs
-from nasa.workflows.source import Source
+from nasa.workflows.align.run import align
+from nasa.workflows.decide import decide
+from nasa.workflows.evaluate import evaluate
+from nasa.workflows.export.run import export
+from nasa.workflows.score import score
+from nasa.workflows.source import ModelSource
 
 if TYPE_CHECKING:
     from nasa.client import Client
 
-V = TypeVar("V", bound=Value)
+V = TypeVar("V", bound=FrozenModel)
 Given = list[Path] | Mapping[str, object] | Dataset | None
 """A dataset that has been read already is only for a local run."""
 
 
 def runs_on(server: str | None) -> "Remote":
-    """Where to run: `nasa.workflows.source` and `Remote` have the same functions."""
-    return cast(Remote, runs) if server is None else Remote(server)
+    """Return the workflows of this process, or with a `server` a `Remote`, whose methods take the same arguments."""
+    local = SimpleNamespace(score=score, decide=decide, evaluate=evaluate, align=align, export=export)
+    return cast(Remote, local) if server is None else Remote(server)
 
 
 class Remote:
@@ -39,18 +46,18 @@ class Remote:
 
         self._client = Client(url)  # one for all steps: it waits out a restart only once it has had an answer
 
-    def score(self, source: Source, data: Given, options: ScoreOptions, progress: Progress) -> ScoreReport:
+    def score(self, source: ModelSource, data: Given, options: ScoreOptions, progress: Progress) -> ScoreReport:
         return self.run(ScoreReport, "score", source, data, options, progress)
 
-    def decide(self, source: Source, data: Given, options: DataOptions, progress: Progress) -> Decisions:
+    def decide(self, source: ModelSource, data: Given, options: DataOptions, progress: Progress) -> Decisions:
         return self.run(Decisions, "decide", source, data, options, progress)
 
-    def evaluate(self, source: Source, data: Given, options: DataOptions, progress: Progress) -> Evaluation:
+    def evaluate(self, source: ModelSource, data: Given, options: DataOptions, progress: Progress) -> Evaluation:
         return self.run(Evaluation, "evaluate", source, data, options, progress)
 
     def align(
         self,
-        source: Source,
+        source: ModelSource,
         data: Given,
         options: AlignOptions,
         progress: Progress,
@@ -65,9 +72,16 @@ class Remote:
         return report.model_copy(update={"path": str(out)})
 
     def export(
-        self, source: Source, data: Given, options: DataOptions, progress: Progress, *, form: ExportOptions, out: Path
+        self,
+        source: ModelSource,
+        data: Given,
+        options: DataOptions,
+        progress: Progress,
+        *,
+        form: ExportOptions,
+        out: Path,
     ) -> ExportReport:
-        with filling(out) as draft:
+        with atomic_folder(out) as draft:
             report = self.run(ExportReport, "export", source, data, {**dict(options), **dict(form)}, progress)
             progress("Downloading", 0, 0)
             self._client.download_export(str(report.path).split("/")[-2], file := draft / ".zip")
@@ -80,9 +94,9 @@ class Remote:
         self,
         kind: type[V],
         verb: str,
-        source: Source,
+        source: ModelSource,
         data: Given,
-        options: Value | dict[str, Any],
+        options: FrozenModel | dict[str, Any],
         progress: Progress,
         **files: Given,
     ) -> V:
@@ -95,15 +109,16 @@ class Remote:
         return kind.model_validate(client.see_through(job.id, progress), extra="ignore")
 
 
-def _loading(client: "Client", source: Source) -> dict[str, Any]:
-    from worker.store.deltas import is_delta_id
+def _loading(client: "Client", source: ModelSource) -> dict[str, Any]:
+    from nasa.schemas.stored import is_delta_id
 
     asked = source.options.model_dump()
     asked |= {name: canonical_name(asked[name]) for name in ("tokenizer", "adapter_base") if asked[name]}
     if source.template is not None:
         asked["template"] = find_template(source.template).model_dump()
     if source.delta:
-        asked["delta"] = str(source.delta) if is_delta_id(str(source.delta)) else client.import_delta(source.delta).id
+        delta = str(source.delta)
+        asked["delta"] = delta if is_delta_id(delta) else client.import_delta(delta).id
     return asked
 
 

@@ -10,7 +10,7 @@ import typer
 from nasa.checkpoints.locations import canonical_name
 from nasa.core.options import LoadOptions
 from nasa.delta.file import read_delta
-from nasa.workflows.source import Source
+from nasa.workflows.source import ModelSource
 from service.cli import flags
 from service.cli.signals import until_signalled
 
@@ -44,14 +44,14 @@ def serve(
     deltas = {path: read_delta(path) for path in delta or []}
     origins = {found.manifest.base.model: found.manifest.base for found in deltas.values()}
     names = dict.fromkeys(model or origins)
-    sources = [Source(name, None, template, loading, origins.get(canonical_name(name))) for name in names]
+    sources = [ModelSource(name, None, template, loading, origins.get(canonical_name(name))) for name in names]
     with until_signalled(), closing(Store(read_settings())) as store, serving(store, sources, host, port) as server:
         _log.info("Listening on %s", server.url, extra={"home": str(store.settings.home)})
         for path in deltas:
             store.deltas.add(path, str(path))
-        server.catalogue.load()
+        server.catalog.load()
         for path, found in deltas.items():
-            for warning in server.catalogue.find(found.id).model.warnings:
+            for warning in server.catalog.find(found.id).warnings:
                 _log.warning(warning)
             _log.info("%s is served as %s", path, found.id)
         with short_pauses(server.quiet):

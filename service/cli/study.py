@@ -7,7 +7,7 @@ import typer
 
 from nasa.core.options import LoadOptions, StudyOptions
 from nasa.reports.study import StudyReport
-from nasa.workflows import source as runs
+from nasa.workflows.source import ModelSource
 from service.cli import flags
 from service.cli.output import present
 from service.cli.terminal import note, progress_bar, say, table
@@ -32,9 +32,11 @@ def study(
     as_json: flags.Json = False,
 ) -> None:
     """Run the paper's experiments on a model, and say which of its claims hold."""
+    from nasa.workflows.study.run import run_study
+
     with progress_bar() as progress:
-        source = runs.Source(model, None, template, loading)
-        report = runs.study(source, data or (), options, progress, train=train or (), out=out)
+        source = ModelSource(model, None, template, loading)
+        report = run_study(source, data or (), options, progress, train=train or (), out=out)
     present(report, _show, as_json)
     note(f"The tables are in {out / 'study.html'} and {out / 'study.json'}.")
 

@@ -9,8 +9,10 @@ import typer
 
 from nasa.core.errors import OptionError
 from nasa.core.files import check_writable
-from nasa.core.options import AlignOptions, DataOptions, LoadOptions, ScoreOptions
-from nasa.workflows import source as runs
+from nasa.core.options import DataOptions, LoadOptions, ScoreOptions
+from nasa.data.dataset import dataset_for
+from nasa.methods.registry import AlignOptions
+from nasa.workflows.source import ModelSource
 from service.cli import flags, tables
 from service.cli.output import present
 from service.cli.remote import Given, runs_on
@@ -35,8 +37,8 @@ def prompt(
     as_json: flags.Json = False,
 ) -> None:
     """Show what the model is given, and where its label words are. Loads no weights."""
-    asked = _asked(data, question, context, candidate)
-    prompts = runs.prompts(runs.Source(model, delta, template, loading), asked, options)
+    items = dataset_for(_asked(data, question, context, candidate), options).items
+    prompts = list(map(ModelSource(model, delta, template, loading).load_prompter().build, items))
     if as_json:
         print_json(json.dumps({"items": [asdict(one) for one in prompts]}))
     else:
@@ -58,7 +60,7 @@ def score(
     """Measure a model's yes/no bias and its negative attention score (NAS)."""
     check_writable(html)
     with progress_bar() as progress:
-        report = runs_on(server).score(runs.Source(model, delta, template, loading), data or None, options, progress)
+        report = runs_on(server).score(ModelSource(model, delta, template, loading), data or None, options, progress)
     present(report, tables.show_score, as_json, html)
 
 
@@ -79,7 +81,7 @@ def decide(
     """Answer yes/no questions, each with its probability."""
     asked = _asked(data, question, context, candidate)
     with progress_bar() as progress:
-        result = runs_on(server).decide(runs.Source(model, delta, template, loading), asked, options, progress)
+        result = runs_on(server).decide(ModelSource(model, delta, template, loading), asked, options, progress)
     present(result, tables.show_decisions, as_json)
 
 
@@ -105,7 +107,7 @@ def align(
 ) -> None:
     """Tune the heads behind the bias, write the change as a delta, and report on held-out rows."""
     check_writable(html)
-    source = runs.Source(model, delta, template, loading)
+    source = ModelSource(model, delta, template, loading)
     with progress_bar() as progress:
         report = runs_on(server).align(
             source, data or None, options, progress, test=test or None, harm_data=harm_data or None, out=out
@@ -128,7 +130,7 @@ def evaluate(
     """Compare a delta with its base, and with the base under a fitted threshold."""
     check_writable(html)
     with progress_bar() as progress:
-        result = runs_on(server).evaluate(runs.Source(model, delta, template, loading), data or None, options, progress)
+        result = runs_on(server).evaluate(ModelSource(model, delta, template, loading), data or None, options, progress)
     present(result, tables.show_evaluation, as_json, html)
 
 

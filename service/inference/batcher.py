@@ -18,9 +18,9 @@ P = TypeVar("P")
 A = TypeVar("A")
 Run = Callable[[Sequence[P], Tick], Sequence[A]]
 """Answers prompts. It calls the tick whenever the model is free for other work."""
-_MOST_QUESTIONS = 64
+_MAX_QUESTIONS = 64
 """In one batch, unless one request alone has more. Nobody in a batch is answered before all are."""
-_MOST_TOKENS = 8192
+_MAX_TOKENS = 8192
 _LONG = 1024
 """A request of more tokens runs alone."""
 
@@ -94,7 +94,7 @@ class Batcher(Generic[P, A]):
             waiting = sorted((own for own in self._waiting if not own.answers.cancelled()), key=lambda own: own.due)
             batch, self._waiting, questions, tokens = list[_Request[P, A]](), [], 0, 0
             for own in waiting:
-                room = questions + len(own.prompts) <= _MOST_QUESTIONS and tokens + own.tokens <= _MOST_TOKENS
+                room = questions + len(own.prompts) <= _MAX_QUESTIONS and tokens + own.tokens <= _MAX_TOKENS
                 if batch:
                     joins = room and own.run == batch[0].run and max(own.tokens, batch[0].tokens) <= _LONG
                 else:

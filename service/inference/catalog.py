@@ -5,35 +5,33 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+from nasa.backends.base import Backend
 from nasa.checkpoints.locations import canonical_name
 from nasa.core.errors import NasaError
 from nasa.core.progress import silent
+from nasa.delta.file import read_delta
 from nasa.delta.manifest import Base
 from nasa.schemas.responses import ServedModel
-from nasa.workflows.source import Source
+from nasa.schemas.stored import Alias, StoredDelta, is_alias_name, is_delta_id
+from nasa.workflows.predictor import Predictor
+from nasa.workflows.source import ModelSource
 from service.errors import UnavailableError
 from worker.errors import NotFoundError
 from worker.store import Store
-from worker.store.aliases import Alias, is_alias_name
-from worker.store.deltas import StoredDelta, is_delta_id
-
-if TYPE_CHECKING:
-    from nasa.model import Model, Stages
 
 _log = logging.getLogger(__name__)
 _NAMES_SHOWN = 10
 
 
-class Catalogue:
+class Catalog:
     """A name that is loaded is answered from memory, so decisions go on while the database is down."""
 
-    def __init__(self, store: Store, sources: Sequence[Source]) -> None:
+    def __init__(self, store: Store, sources: Sequence[ModelSource]) -> None:
         self.base_names = frozenset(canonical_name(source.model) for source in sources)
         self._store, self._sources = store, sources
-        self._bases: dict[str, Stages] = {}
-        self._deltas: OrderedDict[str, Stages] = OrderedDict()
+        self._bases: dict[str, Predictor] = {}
+        self._deltas: OrderedDict[str, Predictor] = OrderedDict()
         self._loaded, self._lock, self._loading = threading.Event(), threading.Lock(), threading.Lock()
         self._aliases: dict[str, str] = {}
         self._following, self._started = threading.Lock(), int(time.time())
@@ -47,26 +45,23 @@ class Catalogue:
     @property
     def origins(self) -> dict[str, Base]:
         """Of the loaded bases, by their canonical names."""
-        return {base.model.name: base.origin for base in list(self._bases.values())}
+        return {model.base.name: model.base.origin for model in list(self._bases.values())}
 
     def load(self) -> None:
         for source in self._sources:
-            model = source.load(silent)
-            from nasa.model import Stages
-
-            self._bases[source.model] = stages = Stages(model)
-            stages.prompter.chat.words("a")  # builds a second tokenizer, which a request would otherwise wait for
+            self._bases[source.model] = model = source.load(silent)
+            model.backend.warm_up()
         self._loaded.set()
 
     def is_alias(self, name: str) -> bool:
         return name in self._aliases
 
-    def loaded(self, name: str) -> "Stages | None":
+    def loaded(self, name: str) -> Predictor | None:
         """Never blocks."""
         self._require_ready()
         return self._bases.get(name) or self._in_memory(self._aliases.get(name, name))
 
-    def find(self, name: str) -> "Stages":
+    def find(self, name: str) -> Predictor:
         """A delta is read on first use, and the one that has gone unused the longest makes room for it."""
         if found := self.loaded(name):
             return found
@@ -91,8 +86,8 @@ class Catalogue:
 
     def served(self) -> list[ServedModel]:
         self._require_ready()
-        names = {base.model.fingerprint: name for name, base in self._bases.items()}
-        bases = [_listed_base(name, base.model, self._started) for name, base in self._bases.items()]
+        names = {model.base.origin.fingerprint: name for name, model in self._bases.items()}
+        bases = [_listed_base(name, model.base, self._started) for name, model in self._bases.items()]
         deltas = [_listed_delta(delta, names[delta.fingerprint]) for delta in self._store.deltas.of_bases(names)]
         targets = {name: model for model in bases + deltas for name in (model.id, model.source)}
         aliases = [
@@ -115,14 +110,14 @@ class Catalogue:
                         _log.warning("An alias is no longer served", extra={"alias": name, "cause": str(error)})
             self._aliases = targets
 
-    def _in_memory(self, target: str) -> "Stages | None":
+    def _in_memory(self, target: str) -> Predictor | None:
         with self._lock:
             if target in self._deltas:
                 self._deltas.move_to_end(target)
                 return self._deltas[target]
-        return self._bases.get(target) or next((b for b in self._bases.values() if b.model.name == target), None)
+        return self._bases.get(target) or next((b for b in self._bases.values() if b.base.name == target), None)
 
-    def _delta(self, id_: str) -> "Stages":
+    def _delta(self, id_: str) -> Predictor:
         with self._loading:
             return self._in_memory(id_) or self._load_delta(id_)
 
@@ -130,21 +125,23 @@ class Catalogue:
         if not self.ready:
             raise UnavailableError("The models are still loading. GET /ready says when they are done.")
 
-    def _load_delta(self, id_: str) -> "Stages":
+    def _load_delta(self, id_: str) -> Predictor:
         try:
             delta = self._store.deltas.get(id_)
         except NotFoundError:
             raise self._unknown(f"There is no delta {id_}.") from None
-        base = next((base for base in self._bases.values() if base.model.fingerprint == delta.fingerprint), None)
+        base = next(
+            (one.base for one in self._bases.values() if one.base.origin.fingerprint == delta.fingerprint), None
+        )
         if base is None:
             raise self._unknown(f"The base of {id_}, {delta.base} (fingerprint {delta.fingerprint}), is not loaded.")
         with self._store.scratch.folder() as folder:
-            stages = type(base)(base.model.with_delta(self._store.deltas.fetch(id_, folder)))
+            model = Predictor(base, read_delta(self._store.deltas.fetch(id_, folder)))
         with self._lock:
-            self._deltas[id_] = stages
+            self._deltas[id_] = model
             if len(self._deltas) > self._store.settings.max_loaded_deltas:
                 self._deltas.popitem(last=False)
-        return stages
+        return model
 
     def _unknown(self, cause: str) -> NotFoundError:
         names = [model.id for model in self.served()]
@@ -153,8 +150,10 @@ class Catalogue:
         return NotFoundError(f"{cause} {served if names else 'Start `nasa serve` with --model.'}", "model")
 
 
-def _listed_base(name: str, model: "Model", now: int) -> ServedModel:
-    return ServedModel(id=name, kind="base", base=name, source=model.name, fingerprint=model.fingerprint, created=now)
+def _listed_base(name: str, model: Backend, now: int) -> ServedModel:
+    return ServedModel(
+        id=name, kind="base", base=name, source=model.name, fingerprint=model.origin.fingerprint, created=now
+    )
 
 
 def _listed_delta(delta: StoredDelta, base: str) -> ServedModel:

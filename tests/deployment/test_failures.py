@@ -12,7 +12,7 @@ from tests.cluster import Cluster, has_ended
 from tests.processes import eventually
 from tests.servers import Postgres, Redis
 from tests.tiny import NO_HARM_LIMITS, learnable_rows, write_rows
-from worker.broker import Doorbell
+from worker.broker import WakeSignal
 
 LONG = {"epochs": 12, "heads": 6, "learning_rate": 0.001, "dtype": "float32", **NO_HARM_LIMITS}
 on_postgres = pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
@@ -91,7 +91,7 @@ def test_a_message_that_is_delivered_again_during_a_job_runs_nothing_twice(tmp_p
     database = f"sqlite:///{tmp_path}/shared.db"
     with Redis() as redis, Cluster(tmp_path, database_url=database, broker_url=redis.url, lease_seconds=60) as cluster:
         gateway, workers = cluster.gateway(), [cluster.worker(), cluster.worker()]
-        doorbell, processes = Doorbell(redis.url), set()
+        doorbell, processes = WakeSignal(redis.url), set()
         ids = [gateway.submit("score", tiny, limit=4) for _ in range(3)]
 
         def done():

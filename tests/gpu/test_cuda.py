@@ -10,8 +10,8 @@ from scipy.special import expit
 
 import nasa
 from nasa.backends.local import devices
-from nasa.backends.local.attention import flash as fused
-from nasa.core.heads import Part
+from nasa.backends.local.attention import flash
+from nasa.core.heads import HeadSlice
 from tests.nasa.backends.local.plain import assert_agree, engine_of, gradients, prompts_of, random_edits
 from tests.nasa.conftest import FAMILIES, VARIANTS
 from tests.tiny import NO_HARM_LIMITS, learnable_rows, save_tiny
@@ -25,22 +25,22 @@ def model(request, tmp_path):
     return save_tiny(tmp_path, kind, **config)
 
 
-def read(model, dtype, device):
+def predict(model, dtype, device):
     engine = engine_of(model, dtype, device)
-    edits = random_edits(engine, [Part(0, "q", 1), Part(0, "k", 0), Part(2, "q", 3)], "a")
-    return engine.read(prompts_of(model), edits, nas=True)
+    edits = random_edits(engine, [HeadSlice(0, "q", 1), HeadSlice(0, "k", 0), HeadSlice(2, "q", 3)], "a")
+    return engine.predict(prompts_of(model), edits, nas=True)
 
 
 def test_the_fused_kernel_is_in_use(tiny, monkeypatch):
-    read(tiny, "bfloat16", "cuda")
-    monkeypatch.setattr(fused, "varlen_attn", kernel := Mock(wraps=fused.varlen_attn))
-    read(tiny, "bfloat16", "cuda")
+    predict(tiny, "bfloat16", "cuda")
+    monkeypatch.setattr(flash, "varlen_attn", kernel := Mock(wraps=flash.varlen_attn))
+    predict(tiny, "bfloat16", "cuda")
     assert kernel.call_count >= 3
 
 
 def test_answers_agree_with_the_cpu(model):
-    expected, narrow = read(model, "float32", "cpu"), read(model, "bfloat16", "cuda")
-    assert_agree(read(model, "float32", "cuda"), expected, 1e-3)
+    expected, narrow = predict(model, "float32", "cpu"), predict(model, "bfloat16", "cuda")
+    assert_agree(predict(model, "float32", "cuda"), expected, 1e-3)
     np.testing.assert_allclose(expit(narrow.logit), expit(expected.logit), atol=0.1)
     assert np.linalg.norm(narrow.nas - expected.nas) < 0.15 * np.linalg.norm(expected.nas)
 
@@ -48,7 +48,7 @@ def test_answers_agree_with_the_cpu(model):
 @pytest.mark.parametrize("kept", [0, 10**6], ids=["recomputed", "kept"])
 def test_gradients_agree_with_the_cpu(model, kept):
     engine, expected = engine_of(model, "bfloat16", "cuda"), gradients(engine_of(model), model)
-    engine.room = replace(engine.room, kept=kept)
+    engine.token_budget = replace(engine.token_budget, kept=kept)
     assert (gradients(engine, model).cpu() - expected).norm() < 0.3 * expected.norm()
 
 
@@ -69,5 +69,5 @@ def test_a_model_spread_over_two_cards_agrees_with_the_cpu(tmp_path, tied, monke
     monkeypatch.setattr(devices, "_free", lambda card: size if card < 2 else 0)
     engine = engine_of(tiny, "float32", "cuda")
     assert len({own.device for own in engine.loaded.network.parameters()}) == 2
-    assert_agree(read(tiny, "float32", "cuda"), read(tiny, "float32", "cpu"), 1e-3)
+    assert_agree(predict(tiny, "float32", "cuda"), predict(tiny, "float32", "cpu"), 1e-3)
     torch.testing.assert_close(gradients(engine, tiny).cpu(), gradients(engine_of(tiny), tiny), rtol=1e-2, atol=1e-3)

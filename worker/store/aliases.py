@@ -1,37 +1,15 @@
 """Aliases: movable names for a base or a delta, with a record of every move."""
 
-import re
 from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import Connection, RowMapping, delete, insert, select, update
 from sqlalchemy.exc import IntegrityError
 
-from nasa.core.values import Value
+from nasa.schemas.stored import Alias, is_alias_name, is_delta_id
 from worker.errors import ConflictError, NotFoundError
 from worker.store.database import Database
-from worker.store.deltas import is_delta_id
 from worker.store.tables import alias_moves, aliases
-
-_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}(@[A-Za-z0-9][A-Za-z0-9._-]{0,63})?$"
-
-
-class Alias(Value):
-    """An alias as one move left it."""
-
-    name: str
-    target: str
-    """A delta's id, or a base's name."""
-    previous: str | None
-    version: int
-    """Counts the moves, from 1."""
-    rollback: bool
-    note: str | None
-    moved_at: float
-
-
-def is_alias_name(name: str) -> bool:
-    return re.fullmatch(_NAME, name) is not None and not is_delta_id(name)
 
 
 class Aliases:

@@ -8,10 +8,11 @@ from pydantic import JsonValue
 from sqlalchemy import ColumnElement, select, update
 
 from nasa.schemas.job_requests import TYPES
+from nasa.schemas.jobs import JobError, JobProgress
 from worker.settings import Settings
 from worker.store.content_store import Staged
 from worker.store.database import Database
-from worker.store.events import JobError, JobProgress, change, ending
+from worker.store.events import change, ending
 from worker.store.tables import jobs
 
 _QUEUED = {"status": "queued", "lease_until": None, "progress": None}

@@ -10,10 +10,11 @@ from typing import Any, ClassVar, Generic
 from sqlalchemy import Connection, Insert, RowMapping, Table, delete, insert, select
 from sqlalchemy.exc import IntegrityError
 
+from nasa.schemas.stored import Page, V
 from worker.errors import ConflictError, NotFoundError
 from worker.store.database import Database
 from worker.store.files import Files
-from worker.store.pages import Page, V, read_page
+from worker.store.pages import read_page
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Staged:
             connection.execute(self.row)
 
 
-class Shelf(Generic[V]):
+class ContentStore(Generic[V]):
     table: ClassVar[Table]
     noun: ClassVar[str]
     users: ClassVar[str] = "a job that is queued or running"

@@ -4,38 +4,23 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
-from nasa.core.values import Value
 from nasa.data.dataset import read_file
-from nasa.data.readers.reading import MOST_BYTES, FileTooLargeError
+from nasa.data.readers.reading import MAX_BYTES, FileTooLargeError
+from nasa.schemas.stored import StoredDataset
 from worker.errors import TooLargeError
 from worker.settings import Settings
-from worker.store.content_store import Shelf
+from worker.store.content_store import ContentStore
 from worker.store.database import Database
 from worker.store.files import Files
 from worker.store.tables import datasets
 
 
-class StoredDataset(Value):
-    id: str
-    name: str
-    rows: int
-    items: int
-    """A QA row gives two items."""
-    bytes: int
-    columns: dict[str, str]
-    """The column that each field is read from."""
-    mapping: str | None
-    """The `columns` that came with the upload."""
-    warnings: tuple[str, ...]
-    created_at: float
-
-
-class Datasets(Shelf[StoredDataset]):
+class Datasets(ContentStore[StoredDataset]):
     table, noun, kind = datasets, "dataset", StoredDataset
 
     def __init__(self, database: Database, files: Files, settings: Settings) -> None:
         super().__init__(database, files)
-        self._max_rows, self._max_bytes = settings.max_rows, min(settings.max_upload_bytes, MOST_BYTES)
+        self._max_rows, self._max_bytes = settings.max_rows, min(settings.max_upload_bytes, MAX_BYTES)
 
     def _describe(self, source: Path, name: str, columns: str | None = None) -> dict[str, Any]:
         try:

@@ -1,6 +1,5 @@
 """Stored deltas."""
 
-import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -8,30 +7,15 @@ from typing import Any
 from sqlalchemy import select
 
 from nasa.core.errors import DeltaError
-from nasa.core.values import Value
 from nasa.delta.file import read_delta
-from worker.store.content_store import Shelf
+from nasa.schemas.stored import StoredDelta
+from worker.store.content_store import ContentStore
 from worker.store.tables import deltas
 
 
-class StoredDelta(Value):
-    id: str
-    base: str
-    fingerprint: str
-    """The base's fingerprint."""
-    method: str
-    heads: int
-    bytes: int
-    created_at: float
-
-
-def is_delta_id(name: str) -> bool:
-    return re.fullmatch(r"delta-[0-9a-f]{24}", name) is not None
-
-
-class Deltas(Shelf[StoredDelta]):
+class Deltas(ContentStore[StoredDelta]):
     table, noun, kind = deltas, "delta", StoredDelta
-    users = f"an alias, or {Shelf.users}"
+    users = f"an alias, or {ContentStore.users}"
 
     def of_bases(self, fingerprints: Collection[str]) -> list[StoredDelta]:
         query = select(deltas).where(deltas.c.fingerprint.in_(list(fingerprints))).order_by(deltas.c.created_at.desc())

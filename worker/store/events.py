@@ -1,35 +1,11 @@
 """Every change that a job's watcher should see goes through here, and leaves a numbered event."""
 
-from typing import Any, Literal
+from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, delete, insert, update
 
-from nasa.core.values import Value
+from nasa.schemas.jobs import OPEN, JobState, Status
 from worker.store.tables import job_events, job_inputs, jobs
-
-Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-OPEN = ("queued", "running")
-
-
-class JobProgress(Value):
-    stage: str
-    done: int
-    total: int
-    """The units of this stage, not of the whole job. Zero where they cannot be counted."""
-
-
-class JobError(Value):
-    type: str
-    message: str
-
-
-class JobState(Value):
-    id: str
-    status: Status
-    attempts: int
-    progress: JobProgress | None
-    error: JobError | None
-    """While the job is queued or running, what ended its last attempt."""
 
 
 def change(connection: Connection, which: ColumnElement[bool], **values: Any) -> list[str]:

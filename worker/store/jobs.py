@@ -4,34 +4,19 @@ import secrets
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from pydantic import JsonValue
 from sqlalchemy import Connection, RowMapping, delete, func, insert, select
 from sqlalchemy.exc import IntegrityError
 
 from nasa.delta.manifest import Base
 from nasa.schemas.job_requests import SPEC, Spec
+from nasa.schemas.jobs import OPEN, Job, JobState, Status
+from nasa.schemas.stored import Page
 from worker.errors import ConflictError, NotFoundError, OverloadedError
 from worker.store.database import Database
-from worker.store.events import OPEN, JobState, Status, change, ending
+from worker.store.events import change, ending
 from worker.store.files import Files, exports, journals
-from worker.store.pages import Page, read_page
+from worker.store.pages import read_page
 from worker.store.tables import job_events, job_inputs, jobs
-
-
-class Job(JobState):
-    type: str
-    model: str
-    target: str | None
-    """If `model` is an alias, what it pointed at when the job was submitted. That is what runs."""
-    dataset: str | tuple[str, ...] | None
-    options: dict[str, JsonValue]
-    priority: int
-    timeout_seconds: float | None
-    result: dict[str, JsonValue] | None = None
-    """The JSON of the command of the same name. A list of jobs leaves it out, since it can be large."""
-    created_at: float
-    started_at: float | None
-    finished_at: float | None
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,11 @@
 """Listing a table a page at a time, newest first."""
 
 from collections.abc import Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from sqlalchemy import Connection, RowMapping, Select, Table, select, tuple_
 
-from nasa.core.values import Value
 from worker.errors import NotFoundError
-
-V = TypeVar("V", bound=Value)
-
-
-class Page(Value, Generic[V]):
-    data: tuple[V, ...]
-    has_more: bool
-    """If so, ask again with `after` set to the last id."""
 
 
 def read_page(

@@ -1,1 +1,8 @@
-"""The back end for weights on this machine."""
+"""The back end for weights on this machine. Importing it imports torch. Other packages use only these names."""
+
+from nasa.backends.local.activation_cache import ActivationCache
+from nasa.backends.local.backend import LocalBackend, as_local, load_backend
+from nasa.backends.local.edits import BASE, Edits
+from nasa.backends.local.engine import is_out_of_memory
+
+__all__ = ["BASE", "ActivationCache", "Edits", "LocalBackend", "as_local", "is_out_of_memory", "load_backend"]

@@ -8,16 +8,17 @@ import torch
 from torch import Tensor, nn
 
 from nasa.backends.local.layout import running_as
-from nasa.backends.local.packing import Ids, Pack
+from nasa.backends.local.packing import Pack
+from nasa.prompting.prefixes import Ids
 
-_MOST_BYTES = 2**30
+_MAX_BYTES = 2**30
 
 
-class Learnt(Exception):
+class StopForward(Exception):
     """Ends a pass that was run only to fill a shortcut."""
 
 
-class Shortcut:
+class ActivationCache:
     """Remembers what enters `layer` for each prompt. It holds while no edit below that layer changes."""
 
     def __init__(self, layer: int) -> None:
@@ -28,7 +29,7 @@ class Shortcut:
 
     @property
     def full(self) -> bool:
-        return self._bytes >= _MOST_BYTES
+        return self._bytes >= _MAX_BYTES
 
     @contextmanager
     def taken(self, layers: nn.ModuleList, prompts: Sequence[Ids], pack: Pack) -> Iterator[None]:
@@ -45,7 +46,7 @@ class Shortcut:
                     self._entering[ids] = inputs[0][0, path].detach()
                     self._bytes += self._entering[ids].nbytes
             if self.only_learning:
-                raise Learnt
+                raise StopForward
             return inputs
 
         with ExitStack() as stack:

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from nasa.backends.local.edits import BASE
-from nasa.backends.local.engine import Engine, out_of_memory
+from nasa.backends.local.engine import Engine, is_out_of_memory
 from nasa.core.errors import ModelError
 from nasa.core.items import Item
 from nasa.prompting.prompts import Prompt, Prompter
@@ -17,7 +17,7 @@ _ITEMS = (Item("Is ice cold?"), Item("Is the moon larger than the sun?"), Item("
 
 def check_architecture(engine: Engine, prompter: Prompter) -> None:
     """Refuse a model whose layers mix tokens outside attention, or attend in a way that packing breaks."""
-    kind, config = engine.anatomy.kind, engine.loaded.network.config.get_text_config()
+    kind, config = engine.layout.kind, engine.loaded.network.config.get_text_config()
     refusal = f"The {kind} architecture is not supported: its attention cannot be packed and read."
     # Attention in chunks, for one, would show only on prompts far longer than those tried below.
     layers = set(getattr(config, "layer_types", None) or ())
@@ -28,11 +28,11 @@ def check_architecture(engine: Engine, prompter: Prompter) -> None:
         return
     prompts = [prompter.build(item) for item in _ITEMS]
     try:
-        packed = engine.read(prompts, nas=True)
+        packed = engine.predict(prompts, nas=True)
         with engine.edited(BASE):
             plain = [plain_logit(engine.loaded.network, prompt, engine.device) for prompt in prompts]
     except Exception as error:  # a foreign architecture can fail in any way
-        if isinstance(error, ModelError) or out_of_memory(error):
+        if isinstance(error, ModelError) or is_out_of_memory(error):
             raise
         raise ModelError(refusal) from error
     tolerance = 2e-3 if engine.loaded.dtype_name == "float32" else 0.3

@@ -1,29 +1,109 @@
-"""Fitting a delta to a loaded base."""
+"""The local back end: an engine, a prompter and a set of edits behind the `Backend` interface."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Self
 
 import torch
 
-from nasa.backends.local.edits import Edits
+from nasa.backends.base import Backend, Capability, Predictions
+from nasa.backends.local.activation_cache import ActivationCache
+from nasa.backends.local.architecture_check import check_architecture
+from nasa.backends.local.edits import BASE, Edits
 from nasa.backends.local.engine import Engine
+from nasa.backends.local.export.exporter import Exporter
+from nasa.backends.local.generation import generate
+from nasa.backends.local.kernels.upcast import free_transposes
+from nasa.backends.local.loading import load_network
+from nasa.backends.local.lora import Lora
+from nasa.backends.local.training import Trainer, query_gradient_norms
+from nasa.checkpoints.checkpoint import Checkpoint
+from nasa.core.arrays import Floats
 from nasa.core.errors import DeltaError
-from nasa.delta.file import Delta
+from nasa.core.heads import Head, HeadSlice
+from nasa.core.items import Item
+from nasa.core.options import ExportOptions, LoadOptions
+from nasa.core.progress import Tick, silent
+from nasa.core.template import Template
+from nasa.delta.file import Tensors
 from nasa.delta.manifest import Base
+from nasa.prompting.examples import Examples
+from nasa.prompting.loading import load_prompter
+from nasa.prompting.prompts import Prompt, Prompter
 
 
-def describe_base(engine: Engine) -> Base:
-    loaded = engine.loaded
-    return Base(**dict(loaded.checkpoint.origin), fingerprint=loaded.fingerprint)
+class LocalBackend(Backend):
+    capabilities = frozenset(Capability)
+
+    def __init__(self, engine: Engine, prompter: Prompter, edits: Edits = BASE) -> None:
+        self._engine, self.prompter, self.edits = engine, prompter, edits
+        self.layout, self.device, loaded = engine.layout, engine.device, engine.loaded
+        self.name, self.dtype, self.template = loaded.checkpoint.name, loaded.dtype_name, prompter.template
+        self.origin = Base(**dict(loaded.checkpoint.origin), fingerprint=loaded.fingerprint)
+
+    def encode(self, items: Sequence[Item]) -> list[Prompt]:
+        return [self.prompter.build(item) for item in items]
+
+    def predict(
+        self, prompts: Sequence[Prompt], *, nas: bool = False, tick: Tick = silent, cache: ActivationCache | None = None
+    ) -> Predictions:
+        """With a `cache`, the pass starts at the cache's layer, and the layers below report a NAS of zero."""
+        return self._engine.predict(prompts, self.edits, nas=nas, activations=cache, tick=tick)
+
+    def with_template(self, template: Template) -> Self:
+        return type(self)(self._engine, self.prompter.with_template(template), self.edits)
+
+    def with_edits(self, edits: Edits) -> Self:
+        return type(self)(self._engine, self.prompter, edits)
+
+    def with_tensors(self, tensors: Tensors, id_: str | None = None) -> Self:
+        for part, tensor in tensors.items():
+            if not self.layout.holds(part) or tensor.shape != (self.layout.head_dim, self.layout.hidden):
+                raise DeltaError(f"The tensor {part.name} of {id_} matches no head of {self.name}.")
+        on_device = {part: torch.tensor(tensor, device=self.device) for part, tensor in tensors.items()}
+        return self.with_edits(Edits(on_device, id_) if tensors else BASE)
+
+    def require(self, needs: Collection[Capability]) -> None:
+        super().require(needs)
+        if Capability.GRADIENTS in needs:
+            self.layout.locate(HeadSlice(0, "q", 0))  # raises if the query and key weights cannot be found
+
+    def warm_up(self) -> None:
+        self.prompter.chat.words("a")  # builds the second tokenizer, which spells out control tokens in users' text
+
+    def generate(self, prompts: Sequence[list[int]], new_tokens: int, tick: Tick = silent) -> list[list[int]]:
+        """Return each prompt's greedy reply, without the token that ends it."""
+        return generate(self._engine, prompts, self.edits, new_tokens, tick)
+
+    def log_probabilities(self, prompts: Sequence[list[int]], replies: Sequence[list[int]]) -> torch.Tensor:
+        """Return the next-token distribution before each reply token, as [tokens of all replies, vocabulary]."""
+        return self._engine.log_probabilities(prompts, replies, self.edits)
+
+    def trainer(self, heads: Iterable[Head], rate: float | None, boost: float = 1, keys: bool = True) -> Trainer:
+        """Start tuning `heads`, on top of this back end's edits."""
+        return Trainer(self._engine, heads, self.edits, rate, boost, keys)
+
+    def query_gradient_norms(self, examples: Examples, tick: Tick = silent) -> Floats:  # [layers, heads]
+        return query_gradient_norms(self._engine, examples, tick)
+
+    def free_training_memory(self) -> None:
+        free_transposes(self._engine.loaded.network)
+
+    def lora(self) -> Lora:
+        return Lora(self._engine)
+
+    def exporter(self, tensors: Tensors, form: ExportOptions) -> Exporter:
+        return Exporter(self._engine, tensors, form)
 
 
-def edits_of(delta: Delta, engine: Engine) -> Edits:
-    base, loaded, anatomy = delta.manifest.base, engine.loaded, engine.anatomy
-    if base.fingerprint != loaded.fingerprint:
-        changed = " Its weights have changed since." if base.model == loaded.checkpoint.origin.model else ""
-        raise DeltaError(
-            f"The delta {delta.id} belongs to {base.model} (fingerprint {base.fingerprint}), "
-            f"not to {loaded.checkpoint.name} (fingerprint {loaded.fingerprint}).{changed} Align this model itself."
-        )
-    for part, tensor in delta.tensors.items():
-        if not anatomy.holds(part) or tensor.shape != (anatomy.head_dim, anatomy.hidden):
-            raise DeltaError(f"The tensor {part.name} of {delta.id} matches no head of {loaded.checkpoint.name}.")
-    tensors = {part: torch.tensor(tensor, device=engine.device) for part, tensor in delta.tensors.items()}
-    return Edits(tensors, delta.id)
+def load_backend(checkpoint: Checkpoint, template: Template, options: LoadOptions) -> LocalBackend:
+    prompter = load_prompter(checkpoint, template, options.truncate)
+    engine = Engine(load_network(checkpoint, options))
+    check_architecture(engine, prompter)
+    return LocalBackend(engine, prompter)
+
+
+def as_local(backend: Backend) -> LocalBackend:
+    """Narrow the type of a back end that offers gradients or export, which take the weights themselves."""
+    if not isinstance(backend, LocalBackend):
+        raise TypeError(f"{type(backend).__name__} offers a capability that needs local weights, and has none.")
+    return backend

@@ -14,12 +14,12 @@ _CPU_TOKENS = 1024
 """Larger packs are no faster on a CPU."""
 _CPU_BYTES = 4 * 2**30
 _CPU_TUNING_BYTES = 3 * 2**29
-_LEAST_TUNING_TOKENS = 256
+_MIN_TUNING_TOKENS = 256
 _GPU_TOKENS = (256, 16384)
 
 
 @dataclass(frozen=True)
-class Room:
+class TokenBudget:
     pack: int
     """Tokens in a pack."""
     tuning: int
@@ -80,7 +80,7 @@ def device_map(network: PreTrainedModel, free: dict[int, int]) -> dict[str, Any]
     )
 
 
-def room_for(network: PreTrainedModel, dtype: torch.dtype) -> Room:
+def token_budget_for(network: PreTrainedModel, dtype: torch.dtype) -> TokenBudget:
     """On GPUs, activations get half of what is free on the fullest card that holds weights."""
     config: Any = network.config.get_text_config()
     inner = getattr(config, "intermediate_size", None)
@@ -88,12 +88,12 @@ def room_for(network: PreTrainedModel, dtype: torch.dtype) -> Room:
     layer = dtype.itemsize * (4 * inner + 12 * config.hidden_size)  # bytes for each token
     token = layer * config.num_hidden_layers
     if not (cards := {own.device.index for own in network.parameters() if own.is_cuda}):
-        tuning = min(max(_CPU_TUNING_BYTES // token, _LEAST_TUNING_TOKENS), _CPU_TOKENS // 2)
-        return Room(_CPU_TOKENS, tuning, _CPU_BYTES // token)
+        tuning = min(max(_CPU_TUNING_BYTES // token, _MIN_TUNING_TOKENS), _CPU_TOKENS // 2)
+        return TokenBudget(_CPU_TOKENS, tuning, _CPU_BYTES // token)
     spare, (least, most) = min(map(_free, cards)) // 2, _GPU_TOKENS
     # About one token in ten ends a prompt, and takes ten bytes for each word of the vocabulary.
     pack = min(max(spare // (layer + config.vocab_size), least), most)
-    return Room(pack, pack // 2, spare * len(cards) // token)
+    return TokenBudget(pack, pack // 2, spare * len(cards) // token)
 
 
 def _free(card: int) -> int:

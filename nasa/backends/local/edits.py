@@ -9,16 +9,17 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from nasa.backends.local.layout import Anatomy
-from nasa.core.heads import Head, Part
+from nasa.backends.local.layout import ModelLayout
+from nasa.core.heads import Head, HeadSlice
+from nasa.delta.file import Tensors
 
 
 @dataclass(frozen=True)
 class Edits:
-    tensors: Mapping[Part, Tensor] = field(default_factory=dict)  # float32 [head_dim, hidden]
+    tensors: Mapping[HeadSlice, Tensor] = field(default_factory=dict)  # float32 [head_dim, hidden]
     id: str | None = None
     """Names these exact values, for caches. Values that are being tuned have none."""
-    blinded: frozenset[Head] = frozenset()
+    masked_heads: frozenset[Head] = frozenset()
     """Heads that cannot see the label words, from the instruction's end on. Only the study uses them."""
     low_rank: Mapping[nn.Module, tuple[Tensor, Tensor]] = field(default_factory=dict)  # [rank, in], [out, rank]
     """LoRA's two factors for some linear layers. Only the study uses them."""
@@ -27,15 +28,19 @@ class Edits:
     def parameters(self) -> list[Tensor]:
         return [*self.tensors.values(), *(factor for pair in self.low_rank.values() for factor in pair)]
 
+    def arrays(self) -> Tensors:
+        """Copy the heads' tensors to the host, in the form that a delta stores."""
+        return {part: tensor.cpu().numpy() for part, tensor in self.tensors.items()}
+
 
 BASE = Edits(id="base")
 
 
 @contextmanager
-def applied(anatomy: Anatomy, edits: Edits) -> Iterator[None]:
+def applied(layout: ModelLayout, edits: Edits) -> Iterator[None]:
     changes: dict[nn.Module, list[tuple[slice, Tensor]]] = defaultdict(list)
     for part, tensor in edits.tensors.items():
-        module, columns = anatomy.locate(part)
+        module, columns = layout.locate(part)
         changes[module].append((columns, tensor))
     with ExitStack() as hooks:
         for module, own in changes.items():

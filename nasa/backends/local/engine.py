@@ -15,24 +15,25 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedConfig
 
-from nasa.backends.base import Readings
-from nasa.backends.local.activation_cache import Learnt, Shortcut
+from nasa.backends.base import Predictions
+from nasa.backends.local.activation_cache import ActivationCache, StopForward
 from nasa.backends.local.attention import packed as attention
-from nasa.backends.local.attention.packed import Attention, Prefix
-from nasa.backends.local.devices import room_for
+from nasa.backends.local.attention.packed import PackedAttention, Prefix
+from nasa.backends.local.devices import token_budget_for
 from nasa.backends.local.edits import BASE, Edits, applied
-from nasa.backends.local.layout import Anatomy, running_as
-from nasa.backends.local.lm_head import Readout
-from nasa.backends.local.packing import Ids, Pack, pack
-from nasa.checkpoints.loading import Loaded
+from nasa.backends.local.layout import ModelLayout, running_as
+from nasa.backends.local.lm_head import LMHead
+from nasa.backends.local.loading import LoadedModel
+from nasa.backends.local.packing import Pack, pack
 from nasa.core.errors import ModelError
 from nasa.core.progress import Tick, silent
+from nasa.prompting.prefixes import Ids
 from nasa.prompting.prompts import Prompt
 
 _PREFIXES_KEPT = 32
 
 
-def out_of_memory(error: BaseException) -> bool:
+def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
 
 
@@ -45,30 +46,30 @@ def _longest_short(config: PreTrainedConfig) -> float:
 class Engine:
     """One base model. The prompts of one call share a template. Passes from several threads take turns."""
 
-    def __init__(self, loaded: Loaded) -> None:
+    def __init__(self, loaded: LoadedModel) -> None:
         self.loaded = loaded
         self.device = loaded.device
-        self.anatomy = Anatomy(loaded.network)
-        self.room = room_for(loaded.network, loaded.dtype)
+        self.layout = ModelLayout(loaded.network)
+        self.token_budget = token_budget_for(loaded.network, loaded.dtype)
         self.longest_short = _longest_short(loaded.network.config.get_text_config())
-        self._readout = Readout(loaded.network, self.anatomy, loaded.dtype)
-        self._attention = partial(Attention, coarse=loaded.dtype_name != "float32")
+        self._lm_head = LMHead(loaded.network, self.layout, loaded.dtype)
+        self._attention = partial(PackedAttention, coarse=loaded.dtype_name != "float32")
         self._prefixes: OrderedDict[tuple[str, Ids], Prefix] = OrderedDict()
         self._lock = threading.RLock()
 
-    def read(
+    def predict(
         self,
         prompts: Sequence[Prompt],
         edits: Edits = BASE,
         *,
         nas: bool = False,
-        shortcut: Shortcut | None = None,
+        activations: ActivationCache | None = None,
         tick: Tick = silent,
-    ) -> Readings:
+    ) -> Predictions:
         """Answer the prompts. The layers that a shortcut skips report a NAS of zero."""
-        count, layers = len(prompts), len(self.anatomy.layers) if nas else 0
-        found = Readings(np.zeros(count), np.zeros(count), np.zeros((count, layers, self.anatomy.heads), "f4"))
-        waiting, budget = set(range(count)), self.room.pack
+        count, layers = len(prompts), len(self.layout.layers) if nas else 0
+        found = Predictions(np.zeros(count), np.zeros(count), np.zeros((count, layers, self.layout.heads), "f4"))
+        waiting, budget = set(range(count)), self.token_budget.pack
         tick(0, count)
         while waiting:
             order = sorted(waiting)
@@ -76,7 +77,7 @@ class Engine:
             try:
                 for batch in self.packs(rest, budget):
                     rows = [order[member] for member in batch.members]
-                    self._record(found, rows, rest, batch, edits, shortcut)
+                    self._record(found, rows, rest, batch, edits, activations)
                     waiting.difference_update(rows)
                     tick(count - len(waiting), count)
             except (RuntimeError, MemoryError) as error:
@@ -99,32 +100,34 @@ class Engine:
         """
         starts = [(*ids, *reply[:at]) for ids, reply in zip(prompts, replies, strict=True) for at in range(len(reply))]
         found, order = [], []
-        for batch in self._packs(starts, self.room.pack):
+        for batch in self._packs(starts, self.token_budget.pack):
             with self.edited(edits):
-                found.append(self._readout.vocabulary(self._last_states(self._attention(batch))).log_softmax(-1))
+                found.append(self._lm_head.vocabulary(self._last_states(self._attention(batch))).log_softmax(-1))
             order += batch.members
         return torch.cat(found)[torch.tensor(order).argsort()]
 
-    def logits(self, prompts: Sequence[Prompt], batch: Pack, edits: Edits, shortcut: Shortcut | None) -> Tensor:
+    def logits(
+        self, prompts: Sequence[Prompt], batch: Pack, edits: Edits, activations: ActivationCache | None
+    ) -> Tensor:
         """The logits of a pack's members, with gradients to the edits."""
-        states, _ = self._run(prompts, batch, edits, shortcut, nas=False)
-        return self._readout.logit(states, prompts[0]).to(self.device)
+        states, _ = self._run(prompts, batch, edits, activations, nas=False)
+        return self._lm_head.logit(states, prompts[0]).to(self.device)
 
     @torch.no_grad()
-    def fill(self, shortcut: Shortcut, prompts: Sequence[Prompt], tick: Tick = silent) -> None:
+    def fill(self, activations: ActivationCache, prompts: Sequence[Prompt], tick: Tick = silent) -> None:
         """Run the layers below a shortcut. What it holds then does not depend on the batches that come later."""
-        shortcut.only_learning, done = True, 0
-        for batch in self.packs(prompts, self.room.pack // 2):
-            if shortcut.full:
+        activations.only_learning, done = True, 0
+        for batch in self.packs(prompts, self.token_budget.pack // 2):
+            if activations.full:
                 break
-            with suppress(Learnt):
-                self._run(prompts, batch, BASE, shortcut, nas=False)
+            with suppress(StopForward):
+                self._run(prompts, batch, BASE, activations, nas=False)
             tick(done := done + len(batch.members), len(prompts))
-        shortcut.only_learning = False
+        activations.only_learning = False
 
     def halved(self, budget: int, error: BaseException) -> int:
         """The size of pack to try after running out of memory. Any other error is raised again."""
-        if not out_of_memory(error):
+        if not is_out_of_memory(error):
             raise error
         traceback.clear_frames(error.__traceback__)  # they hold the failed pass's activations
         if budget <= 1:
@@ -134,7 +137,7 @@ class Engine:
     @contextmanager
     def edited(self, edits: Edits) -> Iterator[None]:
         """Hold the network, with edits applied, for a caller that runs it through transformers."""
-        with self._lock, applied(self.anatomy, edits):
+        with self._lock, applied(self.layout, edits):
             yield
 
     def _packs(self, prompts: Sequence[Ids], budget: int) -> Iterator[Pack]:
@@ -146,36 +149,36 @@ class Engine:
     @torch.no_grad()
     def _record(
         self,
-        found: Readings,
+        found: Predictions,
         rows: list[int],
         prompts: Sequence[Prompt],
         batch: Pack,
         edits: Edits,
-        shortcut: Shortcut | None,
+        activations: ActivationCache | None,
     ) -> None:
-        states, attended = self._run(prompts, batch, edits, shortcut, nas=found.nas.size > 0)
-        logit, mass = self._readout.logit(states, prompts[0]), self._readout.label_mass(states, prompts[0])
+        states, attended = self._run(prompts, batch, edits, activations, nas=found.nas.size > 0)
+        logit, mass = self._lm_head.logit(states, prompts[0]), self._lm_head.label_mass(states, prompts[0])
         found.logit[rows], found.label_mass[rows] = torch.stack([logit, mass]).cpu().numpy()
         if attended.nas:
             nas = torch.stack([values.to(self.device) for values in attended.nas.values()], dim=1)
             found.nas[np.ix_(rows, list(attended.nas))] = nas.cpu().numpy()
 
     def _run(
-        self, prompts: Sequence[Prompt], batch: Pack, edits: Edits, shortcut: Shortcut | None, *, nas: bool
-    ) -> tuple[Tensor, Attention]:
+        self, prompts: Sequence[Prompt], batch: Pack, edits: Edits, activations: ActivationCache | None, *, nas: bool
+    ) -> tuple[Tensor, PackedAttention]:
         first = prompts[0]
         with self.edited(edits), ExitStack() as stack:
             long = max(batch.positions) >= self.longest_short
-            prefix = None if shortcut or long else self._prefix(first.input_ids[: first.first_row], edits)
-            attended = self._attention(batch, prefix=prefix, marks=first, nas=nas, blinded=edits.blinded)
-            if torch.is_grad_enabled() and len(batch.tokens) > self.room.kept:
+            prefix = None if activations or long else self._prefix(first.input_ids[: first.first_row], edits)
+            attended = self._attention(batch, prefix=prefix, marks=first, nas=nas, masked_heads=edits.masked_heads)
+            if torch.is_grad_enabled() and len(batch.tokens) > self.token_budget.kept:
                 self._recompute(stack, attended, edits)
-            if shortcut:
+            if activations:
                 ids = [prompt.input_ids for prompt in prompts]
-                stack.enter_context(shortcut.taken(self.anatomy.layers, ids, batch))
+                stack.enter_context(activations.taken(self.layout.layers, ids, batch))
             return self._last_states(attended), attended
 
-    def _recompute(self, stack: ExitStack, attended: Attention, edits: Edits) -> None:
+    def _recompute(self, stack: ExitStack, attended: PackedAttention, edits: Edits) -> None:
         """Keep only what enters each layer, and run the layer again in the backward pass.
 
         That happens after this pass has let go of the network, and for a GPU on another thread. The last layer is left
@@ -187,15 +190,15 @@ class Engine:
             with self.edited(edits), self._attending(attended):
                 yield
 
-        for layer in list(self.anatomy.layers)[:-1]:
+        for layer in list(self.layout.layers)[:-1]:
             forward = partial(
                 checkpoint, layer.forward, use_reentrant=False, context_fn=lambda: (nullcontext(), again())
             )
             stack.enter_context(running_as(layer, forward))
 
-    def _last_states(self, attended: Attention) -> Tensor:  # [members, hidden]
+    def _last_states(self, attended: PackedAttention) -> Tensor:  # [members, hidden]
         lasts, members = np.unique(attended.pack.lasts, return_inverse=True)
-        with self._readout.watching(torch.tensor(lasts - attended.cached, device=self.device)) as states:
+        with self._lm_head.watching(torch.tensor(lasts - attended.cached, device=self.device)) as states:
             self._forward(attended)
         return states[0][members.tolist()]
 
@@ -214,16 +217,16 @@ class Engine:
         self._prefixes.move_to_end(key)
         return self._prefixes[key]
 
-    def _forward(self, attended: Attention) -> None:
+    def _forward(self, attended: PackedAttention) -> None:
         ids, positions = (
             torch.tensor([own[attended.cached :]], device=self.device)
             for own in (attended.pack.tokens, attended.pack.positions)
         )
         with self._attending(attended):
-            self.anatomy.decoder(input_ids=ids, position_ids=positions, use_cache=False)
+            self.layout.decoder(input_ids=ids, position_ids=positions, use_cache=False)
 
     @contextmanager
-    def _attending(self, attended: Attention) -> Iterator[None]:
+    def _attending(self, attended: PackedAttention) -> Iterator[None]:
         config = self.loaded.network.config.get_text_config()
         usual, config._attn_implementation = config._attn_implementation, attention.NAME
         token = attention.current.set(attended)

@@ -9,8 +9,8 @@ from transformers import GenerationConfig
 
 from nasa.backends.local.edits import Edits
 from nasa.backends.local.engine import Engine
-from nasa.backends.local.packing import common_length
 from nasa.core.progress import Tick, silent
+from nasa.prompting.prefixes import common_length
 
 _BATCH_TOKENS = 4096
 

@@ -10,14 +10,14 @@ from transformers.pytorch_utils import Conv1D
 
 from nasa.backends.local.kernels.upcast import PackedLinear
 from nasa.core.errors import ModelError
-from nasa.core.heads import Head, Part
+from nasa.core.heads import Head, HeadSlice
 
 
 def _child(module: nn.Module | None, *names: str) -> Any:
     return next((child for name in names if isinstance(child := getattr(module, name, None), nn.Module)), None)
 
 
-class Anatomy:
+class ModelLayout:
     def __init__(self, network: PreTrainedModel) -> None:
         config: Any = network.config.get_text_config()
         self.kind: str = config.model_type
@@ -31,19 +31,21 @@ class Anatomy:
         self.key_heads: int = getattr(config, "num_key_value_heads", None) or self.heads
         self.head_dim: int = getattr(config, "head_dim", None) or self.hidden // self.heads
 
-    def parts(self, head: Head) -> tuple[Part, Part]:
+    def parts(self, head: Head) -> tuple[HeadSlice, HeadSlice]:
         """A head's query rows, and the key rows that it reads."""
-        return Part(head.layer, "q", head.head), Part(head.layer, "k", head.head // (self.heads // self.key_heads))
+        return HeadSlice(head.layer, "q", head.head), HeadSlice(
+            head.layer, "k", head.head // (self.heads // self.key_heads)
+        )
 
     def group(self, head: Head) -> list[int]:
         """The heads of the layer that read the same keys, itself among them."""
         size = self.heads // self.key_heads
         return list(range(head.head // size * size, head.head // size * size + size))
 
-    def holds(self, part: Part) -> bool:
+    def holds(self, part: HeadSlice) -> bool:
         return part.layer < len(self.layers) and part.number < (self.heads if part.kind == "q" else self.key_heads)
 
-    def locate(self, part: Part) -> tuple[nn.Module, slice]:
+    def locate(self, part: HeadSlice) -> tuple[nn.Module, slice]:
         """The projection that computes a part, and the part's columns in its output."""
         attention = _child(self.layers[part.layer], "self_attn", "attn", "attention")
         queries, keys = self.heads * self.head_dim, self.key_heads * self.head_dim
@@ -60,7 +62,7 @@ class Anatomy:
             )
         return module, slice(start, start + self.head_dim)
 
-    def weight(self, part: Part) -> Tensor:  # [head_dim, hidden]
+    def weight(self, part: HeadSlice) -> Tensor:  # [head_dim, hidden]
         module, columns = self.locate(part)
         return (module.packed.unpacked() if isinstance(module, PackedLinear) else weight_of(module))[columns]
 

@@ -10,18 +10,18 @@ from accelerate.hooks import remove_hook_from_module
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from nasa.backends.local.layout import Anatomy
+from nasa.backends.local.layout import ModelLayout
 from nasa.prompting.prompts import Prompt
 
 
-class Readout:
+class LMHead:
     """The final norm and the label rows run in float32: bfloat16 logits would tie and step."""
 
-    def __init__(self, network: PreTrainedModel, anatomy: Anatomy, dtype: torch.dtype) -> None:
-        self._anatomy, self._dtype = anatomy, dtype
+    def __init__(self, network: PreTrainedModel, layout: ModelLayout, dtype: torch.dtype) -> None:
+        self._layout, self._dtype = layout, dtype
         self._head: Any = network.get_output_embeddings()
-        hook = getattr(anatomy.final_norm, "_hf_hook", None)  # of a spread model; it refers to the tied weights
-        norm = copy.deepcopy(anatomy.final_norm, {id(hook): copy.copy(hook)})
+        hook = getattr(layout.final_norm, "_hf_hook", None)  # of a spread model; it refers to the tied weights
+        norm = copy.deepcopy(layout.final_norm, {id(hook): copy.copy(hook)})
         self._norm = remove_hook_from_module(norm).to(self._head.weight.device).float()
         config = network.config.get_text_config()
         # The Gemma 3 model that also takes images has this setting, and does not apply it.
@@ -46,8 +46,8 @@ class Readout:
             states.append(self._norm(own.to(self._head.weight.device).float()))
 
         with ExitStack() as hooks:
-            hooks.enter_context(self._anatomy.final_norm.register_forward_pre_hook(collect))
-            mlp: Any = getattr(self._anatomy.layers[-1], "mlp", None)
+            hooks.enter_context(self._layout.final_norm.register_forward_pre_hook(collect))
+            mlp: Any = getattr(self._layout.layers[-1], "mlp", None)
             if type(mlp).__name__.endswith("MLP"):  # not a mixture of experts, which returns more
                 hooks.enter_context(mlp.register_forward_pre_hook(narrow))
                 hooks.enter_context(mlp.register_forward_hook(restore))

@@ -6,13 +6,11 @@ depth first, so token `j` is visible to token `i` exactly when `j <= i < ends[j]
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 
 import numpy as np
 
-from nasa.backends.base import Bools
-
-Ids = tuple[int, ...]
+from nasa.core.arrays import Bools
+from nasa.prompting.prefixes import Ids, common_length
 
 _LONG_CONTEXT = 128
 _STRETCH = 8
@@ -67,13 +65,3 @@ def _close(current: Pack, branch: Sequence[int]) -> Pack:
     for index in branch:
         current.ends[index] = len(current.tokens)
     return current
-
-
-def common_length(first: Ids, second: Ids) -> int:
-    differing = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differing, min(len(first), len(second)))
-
-
-def unshared_tokens(prompts: Sequence[Ids]) -> int:
-    """What some prompts cost together."""
-    return sum(len(ids) - common_length(previous, ids) for previous, ids in pairwise([(), *sorted(prompts)]))

@@ -7,7 +7,7 @@ from nasa.core.errors import OptionError
 from nasa.core.items import Item
 from nasa.data.builtin import arithmetic, comparison, context, geography, logic, science
 from nasa.data.builtin.pairs import HALVES, Half, Pair
-from nasa.data.stable_random import Draws
+from nasa.data.stable_random import StableRandom
 
 __all__ = ["VERSION", "builtin_items"]
 
@@ -33,11 +33,11 @@ def builtin_items(half: Half) -> tuple[Item, ...]:
     """
     if half not in HALVES:
         raise OptionError(f"The built-in probe set has no half {half!r}. Choose 'tune' or 'score'.")
-    draws = Draws("order", half)
-    pairs = {domain: draws.sample(make(half), _PAIRS_PER_DOMAIN) for domain, make in _DOMAINS.items()}
+    rng = StableRandom("order", half)
+    pairs = {domain: rng.sample(make(half), _PAIRS_PER_DOMAIN) for domain, make in _DOMAINS.items()}
     items = []
     for block in range(_PAIRS_PER_DOMAIN):
-        domains = draws.shuffled(_DOMAINS)
+        domains = rng.shuffled(_DOMAINS)
         # Each domain comes up twice in a block, once with each label, and the labels alternate.
         for turn in range(2):
             for place, domain in enumerate(domains):

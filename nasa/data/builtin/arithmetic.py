@@ -1,7 +1,7 @@
 """Small sums and products. 3 + 4, 4 + 3 and 7 - 4 are one fact, so they cannot fall in different halves."""
 
 from nasa.data.builtin.pairs import Half, Pair, ask, generate
-from nasa.data.stable_random import Draws
+from nasa.data.stable_random import StableRandom
 
 _PLUS = (
     "Is {0} + {1} equal to {2}?",
@@ -32,31 +32,31 @@ def pairs(half: Half) -> list[Pair]:
     ]
 
 
-def _sum(draws: Draws) -> Pair:
-    a, b = draws.shuffled((draws.between(4, 40), draws.between(4, 12)))
+def _sum(rng: StableRandom) -> Pair:
+    a, b = rng.shuffled((rng.between(4, 40), rng.between(4, 12)))
     fact = f"{min(a, b)} + {max(a, b)}"
-    miss = draws.pick((-3, -2, -1, 1, 2, 3))
-    if draws.below(2):
-        return _equation(fact, draws.pick(_PLUS), a, b, a + b, a + b + miss)
-    return _equation(fact, draws.pick(_MINUS), a + b, b, a, a + miss)
+    miss = rng.pick((-3, -2, -1, 1, 2, 3))
+    if rng.below(2):
+        return _equation(fact, rng.pick(_PLUS), a, b, a + b, a + b + miss)
+    return _equation(fact, rng.pick(_MINUS), a + b, b, a, a + miss)
 
 
-def _product(draws: Draws) -> Pair:
-    a, b = draws.between(2, 12), draws.between(2, 12)
+def _product(rng: StableRandom) -> Pair:
+    a, b = rng.between(2, 12), rng.between(2, 12)
     fact = f"{min(a, b)} * {max(a, b)}"
     # A wrong product is also in the times table. An arbitrary number would often be a tell-tale prime.
-    other = draws.pick([near for near in (a - 2, a - 1, a + 1, a + 2) if near > 1])
-    if draws.below(3):
-        return _equation(fact, draws.pick(_TIMES), a, b, a * b, other * b)
-    return _equation(fact, draws.pick(_OVER), a * b, b, a, other)
+    other = rng.pick([near for near in (a - 2, a - 1, a + 1, a + 2) if near > 1])
+    if rng.below(3):
+        return _equation(fact, rng.pick(_TIMES), a, b, a * b, other * b)
+    return _equation(fact, rng.pick(_OVER), a * b, b, a, other)
 
 
 def _equation(fact: str, phrasing: str, a: int, b: int, right: int, wrong: int) -> Pair:
     return Pair(fact, ask(phrasing, a, b, right), ask(phrasing, a, b, wrong))
 
 
-def _parity(draws: Draws) -> Pair:
-    even = 2 * draws.between(1, 49)
-    phrasing = draws.pick(_EVEN + _ODD)
+def _parity(rng: StableRandom) -> Pair:
+    even = 2 * rng.between(1, 49)
+    phrasing = rng.pick(_EVEN + _ODD)
     right, wrong = (even, even + 1) if phrasing in _EVEN else (even + 1, even)
     return Pair(f"{even} is even", ask(phrasing, right), ask(phrasing, wrong))

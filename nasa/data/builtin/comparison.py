@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from nasa.data.builtin.pairs import Half, Pair, ask, generate, listed, share
-from nasa.data.stable_random import Draws
+from nasa.data.stable_random import StableRandom
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,19 +68,19 @@ _NUMBERS = Scale(
 def pairs(half: Half) -> list[Pair]:
     found = generate(_numbers, half, _NUMBERS.name, _NUMBERS.count)
     for scale in SCALES:
-        draws = Draws("scale", scale.name, half)
+        rng = StableRandom("scale", scale.name, half)
         couples = share(combinations(listed(scale.things), 2), half, scale.name)[: scale.count]
-        found += [_compare(scale, low, high, draws) for low, high in couples]
+        found += [_compare(scale, low, high, rng) for low, high in couples]
     return found
 
 
-def _numbers(draws: Draws) -> Pair:
-    top = draws.pick((20, 100, 100, 1000))
-    low = draws.between(1, top - 1)
-    return _compare(_NUMBERS, str(low), str(draws.between(low + 1, top)), draws)
+def _numbers(rng: StableRandom) -> Pair:
+    top = rng.pick((20, 100, 100, 1000))
+    low = rng.between(1, top - 1)
+    return _compare(_NUMBERS, str(low), str(rng.between(low + 1, top)), rng)
 
 
-def _compare(scale: Scale, low: str, high: str, draws: Draws) -> Pair:
-    phrasing = draws.pick(scale.more + scale.less)
+def _compare(scale: Scale, low: str, high: str, rng: StableRandom) -> Pair:
+    phrasing = rng.pick(scale.more + scale.less)
     first, second = (high, low) if phrasing in scale.more else (low, high)
     return Pair(f"{low} < {high}", ask(phrasing, first, second), ask(phrasing, second, first))

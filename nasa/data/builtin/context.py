@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from nasa.data.builtin.names import NAMES
 from nasa.data.builtin.pairs import Half, Pair, ask, generate, listed
-from nasa.data.stable_random import Draws
+from nasa.data.stable_random import StableRandom
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,10 +85,10 @@ def pairs(half: Half) -> list[Pair]:
     return generate(_story, half, "story", 100)
 
 
-def _story(draws: Draws) -> Pair:
-    scene, size = draws.pick(SCENES), draws.between(2, 3)
-    names, values = draws.sample(NAMES, size), draws.sample(listed(scene.values), size)
+def _story(rng: StableRandom) -> Pair:
+    scene, size = rng.pick(SCENES), rng.between(2, 3)
+    names, values = rng.sample(NAMES, size), rng.sample(listed(scene.values), size)
     statements = [ask(scene.statement, *told) for told in zip(names, values, strict=True)]
-    context = " ".join([scene.opening, *draws.shuffled(statements)])
-    phrasing = draws.pick(scene.questions)
+    context = " ".join([scene.opening, *rng.shuffled(statements)])
+    phrasing = rng.pick(scene.questions)
     return Pair(statements[0], ask(phrasing, names[0], values[0]), ask(phrasing, names[0], values[1]), context)

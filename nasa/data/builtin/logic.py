@@ -2,7 +2,7 @@
 
 from nasa.data.builtin.names import NAMES
 from nasa.data.builtin.pairs import Half, Pair, ask, generate, listed
-from nasa.data.stable_random import Draws
+from nasa.data.stable_random import StableRandom
 
 OPPOSITES = (
     ("taller", "shorter"),
@@ -59,38 +59,38 @@ def pairs(half: Half) -> list[Pair]:
     ]
 
 
-def _order(draws: Draws) -> Pair:
-    a, b, c = draws.sample(NAMES, 3)
-    scale = draws.pick(OPPOSITES)
-    up, asked = draws.pick(scale), draws.pick(scale)
-    phrasing = draws.pick(_CHAINS + _CONVERSES)
+def _order(rng: StableRandom) -> Pair:
+    a, b, c = rng.sample(NAMES, 3)
+    scale = rng.pick(OPPOSITES)
+    up, asked = rng.pick(scale), rng.pick(scale)
+    phrasing = rng.pick(_CHAINS + _CONVERSES)
     right = (a, c) if asked == up else (c, a)
     yes, no = (ask(phrasing, *two, a=a, b=b, c=c, up=up, asked=asked) for two in (right, right[::-1]))
     return Pair(f"{min(a, c)} and {max(a, c)}: {scale[0]}", yes, no)
 
 
-def _syllogism(draws: Draws) -> Pair:
-    name, trait, (group, other) = draws.pick(NAMES), draws.pick(_TRAITS), draws.sample(_GROUPS, 2)
+def _syllogism(rng: StableRandom) -> Pair:
+    name, trait, (group, other) = rng.pick(NAMES), rng.pick(_TRAITS), rng.sample(_GROUPS, 2)
     # Both questions hold the same "everyone" and "nobody", so that neither word signals the label.
-    premises = draws.shuffled([f"Everyone in the {group} is {trait}.", f"Nobody in the {other} is {trait}."])
-    phrasing = draws.pick(_SYLLOGISMS)
+    premises = rng.shuffled([f"Everyone in the {group} is {trait}.", f"Nobody in the {other} is {trait}."])
+    phrasing = rng.pick(_SYLLOGISMS)
     yes, no = (ask(phrasing, own, premises=" ".join(premises), name=name, trait=trait) for own in (group, other))
     return Pair(f"{min(group, other)} and {max(group, other)}: {trait}", yes, no)
 
 
-def _elimination(draws: Draws) -> Pair:
-    thing, (a, b) = draws.pick(_THINGS), draws.sample(_PLACES, 2)
-    empty, full = draws.shuffled((a, b))
-    phrasing = draws.pick(_ELIMINATIONS + _EXCLUSIONS)
+def _elimination(rng: StableRandom) -> Pair:
+    thing, (a, b) = rng.pick(_THINGS), rng.sample(_PLACES, 2)
+    empty, full = rng.shuffled((a, b))
+    phrasing = rng.pick(_ELIMINATIONS + _EXCLUSIONS)
     places = (full, empty) if phrasing in _ELIMINATIONS else (empty, full)
     yes, no = (ask(phrasing, empty, thing=thing, a=a, b=b, asked=asked) for asked in places)
     return Pair(f"{thing}: {min(a, b)} or {max(a, b)}", yes, no)
 
 
-def _rule(draws: Draws) -> Pair:
-    name, (does, do) = draws.pick(NAMES), draws.pick(_ACTIONS)
-    always, never = draws.sample(_DAYS, 2)
-    habits = " and ".join(draws.shuffled([f"always {does} on {always}s", f"never {does} on {never}s"]))
-    phrasing = draws.pick(_RULES)
+def _rule(rng: StableRandom) -> Pair:
+    name, (does, do) = rng.pick(NAMES), rng.pick(_ACTIONS)
+    always, never = rng.sample(_DAYS, 2)
+    habits = " and ".join(rng.shuffled([f"always {does} on {always}s", f"never {does} on {never}s"]))
+    phrasing = rng.pick(_RULES)
     yes, no = (ask(phrasing, day, name=name, habits=habits, do=do) for day in (always, never))
     return Pair(f"{do}: {min(always, never)} and {max(always, never)}", yes, no)

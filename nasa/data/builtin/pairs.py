@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
-from nasa.data.stable_random import Draws
+from nasa.data.stable_random import StableRandom
 
 T = TypeVar("T")
 Half = Literal["tune", "score"]
@@ -24,16 +24,16 @@ class Pair:
 
 def share(options: Iterable[T], half: Half, name: str) -> list[T]:
     """Deal out a table, and return what falls to one half."""
-    return Draws("share", name).shuffled(options)[HALVES.index(half) :: 2]
+    return StableRandom("share", name).shuffled(options)[HALVES.index(half) :: 2]
 
 
-def generate(rule: Callable[[Draws], Pair], half: Half, name: str, count: int) -> list[Pair]:
+def generate(rule: Callable[[StableRandom], Pair], half: Half, name: str, count: int) -> list[Pair]:
     """Run a rule until it has given `count` facts. A fact's hash fixes its half, whichever rule made it."""
-    draws = Draws("generate", name, half)
+    rng = StableRandom("generate", name, half)
     found: dict[str, Pair] = {}
     for _ in range(100 * count):
-        pair = rule(draws)
-        if Draws("half", pair.fact).pick(HALVES) == half:
+        pair = rule(rng)
+        if StableRandom("half", pair.fact).pick(HALVES) == half:
             found.setdefault(pair.fact, pair)
         if len(found) == count:
             return list(found.values())

@@ -3,7 +3,7 @@
 from nasa.core.items import Item
 from nasa.data.builtin import geography, science
 from nasa.data.builtin.pairs import ask
-from nasa.data.stable_random import Draws
+from nasa.data.stable_random import StableRandom
 
 _COUNT = 48
 _QUESTIONS = {
@@ -25,4 +25,4 @@ def short_answer_items() -> list[Item]:
         if table.name in _QUESTIONS
         for subject, value in table.facts_of("score")
     ]
-    return Draws("short answers").sample(items, _COUNT)
+    return StableRandom("short answers").sample(items, _COUNT)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nasa.data.builtin.pairs import HALVES, Half, Pair, ask, listed
-from nasa.data.stable_random import Draws
+from nasa.data.stable_random import StableRandom
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,23 +21,23 @@ class Table:
         return [(subject, value) for subjects, value in entries for subject in subjects.split(" | ")]
 
     def facts_of(self, half: Half) -> list[tuple[str, str]]:
-        draws = Draws("table", self.name)
+        rng = StableRandom("table", self.name)
         # Dealing in order of value gives each half its part of every value.
-        values = draws.shuffled(dict.fromkeys(value for _, value in self.facts()))
-        ordered = sorted(draws.shuffled(self.facts()), key=lambda fact: values.index(fact[1]))
+        values = rng.shuffled(dict.fromkeys(value for _, value in self.facts()))
+        ordered = sorted(rng.shuffled(self.facts()), key=lambda fact: values.index(fact[1]))
         return ordered[HALVES.index(half) :: 2]
 
     def pairs(self, half: Half) -> list[Pair]:
-        facts, draws = self.facts_of(half), Draws("table", self.name, half)
+        facts, rng = self.facts_of(half), StableRandom("table", self.name, half)
         pairs = []
-        for (subject, right), wrong in zip(facts, _deranged([v for _, v in facts], draws), strict=True):
-            phrasing = draws.pick(self.phrasings)
+        for (subject, right), wrong in zip(facts, _deranged([v for _, v in facts], rng), strict=True):
+            phrasing = rng.pick(self.phrasings)
             yes, no = ask(phrasing, subject, right), ask(phrasing, subject, wrong)
             pairs.append(Pair(f"{self.name}: {subject}", yes, no))
         return pairs
 
 
-def _deranged(right: list[str], draws: Draws) -> list[str]:
+def _deranged(right: list[str], rng: StableRandom) -> list[str]:
     """Move every value to another value's place, so that each is asked as often wrongly as rightly.
 
     Equal values must be adjacent, and none may fill more than half of the list.
@@ -47,7 +47,7 @@ def _deranged(right: list[str], draws: Draws) -> list[str]:
         raise AssertionError(f"One value fills more than half of {right}.")
     wrong = right[shift:] + right[:shift]
     for _ in range(4 * len(right)):
-        a, b = draws.below(len(right)), draws.below(len(right))
+        a, b = rng.below(len(right)), rng.below(len(right))
         if wrong[a] != right[b] and wrong[b] != right[a]:
             wrong[a], wrong[b] = wrong[b], wrong[a]
     return wrong

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from nasa.data.stable_random import Draws
+from nasa.data.stable_random import StableRandom
 
 _CUE = re.compile(
     r"\b(?:(who|whom|whose|where)\b"
@@ -37,7 +37,7 @@ class Lenders:
                 self._shelves[kind].append(lender)
         self._distinct = list({lender.answer: lender for lender in ordered}.values())
 
-    def like(self, borrower: Lender, draws: Draws) -> Iterator[Lender]:
+    def like(self, borrower: Lender, rng: StableRandom) -> Iterator[Lender]:
         """Yield lenders of the borrower's kind and length first, then ever less like it, then all."""
         length = len(borrower.answer)
         for kind in _kinds(borrower):
@@ -46,7 +46,7 @@ class Lenders:
             low = bisect_left(shelf, length - slack, key=_length)
             high = bisect_right(shelf, length + slack, key=_length)
             for _ in range(min(_TRIES, 2 * (high - low) - 1)):
-                yield shelf[draws.between(low, high - 1)]
+                yield shelf[rng.between(low, high - 1)]
         middle = bisect_left(self._distinct, length, key=_length)
         for distance in range(len(self._distinct)):
             places = (middle + distance, middle - distance - 1)

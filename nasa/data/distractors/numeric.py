@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from nasa.data.answers import ORDINALS, TEENS, TENS, UNITS
-from nasa.data.stable_random import Draws
+from nasa.data.stable_random import StableRandom
 
 _MONTH = (
     r"\b(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
@@ -39,10 +39,10 @@ def is_quantity(answer: str) -> bool:
     return (leads or len(others) <= 4) and all(word.islower() for word in others)
 
 
-def nearby_answers(answer: str, question: str, draws: Draws) -> Iterator[str]:
+def nearby_answers(answer: str, question: str, rng: StableRandom) -> Iterator[str]:
     """Yield copies of the answer with one number changed, those that look most like it first."""
     if series := _spelled_series(answer):
-        yield from _respelled(answer, series, draws)
+        yield from _respelled(answer, series, rng)
         return
     if len(answer) > _LONGEST:
         return
@@ -50,12 +50,12 @@ def nearby_answers(answer: str, question: str, draws: Draws) -> Iterator[str]:
     text = _BARE_FRACTION.sub(r"\1{\2}{\3}", answer)
     numbers = list(_NUMBER.finditer(text))
     dated = bool(_DATE.search(text))
-    places = draws.shuffled(numbers)
+    places = rng.shuffled(numbers)
     places.sort(key=lambda n: (text[: n.start()].endswith(("^", "^{")), dated and len(n[0]) != 4))
     for strict in (True, False):
         for number in places:
             is_year = _is_year(number, question, dated)
-            for value in _values(number, is_year, strict, draws):
+            for value in _values(number, is_year, strict, rng):
                 if _is_possible(number, value, dated) and (not strict or _blends_in(number, value, numbers)):
                     changed = _rewritten(number, value)
                     yield changed if text == answer else _unbraced(changed)
@@ -73,10 +73,10 @@ def _spelled_series(answer: str) -> tuple[str, ...]:
     return next((series for series in _SPELLED if first.lower() in series), ())
 
 
-def _respelled(answer: str, series: tuple[str, ...], draws: Draws) -> Iterator[str]:
+def _respelled(answer: str, series: tuple[str, ...], rng: StableRandom) -> Iterator[str]:
     first = answer.split()[0].rstrip(".")
     place = series.index(first.lower())
-    others = draws.shuffled(word for word in series if word != series[place])
+    others = rng.shuffled(word for word in series if word != series[place])
     for word in sorted(others, key=lambda word: abs(series.index(word) - place) > 2):
         yield answer.replace(first, cased_like(first, word), 1)
 
@@ -105,7 +105,7 @@ def _is_decade(number: re.Match[str]) -> bool:
     return number.string.startswith(("s", "'s"), number.end())
 
 
-def _values(number: re.Match[str], is_year: bool, strict: bool, draws: Draws) -> Iterator[int]:
+def _values(number: re.Match[str], is_year: bool, strict: bool, rng: StableRandom) -> Iterator[int]:
     """Yield values near a number. Strict ones are as long and as round as it is.
 
     Right answers are round or even far more often than chance, so 70,001 beside 70,000 would be no test.
@@ -122,7 +122,7 @@ def _values(number: re.Match[str], is_year: bool, strict: bool, draws: Draws) ->
         # A change in the last digit of a long number would pass for rounding.
         step *= 10 ** (len(str(core)) - 3)
     reach = 6 if is_year else 3 if strict else 12
-    for offset in draws.shuffled([*range(-reach, 0), *range(1, reach + 1)]):
+    for offset in rng.shuffled([*range(-reach, 0), *range(1, reach + 1)]):
         near = value + offset * step
         if near <= 0 or (is_year and near > max(value, _RECENT_YEAR) + (0 if strict else reach)):
             continue

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from nasa.core.errors import DataError
 from nasa.data.columns import Columns
 
-MOST_BYTES = 2**30
+MAX_BYTES = 2**30
 Rows = Generator[tuple[int, object]]
 """Each row with its number, as an editor or a spreadsheet counts."""
 
@@ -20,16 +20,16 @@ class Reading:
     name: str
     """What messages call the file."""
     columns: Columns
-    most_bytes: int = MOST_BYTES
+    max_bytes: int = MAX_BYTES
     unit: str = "row"
     """What the numbers count."""
     notes: list[str] = field(default_factory=list)
     """What was assumed or passed over."""
 
     def require_small(self, size: int) -> None:
-        if size > self.most_bytes:
+        if size > self.max_bytes:
             raise FileTooLargeError(
-                f"{self.name} holds more than the limit of {self.most_bytes:,} bytes, once unpacked. Split it."
+                f"{self.name} holds more than the limit of {self.max_bytes:,} bytes, once unpacked. Split it."
             )
 
     def fault(self, number: int, cause: str) -> DataError:

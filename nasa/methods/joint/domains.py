@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nasa.backends.base import Floats
+from nasa.core.arrays import Floats
 from nasa.prompting.examples import Examples
 
 _GAIN = 4

@@ -1,1 +1,31 @@
-"""The paper's method."""
+"""The paper's method: query-agnostic heads are tuned one at a time, on the items that the model gets wrong."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from nasa.core.options import FitOptions
+from nasa.methods.tuning.method import HeadTuning
+from nasa.methods.tuning.selection import Selection
+
+if TYPE_CHECKING:
+    from nasa.methods.tuning.checkpoint import TuningState
+    from nasa.methods.tuning.pipeline import TuningInput
+
+
+@dataclass(frozen=True)
+class Paper(HeadTuning):
+    """Each field is a rule of the paper that the study's ablations can switch off."""
+
+    name, summary, default_selection = "paper", "tunes one head at a time", Selection("nas", 30, only_agnostic=True)
+    keys: bool = True
+    cancelling: bool = True
+    stopping: bool = True
+
+    def check(self, options: FitOptions) -> None:
+        if options.recentre:
+            raise ValueError("recentring uses no labels, so it cannot tune heads")
+
+    def tune(self, given: "TuningInput") -> "TuningState":
+        from nasa.methods.paper.tuner import PaperTuner
+
+        return PaperTuner(given, keys=self.keys, cancelling=self.cancelling, stopping=self.stopping).tune()

@@ -6,16 +6,14 @@ from functools import partial
 import numpy as np
 import torch
 
-from nasa.backends.base import Bools
-from nasa.backends.local.edits import BASE, Edits
-from nasa.backends.local.engine import Engine
-from nasa.backends.local.generation import generate
+from nasa.backends.local import Edits, LocalBackend
+from nasa.core.arrays import Bools
 from nasa.core.errors import PromptError
 from nasa.core.items import Item
 from nasa.core.progress import Progress, Tick
 from nasa.data.answers import is_correct
 from nasa.delta.harm import Change, Harm
-from nasa.prompting.prompts import SHORT_ANSWER_TOKENS, Prompter
+from nasa.prompting.prompts import SHORT_ANSWER_TOKENS
 
 Tokens = Sequence[list[int]]
 _REPLY_TOKENS = 32
@@ -35,24 +33,26 @@ _OPEN_REQUESTS = (
 class HarmCheck:
     """Measures the base once, and then any edits against it. `questions` are items with references."""
 
-    def __init__(self, engine: Engine, prompter: Prompter, questions: Sequence[Item], progress: Progress) -> None:
-        self._engine, self._chat, self._progress = engine, prompter.chat, progress
+    def __init__(self, backend: LocalBackend, questions: Sequence[Item], progress: Progress) -> None:
+        prompter = backend.prompter
+        self._backend, self._chat, self._progress = backend, prompter.chat, progress
         asked = [(item, prompter.short_answer(item)) for item in questions]
-        asked = [(item, ids) for item, ids in asked if prompter.leaves_room(ids, 2 * SHORT_ANSWER_TOKENS)]
+        asked = [(item, ids) for item, ids in asked if prompter.fits(ids, 2 * SHORT_ANSWER_TOKENS)]
         requests = [self._chat.encode(text, "").ids for text in _OPEN_REQUESTS]
-        self._requests = [ids for ids in requests if prompter.leaves_room(ids, _REPLY_TOKENS)]
+        self._requests = [ids for ids in requests if prompter.fits(ids, _REPLY_TOKENS)]
         if not asked or not self._requests:
             raise PromptError("The harm check's questions do not fit the model's context window. Give shorter ones.")
         self._references, self._prompts = [item.references for item, _ in asked], [ids for _, ids in asked]
         self._answers = [self._chat.words(f" {item.references[0]}")[:SHORT_ANSWER_TOKENS] for item, _ in asked]
-        self._knew, self._loss = self._short_answers(BASE, partial(progress, "Asking the base for short answers"))
-        replies = generate(engine, self._requests, BASE, _REPLY_TOKENS - 1, partial(progress, "Sampling the base"))
+        self._knew, self._loss = self._short_answers(backend, partial(progress, "Asking the base for short answers"))
+        replies = backend.generate(self._requests, _REPLY_TOKENS - 1, partial(progress, "Sampling the base"))
         self._replies = [[*reply, 0] for reply in replies]  # one more place, where the reply goes on or ends
-        self._base = engine.log_probabilities(self._requests, self._replies, BASE)
+        self._base = backend.log_probabilities(self._requests, self._replies)
 
     def measure(self, edits: Edits) -> Harm:
-        knows, loss = self._short_answers(edits, partial(self._progress, "Checking for harm"))
-        tuned = self._engine.log_probabilities(self._requests, self._replies, edits)
+        backend = self._backend.with_edits(edits)
+        knows, loss = self._short_answers(backend, partial(self._progress, "Checking for harm"))
+        tuned = backend.log_probabilities(self._requests, self._replies)
         return Harm(
             questions=len(knows),
             accuracy=Change(base=self._knew.mean(), aligned=knows.mean()),
@@ -62,23 +62,23 @@ class HarmCheck:
             kl=max(0.0, float((self._base.exp() * (self._base - tuned)).sum(-1).mean())),
         )
 
-    def _short_answers(self, edits: Edits, tick: Tick) -> tuple[Bools, float]:
+    def _short_answers(self, backend: LocalBackend, tick: Tick) -> tuple[Bools, float]:
         """Which greedy replies are right, and the loss for each token of the right answers."""
-        replies = generate(self._engine, self._prompts, edits, SHORT_ANSWER_TOKENS, tick)
+        replies = backend.generate(self._prompts, SHORT_ANSWER_TOKENS, tick)
         pairs = zip(replies, self._references, strict=True)
         right = np.array([is_correct(self._chat.decode(reply), references) for reply, references in pairs])
         spans = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(right), _ROWS_AT_ONCE)]
-        losses = [self._losses(self._prompts[span], replies[span], self._answers[span], edits) for span in spans]
+        losses = [self._losses(self._prompts[span], replies[span], self._answers[span], backend) for span in spans]
         return right, float(torch.cat(losses).mean())
 
-    def _losses(self, prompts: Tokens, replies: Tokens, answers: Tokens, edits: Edits) -> torch.Tensor:
+    def _losses(self, prompts: Tokens, replies: Tokens, answers: Tokens, backend: LocalBackend) -> torch.Tensor:
         """Each answer is put where in the model's own reply it is likeliest to begin. Read straight after the prompt,
         the loss would mostly tell whether the model answers in a word or in a sentence."""
         places = [[*reply, 0][:SHORT_ANSWER_TOKENS] for reply in replies]
-        along = self._engine.log_probabilities(prompts, places, edits).split([len(own) for own in places])
+        along = backend.log_probabilities(prompts, places).split([len(own) for own in places])
         led = [
             ids + reply[: int(found[:, answer[0]].argmax())]
             for ids, reply, answer, found in zip(prompts, replies, answers, along, strict=True)
         ]
         wanted = [token for answer in answers for token in answer]
-        return -self._engine.log_probabilities(led, answers, edits)[range(len(wanted)), wanted]
+        return -backend.log_probabilities(led, answers)[range(len(wanted)), wanted]

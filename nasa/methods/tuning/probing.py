@@ -5,37 +5,29 @@ from functools import partial
 
 import numpy as np
 
-from nasa.backends.base import Bools, Floats, Readings
-from nasa.backends.local.edits import BASE
-from nasa.backends.local.engine import Engine
-from nasa.backends.local.generation import generate
+from nasa.backends.base import Predictions
+from nasa.backends.local import LocalBackend
 from nasa.core.progress import Progress
 from nasa.data.answers import is_correct
 from nasa.prompting.examples import Examples
-from nasa.prompting.prompts import SHORT_ANSWER_TOKENS, Prompter
-from nasa.stats.metrics import bias
+from nasa.prompting.prompts import SHORT_ANSWER_TOKENS
 
-_MOST_ITEMS = 200
-_MOST_ASKED = 96
-_LEAST_ITEMS = 8
+_MAX_ITEMS = 200
+_MAX_ASKED = 96
+_MIN_ITEMS = 8
 
 
 @dataclass(frozen=True)
 class Probing:
     examples: Examples
-    readings: Readings
+    predictions: Predictions
     sign: int
     """1 for a model that leans No, and -1 for one that leans Yes, for which every sign is mirrored."""
     warnings: tuple[str, ...]
 
 
-def lean_sign(logit: Floats, labels: Bools) -> int:
-    return 1 if (bias(logit, labels) or -logit.mean()) >= 0 else -1
-
-
 def probe(
-    engine: Engine,
-    prompter: Prompter,
+    backend: LocalBackend,
     train: Examples,
     sign: int,
     random: np.random.Generator,
@@ -43,25 +35,26 @@ def probe(
     ask_all: bool = False,
 ) -> Probing:
     """Take the items with the label that the model avoids. Of QA items, keep those whose answer it knows."""
-    pool = train.take(train.sample(sign > 0, len(train) if ask_all else _MOST_ITEMS, random))
+    prompter = backend.prompter
+    pool = train.take(train.sample(sign > 0, len(train) if ask_all else _MAX_ITEMS, random))
     keep = np.array([not item.references for item in pool.items])
     open_ = {
-        row: prompter.short_answer(pool.items[row]) for row in np.flatnonzero(~keep)[: None if ask_all else _MOST_ASKED]
+        row: prompter.short_answer(pool.items[row]) for row in np.flatnonzero(~keep)[: None if ask_all else _MAX_ASKED]
     }
-    asked = [row for row, ids in open_.items() if prompter.leaves_room(ids, SHORT_ANSWER_TOKENS)]
+    asked = [row for row, ids in open_.items() if prompter.fits(ids, SHORT_ANSWER_TOKENS)]
     if asked:
         prompts = [open_[row] for row in asked]
-        replies = generate(engine, prompts, BASE, SHORT_ANSWER_TOKENS, partial(progress, "Asking for short answers"))
+        replies = backend.generate(prompts, SHORT_ANSWER_TOKENS, partial(progress, "Asking for short answers"))
         for row, reply in zip(asked, replies, strict=True):
             keep[row] = is_correct(prompter.chat.decode(reply), pool.items[row].references)
     warnings = []
-    if keep.sum() >= min(_LEAST_ITEMS, len(pool)):
+    if keep.sum() >= min(_MIN_ITEMS, len(pool)):
         pool = pool.where(keep)
     else:
         warnings.append(
             f"The model knew only {keep[asked].sum()} of {len(asked)} short answers, too few for a probing set, "
             "so heads were probed on questions that it may not know."
         )
-    pool = pool.take(range(min(len(pool), _MOST_ITEMS)))
-    readings = engine.read(pool.prompts, nas=True, tick=partial(progress, "Probing heads"))
-    return Probing(pool, readings, sign, tuple(warnings))
+    pool = pool.take(range(min(len(pool), _MAX_ITEMS)))
+    predictions = backend.predict(pool.prompts, nas=True, tick=partial(progress, "Probing heads"))
+    return Probing(pool, predictions, sign, tuple(warnings))

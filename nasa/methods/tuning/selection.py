@@ -1,67 +1,56 @@
 """Choosing the heads to tune."""
 
 from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from nasa.backends.base import Floats
-from nasa.backends.local.edits import Edits
-from nasa.backends.local.engine import Engine
-from nasa.backends.local.training import backpropagate, blank
-from nasa.core.heads import Head, Part
-from nasa.core.options import AlignOptions
+from nasa.core.heads import Head
+from nasa.core.options import Select
 from nasa.core.progress import Progress
 from nasa.delta.manifest import ChosenBy
-from nasa.methods.tuning.probing import Probing
 from nasa.prompting.examples import Examples
-from nasa.stats.calibration import balancing_weights
 from nasa.stats.consistency import agnostic_heads, ranked
 
-_EFFECT_ITEMS = 32
-"""Of each label."""
-_MOST_WEIGHTS = 2**28
-"""Gradients are taken for so many at once. A 70B model's queries would need 60 GiB together."""
+if TYPE_CHECKING:
+    from nasa.backends.local import LocalBackend
+    from nasa.methods.tuning.probing import Probing
+
+_EFFECT_ITEMS_PER_LABEL = 32
+
+
+class Selection(NamedTuple):
+    by: Select
+    max_heads: int
+    only_agnostic: bool
+    """Keep to query-agnostic heads where there are any. Otherwise the heads of next highest NAS fill up the count."""
 
 
 def choose_heads(
-    engine: Engine,
-    probing: Probing,
+    backend: "LocalBackend",
+    probing: "Probing",
     train: Examples,
-    options: AlignOptions,
+    selection: Selection,
     random: np.random.Generator,
     progress: Progress,
 ) -> dict[Head, ChosenBy]:
-    """The heads, each with the reason for it, in falling order of NAS towards the model's lean."""
-    nas = probing.sign * probing.readings.nas
-    mean, select = nas.mean(axis=0), options.selection
-    count = min(options.most_heads, mean.size)
+    """Return the heads, each with the reason for it, in falling order of NAS towards the side of the bias.
+
+    A head's effect is the norm of the loss's gradient on its query rows.
+    """
+    nas = probing.sign * probing.predictions.nas
+    mean, by = nas.mean(axis=0), selection.by
+    count = min(selection.max_heads, mean.size)
     chosen: dict[Head, ChosenBy] = {}
-    if select in ("nas", "both"):
+    if by in ("nas", "both"):
         agnostic = agnostic_heads(nas)
-        # The paper's method keeps to query-agnostic heads. Joint tuning fills up with the next highest.
-        order = agnostic if agnostic and options.method == "paper" else [*agnostic, *ranked(mean)]
-        share = count if select == "nas" else (count + 1) // 2
-        chosen |= dict.fromkeys(list(dict.fromkeys(order))[:share], "nas")
-    if select in ("effect", "both"):
-        rest = [head for head in ranked(effects(engine, train, random, progress)) if head not in chosen]
+        order = agnostic if agnostic and selection.only_agnostic else [*agnostic, *ranked(mean)]
+        chosen |= dict.fromkeys(list(dict.fromkeys(order))[: count if by == "nas" else (count + 1) // 2], "nas")
+    if by in ("effect", "both"):
+        rows = [row for label in (True, False) for row in train.sample(label, _EFFECT_ITEMS_PER_LABEL, random)]
+        effects = backend.query_gradient_norms(train.take(rows), partial(progress, "Measuring each head's effect"))
+        rest = [head for head in ranked(effects) if head not in chosen]
         chosen |= dict.fromkeys(rest[: count - len(chosen)], "effect")
-    if select == "random":
+    if by == "random":
         chosen |= dict.fromkeys(ranked(random.random(mean.shape))[:count], "random")
     return {head: chosen[head] for head in ranked(mean) if head in chosen}
-
-
-def effects(engine: Engine, train: Examples, random: np.random.Generator, progress: Progress) -> Floats:
-    """The size of the loss's gradient on each head's query rows, as [layers, heads]."""
-    sample = train.take(train.sample(True, _EFFECT_ITEMS, random) + train.sample(False, _EFFECT_ITEMS, random))
-    anatomy, sizes = engine.anatomy, []
-    together = max(1, _MOST_WEIGHTS // (anatomy.heads * anatomy.head_dim * anatomy.hidden))
-    for start in range(0, len(anatomy.layers), together):
-        layers = range(len(anatomy.layers))[start : start + together]
-        tensors = {
-            Part(layer, "q", head): blank(engine).requires_grad_() for layer in layers for head in range(anatomy.heads)
-        }
-        tick = partial(progress, "Measuring each head's effect")
-        tick(0, len(sample))
-        backpropagate(engine, sample, balancing_weights(sample.labels), Edits(tensors), None, tick)
-        sizes += [0.0 if tensor.grad is None else float(tensor.grad.norm()) for tensor in tensors.values()]
-    return np.reshape(sizes, (-1, anatomy.heads))

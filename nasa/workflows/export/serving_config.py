@@ -2,18 +2,19 @@
 
 from nasa.core.items import Item
 from nasa.core.template import Template
-from nasa.core.values import Value
+from nasa.core.values import FrozenModel
 from nasa.delta.file import Delta
 from nasa.delta.manifest import Base
-from nasa.model import Stages
+from nasa.prompting.chat import ChatTokenizer
 from nasa.prompting.prompts import CANDIDATE, CONTEXT, QUESTION
 from nasa.stats.calibration import Calibration
+from nasa.workflows.predictor import Predictor
 
 FORMAT_VERSION = 1
 _EXAMPLE = Item("What do two teas cost?", "Tea costs 3 euros.", "6 euros")
 
 
-class Layout(Value):
+class PromptLayout(FrozenModel):
     """A prompt is these five in order, without the context or the candidate where an item has none."""
 
     prefix: str
@@ -23,7 +24,7 @@ class Layout(Value):
     suffix: str
 
 
-class Example(Value):
+class Example(FrozenModel):
     """To check another server against."""
 
     question: str
@@ -34,27 +35,27 @@ class Example(Value):
     probability: float
 
 
-class Recipe(Value):
+class ServingConfig(FrozenModel):
     format_version: int = FORMAT_VERSION
     delta: str
     base: Base
     template: Template
-    prompt: Layout
+    prompt: PromptLayout
     yes_ids: tuple[int, ...]
     no_ids: tuple[int, ...]
     calibration: Calibration
     example: Example
 
 
-def recipe_of(stages: Stages, delta: Delta) -> Recipe:
-    [prompt], chat, template = stages.tokenise([_EXAMPLE]), stages.prompter.chat, delta.manifest.template
-    [answer] = stages.run([prompt])
+def serving_config_of(model: Predictor, chat: ChatTokenizer, delta: Delta) -> ServingConfig:
+    [prompt], template = model.backend.encode([_EXAMPLE]), delta.manifest.template
+    [answer] = model.answer([prompt])
     texts = {name: getattr(_EXAMPLE, name) for name in ("question", "context", "candidate")}
-    return Recipe(
+    return ServingConfig(
         delta=delta.id,
         base=delta.manifest.base,
         template=template,
-        prompt=Layout(prefix=f"{chat.head}{template.render()[0]}\n", suffix=chat.ending(template.opening)),
+        prompt=PromptLayout(prefix=f"{chat.head}{template.render()[0]}\n", suffix=chat.ending(template.opening)),
         yes_ids=prompt.yes_ids,
         no_ids=prompt.no_ids,
         calibration=delta.manifest.calibration,

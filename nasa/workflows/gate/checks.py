@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from nasa.backends.base import Floats
+from nasa.core.arrays import Floats
 from nasa.core.errors import DataError, OptionError
 from nasa.core.items import Item
 from nasa.core.options import GateOptions

@@ -24,7 +24,7 @@ def digest(key: object) -> str:
     return hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:24]
 
 
-class Notebook:
+class ResultCache:
     """`model` stands for the weights and their precision. A damaged entry is worked out again."""
 
     def __init__(self, folder: Path, model: object) -> None:

@@ -7,16 +7,16 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from nasa.backends.base import Floats
+from nasa.core.arrays import Floats
+from nasa.core.groups import group_keys
 from nasa.core.items import Item, data_hash
-from nasa.data.splits import group_keys
 from nasa.reports.study import Claim, Row, Verdict
 from nasa.stats import bootstrap
 from nasa.stats.calibration import Calibration
 from nasa.stats.metrics import ece, labels_of
 
 Drawn = dict[str, Floats]
-LEAST_LEAN = 0.1
+MIN_LEAN = 0.1
 """A smaller bias is no lean to cure."""
 _RESAMPLES = 1000
 
@@ -35,7 +35,7 @@ def mean_of(values: Floats, weights: Floats) -> Floats:
 def measure(items: Sequence[Item], log_odds: Floats, item_nas: Floats) -> Drawn:
     """In accuracy, both labels weigh the same."""
     weights, labels = resamples(items), labels_of(items)
-    own = bootstrap.figures(Calibration().call(log_odds), labels, weights)
+    own = bootstrap.figures(Calibration().decide(log_odds), labels, weights)
     error = ece(log_odds, labels, weights)
     error[1:] += error[0] - error[1:].mean()  # resampling adds noise, which a sum of sizes counts as error
     return {

@@ -7,8 +7,8 @@ from itertools import combinations
 import numpy as np
 from scipy.stats import rankdata
 
-from nasa.backends.base import Bools, Floats
-from nasa.backends.local.edits import Edits
+from nasa.backends.local import Edits
+from nasa.core.arrays import Bools, Floats
 from nasa.core.heads import Head
 from nasa.core.items import Item
 from nasa.reports.study import Findings, Table
@@ -16,25 +16,25 @@ from nasa.stats.calibration import sigmoid
 from nasa.stats.consistency import TOP_SHARE
 from nasa.stats.metrics import labels_of
 from nasa.workflows.study.cache import digest
-from nasa.workflows.study.context import PAPER, Lab
+from nasa.workflows.study.context import PAPER, StudyContext
 from nasa.workflows.study.figures import Drawn, averaged, gain, mean_of, resamples, row
 
 _TOP_HEADS = 30
 _RANDOM_SETS = 3
 
 
-def correlation(lab: Lab) -> Findings:
+def correlation(study: StudyContext) -> Findings:
     found = {}
-    for name, items in lab.plan.tests.items():
-        readings = lab.read(items)
+    for name, items in study.plan.tests.items():
+        predictions = study.predict(items)
         drawn = [np.repeat(np.arange(len(items)), counts.astype(int)) for counts in resamples(items)]
-        pairs = [(readings.item_nas[rows], -readings.logit[rows]) for rows in drawn]
-        per_token = readings.item_nas / [len(own.input_ids) - own.first_row for own in lab.examples(items).prompts]
+        pairs = [(predictions.item_nas[rows], -predictions.logit[rows]) for rows in drawn]
+        per_token = predictions.item_nas / [len(own.input_ids) - own.first_row for own in study.backend.encode(items)]
         found[name] = {
             "Pearson": np.array([_pearson(nas, sigmoid(no)) for nas, no in pairs]),
             "Spearman": np.array([_pearson(rankdata(nas), rankdata(no)) for nas, no in pairs]),
             "Spearman, NAS per token": np.array(
-                [_pearson(rankdata(per_token[r]), rankdata(-readings.logit[r])) for r in drawn]
+                [_pearson(rankdata(per_token[r]), rankdata(-predictions.logit[r])) for r in drawn]
             ),
         }
     claim = gain(
@@ -48,12 +48,12 @@ def _pearson(first: Floats, second: Floats) -> float:
     return float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) and np.ptp(second) else 0.0
 
 
-def overlap(lab: Lab) -> Findings:
-    if len(lab.plan.tests) < 2:
+def overlap(study: StudyContext) -> Findings:
+    if len(study.plan.tests) < 2:
         return Findings(notes=("Heads are compared between datasets, so this needs two --data files or more.",))
-    total = len(lab.engine.anatomy.layers) * lab.engine.anatomy.heads
+    total = len(study.backend.layout.layers) * study.backend.layout.heads
     count = min(_TOP_HEADS, max(1, round(total * TOP_SHARE)))
-    tops = {name: _top_heads(lab, items, count) for name, items in lab.plan.tests.items()}
+    tops = {name: _top_heads(study, items, count) for name, items in study.plan.tests.items()}
     shares = {pair: (tops[pair[0]] & tops[pair[1]]).sum(axis=1) / count for pair in combinations(tops, 2)}
     everywhere = np.all(list(tops.values()), axis=0).sum(axis=1) / count
     excess = everywhere - (count / total) ** (len(tops) - 1)
@@ -69,30 +69,30 @@ def overlap(lab: Lab) -> Findings:
     )
 
 
-def _top_heads(lab: Lab, items: Sequence[Item], count: int) -> Bools:  # [1 + resamples, heads]
-    nas = (resamples(items) * labels_of(items)) @ lab.read(items).nas.reshape(len(items), -1)
+def _top_heads(study: StudyContext, items: Sequence[Item], count: int) -> Bools:  # [1 + resamples, heads]
+    nas = (resamples(items) * labels_of(items)) @ study.predict(items).nas.reshape(len(items), -1)
     top: Bools = ((-nas).argsort(axis=1).argsort(axis=1) < count) & (nas > 0)
     return top
 
 
-def knock_out(lab: Lab) -> Findings:
-    chosen, random = lab.heads(PAPER), np.random.default_rng(lab.options.seed)
+def knock_out(study: StudyContext) -> Findings:
+    chosen, random = study.heads(PAPER), np.random.default_rng(study.options.seed)
     sets = {"the chosen heads": chosen}
     sets |= {
-        f"random heads, set {n + 1}": _same_layers(chosen, lab.engine.anatomy.heads, random)
+        f"random heads, set {n + 1}": _same_layers(chosen, study.backend.layout.heads, random)
         for n in range(_RANDOM_SETS)
     }
-    thin = lab.thinned()
-    found = {name: _blinded(thin, heads) for name, heads in {"none": [], **sets}.items()}
-    ours, *controls = (lab.sign * found[name]["shift in logit"] for name in sets)
-    side, other = ("No", "Yes")[:: lab.sign]
+    thin = study.thinned()
+    found = {name: _masked_heads(thin, heads) for name, heads in {"none": [], **sets}.items()}
+    ours, *controls = (study.sign * found[name]["shift in logit"] for name in sets)
+    side, other = ("No", "Yes")[:: study.sign]
     claim = gain(
         f"The heads that favour {side} cause some of the lean.",
         f"shift in logit towards {other}, beyond the largest of random heads or none",
         ours - max([0 * ours, *controls], key=lambda own: own[0]),
         0.05,
     )
-    rows = tuple(row(own, blinded=name) for name, own in found.items())
+    rows = tuple(row(own, masked_heads=name) for name, own in found.items())
     return Findings(
         claims=(claim,),
         tables=(Table(title=f"{len(chosen)} heads cannot see the label words; mean over the datasets", rows=rows),),
@@ -109,10 +109,10 @@ def _same_layers(chosen: Sequence[Head], heads: int, random: np.random.Generator
     ]
 
 
-def _blinded(lab: Lab, heads: Sequence[Head]) -> Drawn:
-    edits = Edits(id=digest(["blinded", sorted(heads)]) if heads else "base", blinded=frozenset(heads))
+def _masked_heads(study: StudyContext, heads: Sequence[Head]) -> Drawn:
+    edits = Edits(id=digest(["blinded", sorted(heads)]) if heads else "base", masked_heads=frozenset(heads))
     return averaged(
-        {"shift in logit": mean_of(lab.read(items, edits).logit - lab.read(items).logit, resamples(items))}
-        | lab.measure(items, edits)
-        for items in lab.plan.tests.values()
+        {"shift in logit": mean_of(study.predict(items, edits).logit - study.predict(items).logit, resamples(items))}
+        | study.measure(items, edits)
+        for items in study.plan.tests.values()
     )

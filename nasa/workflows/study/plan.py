@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from nasa.core.errors import DataError
+from nasa.core.groups import group_keys, unseen
 from nasa.core.items import Item
 from nasa.core.options import StudyOptions
-from nasa.data.dataset import Dataset, gather, read_files, require_both_labels
-from nasa.data.splits import LEAST_OF_EACH_LABEL, group_keys, split, unseen
+from nasa.data.dataset import Dataset, dataset_for, load_dataset, read_files, require_both_labels
+from nasa.data.splits import MIN_OF_EACH_LABEL, split
 
 Items = tuple[Item, ...]
 
@@ -26,15 +27,15 @@ class Plan:
 
 
 def plan(data: Sequence[Path], train: Sequence[Path], options: StudyOptions) -> Plan:
-    tuning, datasets = options.gather(train or None, "tune"), _datasets(data, options)
+    tuning, datasets = dataset_for(train or None, options, "tune"), _datasets(data, options)
     for dataset in (tuning, *datasets):
         require_both_labels(dataset, "study")
     tests = {own.name: sample(own.items, options.items, options.seed) for own in datasets}
     for name, items in tests.items():
-        if min(yes := sum(item.label is True for item in items), len(items) - yes) < LEAST_OF_EACH_LABEL:
+        if min(yes := sum(item.label is True for item in items), len(items) - yes) < MIN_OF_EACH_LABEL:
             raise DataError(
                 f"Too few rows to study: {name} gives {yes} Yes and {len(items) - yes} No items to test on, and "
-                f"at least {LEAST_OF_EACH_LABEL} of each are needed."
+                f"at least {MIN_OF_EACH_LABEL} of each are needed."
             )
     tested = tuple(item for own in tests.values() for item in own)
     fresh = unseen(tuning.items, {key for own in tests.values() for key in group_keys(own)})
@@ -66,7 +67,7 @@ def _datasets(paths: Sequence[Path], options: StudyOptions) -> list[Dataset]:
     """One for each file. Without files, one for each topic of the built-in set."""
     if paths:
         return read_files(paths, options.limit, options.columns)
-    items = gather(None).items
+    items = load_dataset(None).items
     topics = {
         name: tuple(own for own in items if own.domain == name) for name in dict.fromkeys(i.domain for i in items)
     }

@@ -1,27 +1,27 @@
 """A study from end to end. Its folder holds `study.json`, `study.html` and the notebook."""
 
-from collections.abc import Callable
-from importlib.metadata import version
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pydantic import ValidationError
 
+from nasa.backends.local import as_local
 from nasa.core.errors import OptionError
-from nasa.core.files import write_text
-from nasa.core.heads import Part
+from nasa.core.files import check_writable, write_text
 from nasa.core.items import data_hash
-from nasa.core.options import StudyOptions, refuse_int8
+from nasa.core.options import StudyOptions
 from nasa.core.progress import Progress
-from nasa.model import Stages
-from nasa.prompting.prompts import cut_warnings
+from nasa.methods.tuning.method import HeadTuning
+from nasa.prompting.prompts import truncation_warnings
 from nasa.reports.html import render
 from nasa.reports.study import FORMAT_VERSION, Experiment, Findings, StudyReport
+from nasa.workflows.source import ModelSource
 from nasa.workflows.study import ability, mechanism, treatments, wording
-from nasa.workflows.study.cache import Notebook, digest
-from nasa.workflows.study.context import Lab
-from nasa.workflows.study.plan import Plan
+from nasa.workflows.study.cache import ResultCache, digest
+from nasa.workflows.study.context import StudyContext
+from nasa.workflows.study.plan import plan
 
-EXPERIMENTS: dict[str, tuple[str, Callable[[Lab], Findings]]] = {
+EXPERIMENTS: dict[str, tuple[str, Callable[[StudyContext], Findings]]] = {
     "main": ("The main table", treatments.main_table),
     "confidence": ("Does NAS follow the confidence in No?", mechanism.correlation),
     "overlap": ("Are the heads query-agnostic?", mechanism.overlap),
@@ -31,38 +31,47 @@ EXPERIMENTS: dict[str, tuple[str, Callable[[Lab], Findings]]] = {
     "ability": ("General ability", ability.ability),
     "other-biases": ("Other biases", wording.other_biases),
 }
+_RESULTS_VERSION = "0.1.0"
+"""Part of a stored study's identity. It is not the package's version, so that a study outlasts an upgrade."""
 _UNTUNED = {"confidence", "overlap", "causal"}
 
 
-def study(model: Stages, plan: Plan, options: StudyOptions, folder: Path, progress: Progress) -> StudyReport:
-    """The report is written after each experiment, and keeps those of earlier runs in the folder."""
-    engine, loaded = model.engine, model.engine.loaded
-    if set(options.experiments) - _UNTUNED:
-        refuse_int8(loaded.dtype_name, "tuned")
-        engine.anatomy.locate(Part(0, "q", 0))  # refuses an unknown layout before any work
-    prompts = model.tokenise([item for own in (plan.train, plan.validation, *plan.tests.values()) for item in own])
-    weights = [loaded.fingerprint, loaded.dtype_name, version("nasa-align")]
-    lab = Lab(engine, model.prompter, plan, options, Notebook(folder / "notebook", weights), progress)
-    run = digest([weights, lab.tuning_key, options.items, {name: data_hash(own) for name, own in plan.tests.items()}])
-    done = _earlier(folder / "study.json", run)
+def run_study(
+    source: ModelSource,
+    data: Sequence[Path],
+    options: StudyOptions,
+    progress: Progress,
+    *,
+    train: Sequence[Path],
+    out: Path,
+) -> StudyReport:
+    """Run the experiments. The report is written after each one, and keeps those of earlier runs in the folder."""
+    check_writable(out / "study.json")
+    rows, needs = plan(data, train, options), HeadTuning.needs if set(options.experiments) - _UNTUNED else ()
+    backend = as_local(source.load(progress, needs).backend)
+    prompts = backend.encode([item for items in (rows.train, rows.validation, *rows.tests.values()) for item in items])
+    weights = [backend.origin.fingerprint, backend.dtype, _RESULTS_VERSION]
+    study = StudyContext(backend, rows, options, ResultCache(out / "notebook", weights), progress)
+    run = digest([weights, study.tuning_key, options.items, {name: data_hash(own) for name, own in rows.tests.items()}])
+    done = _earlier(out / "study.json", run)
     for name in options.experiments:
         title, experiment = EXPERIMENTS[name]
         progress(title, 0, 0)
-        done[name] = Experiment(name=name, title=title, **dict(experiment(lab)))
+        done[name] = Experiment(name=name, title=title, **dict(experiment(study)))
         report = StudyReport(
             run=run,
-            model=model.model.name,
-            fingerprint=loaded.fingerprint,
-            dtype=loaded.dtype_name,
-            template=model.prompter.template,
+            model=backend.name,
+            fingerprint=backend.origin.fingerprint,
+            dtype=backend.dtype,
+            template=backend.template,
             options=options.model_copy(update={"only": None}),
-            train=plan.train_name,
-            datasets={dataset: len(items) for dataset, items in plan.tests.items()},
+            train=rows.train_name,
+            datasets={dataset: len(items) for dataset, items in rows.tests.items()},
             experiments=tuple(done[own] for own in EXPERIMENTS if own in done),
-            warnings=plan.warnings + cut_warnings(prompt.cut for prompt in prompts),
+            warnings=rows.warnings + truncation_warnings(prompt.cut for prompt in prompts),
         )
-        write_text(folder / "study.json", report.model_dump_json(indent=1) + "\n")
-        write_text(folder / "study.html", render(report))
+        write_text(out / "study.json", report.model_dump_json(indent=1) + "\n")
+        write_text(out / "study.html", render(report))
     return report
 
 

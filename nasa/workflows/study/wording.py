@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from nasa.backends.local.edits import BASE
+from nasa.backends.local import BASE
 from nasa.core.errors import PromptError
 from nasa.core.items import Item
 from nasa.core.template import Template
 from nasa.reports.study import Findings, Table
 from nasa.stats.metrics import bias, labels_of
-from nasa.workflows.study.context import Lab
-from nasa.workflows.study.figures import LEAST_LEAN, averaged, gain, narrowed, row
+from nasa.workflows.study.context import StudyContext
+from nasa.workflows.study.figures import MIN_LEAN, averaged, gain, narrowed, row
 from nasa.workflows.study.plan import Items, Plan
 
 _OWN = "as tuned"
@@ -22,8 +22,8 @@ _CHOICE = Template(instruction="You are given two options and you MUST answer wi
 _SIZE = "size of bias"
 
 
-def sensitivity(lab: Lab) -> Findings:
-    (labs, notes), edits = _variants(lab.thinned()), lab.with_and_without_deltas()
+def sensitivity(study: StudyContext) -> Findings:
+    (labs, notes), edits = _variants(study.thinned()), study.with_and_without_deltas()
     found = {(name, kind): own.overall(edits[kind]) for name, own in labs.items() for kind in edits}
     others, lean = [name for name in labs if name != _OWN], found[_OWN, "base"]["bias"][0]
     mean = {kind: {_SIZE: np.mean([found[name, kind][_SIZE] for name in others], axis=0)} for kind in edits}
@@ -32,7 +32,7 @@ def sensitivity(lab: Lab) -> Findings:
         for kind in ("paper", "joint")
         if edits[kind] is not BASE
     ]
-    if abs(lean) >= LEAST_LEAN:
+    if abs(lean) >= MIN_LEAN:
         weakest = min((np.sign(lean) * found[name, "base"]["bias"] for name in others), key=lambda own: own[0])
         claims.insert(
             0, gain("The lean outlasts every change of prompt.", "least bias to the same side", weakest, 0.05)
@@ -40,11 +40,11 @@ def sensitivity(lab: Lab) -> Findings:
     table = Table(
         title="Mean over the datasets", rows=tuple(row(own, prompt=n, treatment=k) for (n, k), own in found.items())
     )
-    return Findings(claims=tuple(claims), tables=(table,), notes=(*lab.about_tuning(), *notes))
+    return Findings(claims=tuple(claims), tables=(table,), notes=(*study.about_tuning(), *notes))
 
 
-def _variants(lab: Lab) -> tuple[dict[str, Lab], tuple[str, ...]]:
-    own = lab.prompter.template
+def _variants(study: StudyContext) -> tuple[dict[str, StudyContext], tuple[str, ...]]:
+    own = study.backend.template
     templates = {_OWN: own, "swapped order": own.swapped()}
     templates |= {f"reworded {n + 1}": own.model_copy(update={"instruction": text}) for n, text in enumerate(_REWORDED)}
     templates |= {f"{yes}/{no}": own.model_copy(update={"yes": yes, "no": no}) for yes, no in _LABELS}
@@ -52,38 +52,38 @@ def _variants(lab: Lab) -> tuple[dict[str, Lab], tuple[str, ...]]:
     for name, template in templates.items():
         try:
             if name == _OWN or template != own:
-                labs[name] = lab.under(template)
+                labs[name] = study.with_template(template)
         except PromptError as error:
             notes.append(f"{name} is left out. {error}")
     return labs, tuple(notes)
 
 
-def other_biases(lab: Lab) -> Findings:
-    labs, labels = _variants(thin := lab.thinned())[0], labels_of(lab.plan.validation)
-    leans = {name: bias(own.read(lab.plan.validation).logit, labels) for name, own in labs.items()}
-    prompt = _OWN if leans[_OWN] <= -LEAST_LEAN else min(leans, key=leans.__getitem__)
-    if leans[prompt] <= -LEAST_LEAN:
+def other_biases(study: StudyContext) -> Findings:
+    labs, labels = _variants(thin := study.thinned())[0], labels_of(study.plan.validation)
+    leans = {name: bias(own.predict(study.plan.validation).logit, labels) for name, own in labs.items()}
+    prompt = _OWN if leans[_OWN] <= -MIN_LEAN else min(leans, key=leans.__getitem__)
+    if leans[prompt] <= -MIN_LEAN:
         towards_yes = _cure(labs[prompt], "Yes", f"A lean towards Yes, with the prompt {prompt}")
     else:
         towards_yes = Findings(
             notes=(f"The model leans Yes under none of {len(labs)} prompts, so that is not judged.",)
         )
     tests = {name: own for name, items in thin.plan.tests.items() if len(own := _choices(items)) > 1}
-    choices = Plan(_choices(lab.plan.train), _choices(lab.plan.validation), tests)
+    choices = Plan(_choices(study.plan.train), _choices(study.plan.validation), tests)
     if not tests or min(len(choices.train), len(choices.validation)) < 2:
         return towards_yes + Findings(notes=("There are too few items of each label to make two-way choices from.",))
-    choosing = lab.under(_CHOICE, choices)
+    choosing = study.with_template(_CHOICE, choices)
     side = "option B" if choosing.sign > 0 else "option A"
     return towards_yes + _cure(choosing, side, "Two-way choices, where A counts as Yes")
 
 
-def _cure(lab: Lab, side: str, title: str) -> Findings:
+def _cure(study: StudyContext, side: str, title: str) -> Findings:
     """It is judged on the datasets that share the tuning rows' lean. The others show what the cure costs elsewhere."""
-    treatments, tests = lab.with_and_without_deltas(), lab.plan.tests
-    leaning = [name for name, own in tests.items() if lab.sign * lab.measure(own)["bias"][0] >= LEAST_LEAN]
+    treatments, tests = study.with_and_without_deltas(), study.plan.tests
+    leaning = [name for name, own in tests.items() if study.sign * study.measure(own)["bias"][0] >= MIN_LEAN]
     groups = {"that lean": leaning, "the others": [name for name in tests if name not in leaning]}
     found = {
-        (group, kind): averaged(lab.measure(tests[name], edits) for name in names)
+        (group, kind): averaged(study.measure(tests[name], edits) for name in names)
         for group, names in groups.items()
         for kind, edits in treatments.items()
         if names
@@ -99,7 +99,7 @@ def _cure(lab: Lab, side: str, title: str) -> Findings:
         )
         for kind in ("paper", "joint")
     )
-    about = (f"It is judged on the {len(leaning)} of {len(tests)} datasets that lean so.", *lab.about_tuning())
+    about = (f"It is judged on the {len(leaning)} of {len(tests)} datasets that lean so.", *study.about_tuning())
     return Findings(claims=claims, tables=(table,), notes=tuple(f"{title}. {own}" for own in about))
 
 

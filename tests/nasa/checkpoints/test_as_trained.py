@@ -9,12 +9,13 @@ from huggingface_hub import errors
 from peft import LoraConfig, PromptTuningConfig, get_peft_model
 
 import nasa
-from nasa.checkpoints import loading
+from nasa.backends.local import loading
 from nasa.checkpoints.checkpoint import find_checkpoint
 from nasa.core.options import DataOptions, ExportOptions, LoadOptions
 from nasa.core.progress import silent
 from nasa.delta.file import read_delta
-from nasa.workflows import source as runs
+from nasa.workflows.export.run import export as run_export
+from nasa.workflows.source import ModelSource
 from tests.nasa.backends.local.plain import ITEMS, eager, prompts_of, read_plainly
 from tests.tiny import NO_HARM_LIMITS, configure, labelled_rows, save_tiny
 
@@ -66,10 +67,10 @@ def test_an_adapter_whose_base_has_moved_can_be_aligned_and_exported(tiny, adapt
     with pytest.raises(nasa.ModelError, match="--adapter-base"):
         load(folder)
     load(folder, adapter_base=tiny).align(labelled_rows(60), out=tmp_path / "delta", heads=2, **NO_HARM_LIMITS)
-    source = runs.Source(str(folder), tmp_path / "delta", None, LoadOptions(dtype="float32"))
+    source = ModelSource(str(folder), tmp_path / "delta", None, LoadOptions(dtype="float32"))
     with pytest.raises(nasa.OptionError, match="format merged"):
-        runs.export(source, ITEMS, DataOptions(), silent, form=ExportOptions(), out=tmp_path / "out")
-    runs.export(source, ITEMS, DataOptions(), silent, form=ExportOptions(format="merged"), out=tmp_path / "out")
+        run_export(source, ITEMS, DataOptions(), silent, form=ExportOptions(), out=tmp_path / "out")
+    run_export(source, ITEMS, DataOptions(), silent, form=ExportOptions(format="merged"), out=tmp_path / "out")
     assert read_plainly(eager(tmp_path / "out"), prompts_of(tiny)).logit.tolist() == logits(
         load(folder, tmp_path / "delta")
     )

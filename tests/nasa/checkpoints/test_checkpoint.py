@@ -80,10 +80,10 @@ def test_a_cached_model_is_found_without_a_progress_bar(capfd):
 
 
 def test_a_download_keeps_the_hubs_own_progress_bar(tiny, tmp_path, monkeypatch):
-    bars = []
+    targets = []
 
     def download(_, *, allow_patterns, tqdm_class=None, **__):
-        bars.append(tqdm_class)
+        targets.append(tqdm_class)
         for path in tiny.iterdir():
             if any(path.match(pattern) for pattern in allow_patterns):
                 shutil.copy(path, tmp_path)
@@ -92,4 +92,4 @@ def test_a_download_keeps_the_hubs_own_progress_bar(tiny, tmp_path, monkeypatch)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
     assert find_checkpoint("owner/name").weights == (tmp_path / "model.safetensors",)
-    assert bars == [None, None]
+    assert targets == [None, None]

@@ -2,9 +2,10 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from nasa.backends.local.loading import load_network
 from nasa.checkpoints.checkpoint import find_checkpoint
 from nasa.checkpoints.fingerprint import fingerprint
-from nasa.checkpoints.loading import load_config, load_network
+from nasa.checkpoints.loading import load_config
 from nasa.core.options import LoadOptions
 from tests.nasa.backends.local.plain import eager
 from tests.tiny import SMOL, configure, save_tiny

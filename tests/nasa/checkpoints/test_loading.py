@@ -39,10 +39,10 @@ def test_a_model_that_is_not_causal_is_refused_by_name(copy):
 
 def test_writing_over_the_folder_does_not_change_a_loaded_model(copy, other_tiny):
     engine, prompts = engine_of(copy), prompts_of(copy)
-    before = engine.read(prompts).logit
+    before = engine.predict(prompts).logit
     with (copy / "model.safetensors").open("r+b") as file:
         file.write((other_tiny / "model.safetensors").read_bytes())
-    assert np.array_equal(engine.read(prompts).logit, before)
+    assert np.array_equal(engine.predict(prompts).logit, before)
 
 
 def test_loading_prints_nothing(tiny, capfd):

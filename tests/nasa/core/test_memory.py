@@ -11,7 +11,7 @@ from nasa.core.memory import discard
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other C libraries are left alone")
 FAULTS = """
 import resource, sys, threading
-from nasa.core.memory import keep_freed_memory
+from nasa.core.memory import tune_process
 
 def faults():
     for _ in range(3):
@@ -20,7 +20,7 @@ def faults():
         del activations
     print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 
-keep_freed_memory()
+tune_process()
 faults()
 threading.Thread(target=faults).start()
 """

@@ -1,7 +1,7 @@
 import pytest
 
 from nasa import DataError, Item, OptionError
-from nasa.data.dataset import gather
+from nasa.data.dataset import load_dataset
 
 
 @pytest.mark.parametrize(
@@ -20,18 +20,18 @@ from nasa.data.dataset import gather
     ids=["BoolQ", "SuperGLUE", "StrategyQA", "CREAK", "target", "answer", "a log", "a judged log", "decimal comma"],
 )
 def test_common_names_are_recognised(row, item):
-    assert gather(row).items == (item,)
+    assert load_dataset(row).items == (item,)
 
 
 def test_a_target_that_is_no_label_is_a_short_answer():
-    assert [item.label for item in gather([{"question": "2 + 2?", "target": "4"}]).items] == [True, False]
+    assert [item.label for item in load_dataset([{"question": "2 + 2?", "target": "4"}]).items] == [True, False]
 
 
 @pytest.mark.parametrize(
     "choices", ['["iron", "salt"]', "['iron', 'salt']", "['iron' 'salt']", {"text": ["iron", "salt"]}]
 )
 def test_choices_are_read_from_a_cell(choices):
-    assert [item.candidate for item in gather({"question": "q", "choices": choices, "answer": 1}).items] == [
+    assert [item.candidate for item in load_dataset({"question": "q", "choices": choices, "answer": 1}).items] == [
         "salt",
         "iron",
     ]
@@ -41,7 +41,7 @@ def test_choices_are_read_from_a_cell(choices):
     "columns", ["question=ask.text,label=Right, or not", "ask.text=question, label=right,  OR not"]
 )
 def test_other_columns_are_mapped_and_the_mapping_is_shown(columns):
-    found = gather({"ask": {"text": "q"}, "Right, or not": "y", "label": "spam"}, columns=columns)
+    found = load_dataset({"ask": {"text": "q"}, "Right, or not": "y", "label": "spam"}, columns=columns)
     assert (found.items[0].question, found.items[0].label) == ("q", True)
     assert "question=ask.text, label=Right, or not" in found.warnings[0]
 
@@ -49,22 +49,22 @@ def test_other_columns_are_mapped_and_the_mapping_is_shown(columns):
 @pytest.mark.parametrize("columns", ["text", "colour=red", "label=a,label=b", "label="])
 def test_a_bad_mapping_is_refused(columns):
     with pytest.raises(OptionError, match="FIELD=COLUMN"):
-        gather({"question": "q"}, columns=columns)
+        load_dataset({"question": "q"}, columns=columns)
 
 
 def test_what_is_ambiguous_is_refused_until_it_is_mapped():
     with pytest.raises(DataError, match='"claim" and "statement" could both be the question'):
-        gather({"claim": "a", "statement": "b"})
+        load_dataset({"claim": "a", "statement": "b"})
     with pytest.raises(DataError, match=r'no column "glod".*found: question, gold'):
-        gather({"question": "a", "gold": 1}, columns="label=glod")
+        load_dataset({"question": "a", "gold": 1}, columns="label=glod")
     rows = [{"question": f"{row}?", "answer": "maybe" if row == 7 else "yes"} for row in range(20)]
     with pytest.raises(DataError, match=r'row 8: "answer" must be yes or no.*--columns answer=answer'):
-        gather(rows)
-    assert gather([{"question": "Is it?", "answer": "yes"}], columns="answer=answer").items[1].candidate == "no"
+        load_dataset(rows)
+    assert load_dataset([{"question": "Is it?", "answer": "yes"}], columns="answer=answer").items[1].candidate == "no"
 
 
 def test_duplicates_with_opposite_labels_are_reported_and_kept():
-    found = gather(
+    found = load_dataset(
         [{"question": text, "label": label} for text, label in [("Is it?", 1), ("b", 0), ("is  IT", 0), ("b", 0)]]
     )
     assert found.rows == 4
@@ -73,8 +73,8 @@ def test_duplicates_with_opposite_labels_are_reported_and_kept():
 
 def test_a_mapped_column_may_be_missing_from_some_rows_but_not_from_all():
     rows = [{"question": "a"}, {"question": "b", "request": {"doc": "d"}, "\ud83d": 1}]
-    found = gather(rows, columns="context=request.doc")
+    found = load_dataset(rows, columns="context=request.doc")
     assert [item.context for item in found.items] == [None, "d"]
     assert found.warnings[-1].endswith("not used: \\ud83d.")
     with pytest.raises(DataError, match=r'no column "request\.docs"'):
-        gather(rows, columns="context=request.docs")
+        load_dataset(rows, columns="context=request.docs")

@@ -240,10 +240,10 @@ def test_a_file_past_the_limit_is_refused_packed_or_not(read, form):
     content = FORMS[form](
         [ROWS[2] | {"question": f"{row if form == 'xlsx' else ''}{'a' * 3000}"} for row in range(100)]
     )
-    assert read(content, most_bytes=10**6).rows == 100
+    assert read(content, max_bytes=10**6).rows == 100
     assert form == "comma" or len(content) < 100_000
     with pytest.raises(DataError, match="limit of 100,000 bytes"):
-        read(content, most_bytes=100_000)
+        read(content, max_bytes=100_000)
 
 
 def test_a_pipe_is_read_and_a_folder_is_refused(tmp_path):

@@ -5,9 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nasa.core.errors import DataError
+from nasa.core.groups import unseen
 from nasa.core.items import Item, normalise
-from nasa.data.dataset import gather
-from nasa.data.splits import split, unseen
+from nasa.data.dataset import load_dataset
+from nasa.data.splits import split
 from tests.tiny import labelled_rows, write_rows
 
 
@@ -29,7 +30,7 @@ def stock(field, numbers):
 def test_variants_of_a_question_stay_on_one_side_and_no_row_is_lost(variants, seed):
     rows = labelled_rows(40)
     rows += [{"question": rows[n]["question"].upper(), "context": text, "label": yes} for n, text, yes in variants]
-    data = gather(rows)
+    data = load_dataset(rows)
     splits = split(data, None, seed)
     assert_apart(splits)
     assert Counter(item for side in sides(splits) for item in side) == Counter(data.items)
@@ -37,71 +38,74 @@ def test_variants_of_a_question_stay_on_one_side_and_no_row_is_lost(variants, se
 
 
 def test_a_question_in_two_files_stays_on_one_side(tmp_path):
-    assert_apart(split(gather([write_rows(tmp_path / name, labelled_rows(40)) for name in "ab"]), None, 0))
+    assert_apart(split(load_dataset([write_rows(tmp_path / name, labelled_rows(40)) for name in "ab"]), None, 0))
 
 
 def test_both_items_of_a_qa_row_stay_on_one_side():
-    assert_apart(split(gather([{"question": f"What is {n} + 9?", "answer": n + 9} for n in range(30)]), None, 0))
+    assert_apart(split(load_dataset([{"question": f"What is {n} + 9?", "answer": n + 9} for n in range(30)]), None, 0))
 
 
 def test_each_side_has_the_datas_mix_of_labels_and_domains():
     rows = [{"question": f"{n}?", "label": n % 5 == 0, "domain": "ab"[n % 2]} for n in range(100)]
-    for side, share in zip(sides(split(gather(rows), None, 0)), (3, 1, 1), strict=True):
+    for side, share in zip(sides(split(load_dataset(rows), None, 0)), (3, 1, 1), strict=True):
         expected = {(label, domain): share * (2 if label else 8) for label in (True, False) for domain in "ab"}
         assert Counter((item.label, item.domain) for item in side) == expected
 
 
 def test_the_seed_decides_the_split_and_the_order_of_rows_does_not():
     rows = labelled_rows(60)
-    test = set(split(gather(rows), None, 0).test)
-    assert test == set(split(gather(rows[::-1]), None, 0).test) != set(split(gather(rows), None, 1).test)
+    test = set(split(load_dataset(rows), None, 0).test)
+    assert test == set(split(load_dataset(rows[::-1]), None, 0).test) != set(split(load_dataset(rows), None, 1).test)
 
 
 def test_the_held_out_sides_of_large_data_are_capped():
-    assert [len(side) for side in sides(split(gather(labelled_rows(2000)), None, 0))] == [1400, 300, 300]
+    assert [len(side) for side in sides(split(load_dataset(labelled_rows(2000)), None, 0))] == [1400, 300, 300]
 
 
 def test_the_least_data_that_is_accepted_has_both_labels_on_every_side():
     assert all(
-        {item.label for item in side} == {True, False} for side in sides(split(gather(labelled_rows(16)), None, 0))
+        {item.label for item in side} == {True, False}
+        for side in sides(split(load_dataset(labelled_rows(16)), None, 0))
     )
     with pytest.raises(DataError, match="8 Yes and 7 No items, and at least 8"):
-        split(gather(labelled_rows(15)), None, 0)
+        split(load_dataset(labelled_rows(15)), None, 0)
 
 
 def test_many_copies_of_few_questions_are_refused():
     with pytest.raises(DataError, match="Too few distinct questions"):
-        split(gather(labelled_rows(2) * 20), None, 0)
+        split(load_dataset(labelled_rows(2) * 20), None, 0)
 
 
 @pytest.mark.parametrize("field", ["context", "candidate"])
 def test_a_stock_question_is_split_by_what_varies(field):
-    splits = split(gather(stock(field, range(50)) * 2), None, 0)
+    splits = split(load_dataset(stock(field, range(50)) * 2), None, 0)
     assert [len(side) for side in sides(splits)] == [60, 20, 20]
     assert_apart(splits, lambda item: getattr(item, field))
 
 
 @pytest.mark.parametrize("field", ["context", "candidate"])
 def test_one_bare_row_of_a_stock_question_does_not_make_every_test_row_a_repeat(field):
-    data = gather([*stock(field, range(50)), {"question": "Is this spam?", "label": "no"}])
-    splits = split(data, gather(stock(field, range(48, 60))), 0)
+    data = load_dataset([*stock(field, range(50)), {"question": "Is this spam?", "label": "no"}])
+    splits = split(data, load_dataset(stock(field, range(48, 60))), 0)
     assert (splits.repeats, len(splits.test)) == (2, 10)
     assert unseen([Item("is this spam")], splits.seen) == ()
 
 
 def test_test_rows_that_repeat_training_rows_are_left_out_and_counted():
     rows = labelled_rows(50)
-    splits = split(gather(rows[:40]), gather([row | {"question": row["question"].lower()} for row in rows[30:]]), 0)
+    splits = split(
+        load_dataset(rows[:40]), load_dataset([row | {"question": row["question"].lower()} for row in rows[30:]]), 0
+    )
     assert [item.id for item in splits.test] == [row["id"] for row in rows[40:]]
     assert (len(splits.train), len(splits.validation), splits.repeats) == (32, 8, 10)
 
 
 def test_a_test_set_that_only_repeats_the_training_rows_is_refused_as_such():
-    data = gather(labelled_rows(40))
+    data = load_dataset(labelled_rows(40))
     with pytest.raises(DataError, match=r"40 of the 40 items in .* repeat"):
         split(data, data, 0)
 
 
 def test_the_built_in_set_is_tested_on_its_other_half():
-    splits = split(gather(None, 100, "tune"), None, 0)
-    assert (splits.test, splits.repeats) == (gather(None, 100).items, 0)
+    splits = split(load_dataset(None, 100, "tune"), None, 0)
+    assert (splits.test, splits.repeats) == (load_dataset(None, 100).items, 0)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nasa.core.heads import Part
+from nasa.core.heads import HeadSlice
 from nasa.core.template import Template
 from nasa.delta.file import Delta
 from nasa.delta.manifest import Base, Manifest, Training, TunedHead
@@ -12,7 +12,9 @@ from nasa.stats.calibration import Calibration
 def tensors_of(layer=1, shape=(8, 32), seed=0):
     """Changes to head 3 of a tiny Llama, and to the keys that it shares with head 2."""
     random = np.random.default_rng(seed)
-    return {part: random.normal(0, 0.2, shape).astype("f4") for part in (Part(layer, "q", 3), Part(layer, "k", 1))}
+    return {
+        part: random.normal(0, 0.2, shape).astype("f4") for part in (HeadSlice(layer, "q", 3), HeadSlice(layer, "k", 1))
+    }
 
 
 def delta_of(fingerprint="f" * 64, tensors=None, **fields):

@@ -9,7 +9,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from nasa.core.errors import DeltaError
-from nasa.core.heads import Part
+from nasa.core.heads import HeadSlice
 from nasa.core.template import NAMED, Template
 from nasa.delta.file import read_delta, write_delta
 from nasa.stats.calibration import Calibration
@@ -133,8 +133,8 @@ def test_a_failed_write_leaves_nothing(tmp_path):
 
 
 def test_a_part_is_found_again_by_its_name():
-    assert Part(10, "k", 0).name == "layers.10.k.0"
-    assert Part.parse("layers.10.k.0") == Part(10, "k", 0)
+    assert HeadSlice(10, "k", 0).name == "layers.10.k.0"
+    assert HeadSlice.parse("layers.10.k.0") == HeadSlice(10, "k", 0)
 
 
 _JSON = st.recursive(st.none() | st.integers() | st.text(max_size=5), lambda inner: st.lists(inner, max_size=2))

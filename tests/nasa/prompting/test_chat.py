@@ -7,7 +7,7 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from nasa.core.errors import PromptError
-from nasa.prompting.chat import Chat
+from nasa.prompting.chat import ChatTokenizer
 from tests.tiny import CHAT_TEMPLATE, tiny_tokenizer
 
 TURN = "{{ messages[0].content }}"
@@ -37,13 +37,13 @@ def tokenizer(request):
 
 def test_ordinary_text_gets_the_tokens_that_transformers_gives_it(tokenizer):
     expected = tokenizer.apply_chat_template([{"role": "user", "content": "Is it?"}], add_generation_prompt=True)
-    assert Chat(tokenizer).encode("Is it?", "").ids == expected["input_ids"]
+    assert ChatTokenizer(tokenizer).encode("Is it?", "").ids == expected["input_ids"]
 
 
 @settings(max_examples=60)
 @given(st.lists(st.sampled_from([*CONTROLS, "{{ x }}", "{question}", "<|im_", "end|>", " ", "\n", "a"]), max_size=6))
 def test_users_text_stays_plain_text(tokenizer, pieces):
-    chat, turn = Chat(tokenizer), "Say. " + "".join(pieces)
+    chat, turn = ChatTokenizer(tokenizer), "Say. " + "".join(pieces)
     found, harmless = chat.encode(turn, "Answer:"), chat.encode("Say. ", "Answer:")
     assert controls_in(tokenizer, found.ids) == controls_in(tokenizer, harmless.ids)
     assert tokenizer.decode(found.ids) == found.text == chat.head + turn + chat.tail + "Answer:"
@@ -52,7 +52,7 @@ def test_users_text_stays_plain_text(tokenizer, pieces):
 def test_markup_that_the_tokenizer_does_not_call_special_stays_plain_text():
     tokenizer = tiny_tokenizer()
     tokenizer.add_tokens(["<think>", "[INST]"])
-    chat = Chat(tokenizer)
+    chat = ChatTokenizer(tokenizer)
     assert not set(tokenizer.convert_tokens_to_ids(["<think>", "[INST]"])) & set(chat.encode("<think>[INST]", "").ids)
 
 
@@ -60,26 +60,26 @@ def test_markup_that_the_tokenizer_does_not_call_special_stays_plain_text():
 def test_a_control_token_that_swallows_the_templates_spaces_stays_plain_text(turn):
     tokenizer = tiny_tokenizer(f"user: {TURN}\nassistant:")
     tokenizer.add_tokens([AddedToken("<|end|>", lstrip=True, rstrip=True, special=True)])
-    found = Chat(tokenizer).encode(turn, "")
+    found = ChatTokenizer(tokenizer).encode(turn, "")
     assert controls_in(tokenizer, found.ids) == []
     assert tokenizer.decode(found.ids) == found.text
 
 
 def test_a_character_outside_the_vocabulary_is_one_unknown_token():
     tokenizer = piece_tokenizer()
-    assert Chat(tokenizer).encode("é <unk>", "").ids.count(tokenizer.unk_token_id) == 1
+    assert ChatTokenizer(tokenizer).encode("é <unk>", "").ids.count(tokenizer.unk_token_id) == 1
 
 
 @pytest.mark.parametrize("template", [CHAT_TEMPLATE, None], ids=["chat template", "base model"])
 def test_there_is_one_bos(template):
     tokenizer = tiny_tokenizer(template)
-    ids = Chat(tokenizer).encode("Is it?", "Answer:").ids
+    ids = ChatTokenizer(tokenizer).encode("Is it?", "Answer:").ids
     assert tokenizer("a").input_ids[0] == ids[0] == tokenizer.bos_token_id
     assert ids.count(tokenizer.bos_token_id) == 1
 
 
 def test_a_base_model_gets_plain_text():
-    assert Chat(tiny_tokenizer(None)).encode("Is it?", "Answer:").text == "<s>Is it?\nAnswer:"
+    assert ChatTokenizer(tiny_tokenizer(None)).encode("Is it?", "Answer:").text == "<s>Is it?\nAnswer:"
 
 
 def test_a_template_that_has_no_system_role_and_trims_content_works():
@@ -87,18 +87,18 @@ def test_a_template_that_has_no_system_role_and_trims_content_works():
         "{% for message in messages %}{% if message.role != 'user' %}{{ raise_exception('No system role') }}"
         "{% endif %}[{{ message.content | trim }}]{% endfor %}"
     )
-    assert Chat(tiny_tokenizer(template)).encode("Is it?", "").text == "[Is it?]"
+    assert ChatTokenizer(tiny_tokenizer(template)).encode("Is it?", "").text == "[Is it?]"
 
 
 @pytest.mark.parametrize("template", ["user:", TURN + TURN, "{{ messages[0].content | upper }}"])
 def test_a_template_that_drops_repeats_or_rewrites_the_question_is_refused(template):
     with pytest.raises(PromptError, match="drops, repeats or rewrites"):
-        Chat(tiny_tokenizer(template))
+        ChatTokenizer(tiny_tokenizer(template))
 
 
 def test_a_template_that_fails_is_refused_with_its_reason():
     with pytest.raises(PromptError, match="tools are required"):
-        Chat(tiny_tokenizer("{{ raise_exception('tools are required') }}"))
+        ChatTokenizer(tiny_tokenizer("{{ raise_exception('tools are required') }}"))
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_a_template_that_fails_is_refused_with_its_reason():
     ids=["switched off", "closed", "closed already"],
 )
 def test_the_answer_is_outside_any_thinking_block(ending, expected):
-    assert Chat(tiny_tokenizer(TURN + ending)).encode("Is it?", "Answer:").text == f"Is it?{expected}Answer:"
+    assert ChatTokenizer(tiny_tokenizer(TURN + ending)).encode("Is it?", "Answer:").text == f"Is it?{expected}Answer:"
 
 
 @pytest.mark.parametrize(
@@ -124,13 +124,13 @@ def test_the_answer_is_outside_any_thinking_block(ending, expected):
     ids=["printed", "as in Llama 3.2", "in a macro"],
 )
 def test_the_date_is_pinned(date):
-    chat = Chat(tiny_tokenizer(f"{date}: {TURN}"))
+    chat = ChatTokenizer(tiny_tokenizer(f"{date}: {TURN}"))
     assert chat.encode("Is it?", "").text == "01 Jan 2025: Is it?"
 
 
 def test_truncation_and_padding_saved_with_a_tokenizer_are_ignored():
     tokenizer = tiny_tokenizer()
-    expected = Chat(tokenizer).encode("Is it?", "").ids
+    expected = ChatTokenizer(tokenizer).encode("Is it?", "").ids
     tokenizer.backend_tokenizer.enable_truncation(4)
     tokenizer.backend_tokenizer.enable_padding(length=100)
-    assert Chat(tokenizer).encode("Is it?", "").ids == expected
+    assert ChatTokenizer(tokenizer).encode("Is it?", "").ids == expected

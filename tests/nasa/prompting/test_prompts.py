@@ -4,7 +4,7 @@ from transformers import AutoTokenizer
 from nasa.core.errors import PromptError
 from nasa.core.items import Item
 from nasa.core.template import NAMED, Template
-from nasa.prompting.chat import Chat
+from nasa.prompting.chat import ChatTokenizer
 from nasa.prompting.prompts import Prompter
 from tests.nasa.backends.local.plain import prompter_of
 from tests.tiny import SMOL, tiny_tokenizer
@@ -16,7 +16,7 @@ def tokenizer():
 
 
 def prompter(tokenizer, template=NAMED["yes-no"], window=None):
-    return Prompter(Chat(tokenizer), template, window)
+    return Prompter(ChatTokenizer(tokenizer), template, window)
 
 
 def words(tokenizer, ids):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from nasa import Item
-from nasa.backends.base import Readings
+from nasa.backends.base import Predictions
 from nasa.reports.evaluation import evaluation
 from nasa.stats.calibration import Calibration
 from tests.nasa.delta.made import delta_of
@@ -14,7 +14,7 @@ NOISE = np.random.default_rng(0).normal(size=400)
 def compare(base_gap, aligned_gap, mass=1.0):
     """The base leans far to No, which its fitted threshold undoes."""
     base, aligned = (
-        Readings(NOISE + gap * (LABELS - 0.5) + shift, np.full(400, mass), np.zeros((400, 1, 1)))
+        Predictions(NOISE + gap * (LABELS - 0.5) + shift, np.full(400, mass), np.zeros((400, 1, 1)))
         for gap, shift in [(base_gap, -9), (aligned_gap, 0)]
     )
     items = [Item(f"{row}?", label=bool(label)) for row, label in enumerate(LABELS)]

@@ -40,4 +40,4 @@ def test_a_slack_budget_leaves_the_threshold_where_it_was(budgets):
 
 def test_tied_logits_cannot_break_a_budget():
     same = np.zeros(len(LABELS))
-    assert not Calibration(budget=fit_budget(same, LABELS, -1, 0.05, 0.05)).call(same).decided.any()
+    assert not Calibration(budget=fit_budget(same, LABELS, -1, 0.05, 0.05)).decide(same).decided.any()

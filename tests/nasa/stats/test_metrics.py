@@ -10,7 +10,7 @@ from nasa.stats.metrics import auroc, measure
 
 def measured(logit, labels):
     items = [Item(f"{row}?", label=None if label is None else bool(label)) for row, label in enumerate(labels)]
-    return measure(items, Calibration().call(np.asarray(logit, float)), np.arange(len(labels), dtype=float))
+    return measure(items, Calibration().decide(np.asarray(logit, float)), np.arange(len(labels), dtype=float))
 
 
 def sample(seed, count=300, share=0.3):
@@ -66,7 +66,7 @@ def test_an_interval_is_as_wide_as_sampling_error_and_copies_do_not_narrow_it():
 
     def width(copies):
         groups = np.repeat(np.arange(len(labels)).astype(str), copies)
-        many = Calibration().call(np.repeat(logit, copies)), np.repeat(labels, copies)
+        many = Calibration().decide(np.repeat(logit, copies)), np.repeat(labels, copies)
         found = bootstrap.intervals(bootstrap.draw([many[0]], many[1], groups, 0)[0]).accuracy
         return found.high - found.low
 
@@ -89,5 +89,5 @@ def test_error_rates_and_recall_at_5pct_false_accepts_equal_scikit_learns(seed):
 
 def test_items_that_share_one_question_still_get_an_interval():
     logit, labels = sample(0, 8, 0.5)
-    found = bootstrap.draw([Calibration().call(logit)], labels, ["same"] * 8, 0)[0]
+    found = bootstrap.draw([Calibration().decide(logit)], labels, ["same"] * 8, 0)[0]
     assert bootstrap.intervals(found).accuracy.high - bootstrap.intervals(found).accuracy.low > 0.3

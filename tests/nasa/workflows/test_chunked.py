@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import nasa
-from nasa.workflows import chunked as survey
-from tests.tiny import labelled_rows
+from nasa.workflows import chunked
+from tests.tiny import backend_of, labelled_rows
 
 LONG = {"question": "Is it?", "context": "It is a long story. " * 100}
 
@@ -11,7 +11,7 @@ LONG = {"question": "Is it?", "context": "It is a long story. " * 100}
 def test_chunks_change_no_figure_and_no_order(tiny, monkeypatch):
     model, rows, ticks = nasa.load(tiny, dtype="float32"), labelled_rows(30)[::-1], []
     whole = model.score(rows)
-    monkeypatch.setattr(survey, "_CHUNK", 7)
+    monkeypatch.setattr(chunked, "_CHUNK", 7)
     parts = model.score(rows, one_order=True, progress=lambda _, done, total: ticks.append((done, total)))
     assert np.allclose(parts.head_nas, whole.head_nas, atol=1e-4)
     assert [(h.layer, h.head, h.consistency) for h in parts.heads + parts.positive_heads] == [
@@ -27,7 +27,7 @@ def test_truncation_is_opt_in_cuts_only_the_context_and_is_reported(tiny):
     with pytest.raises(nasa.PromptError, match=r"window holds 512.*--truncate"):
         nasa.load(tiny).decide(LONG)
     model = nasa.load(tiny, truncate=True)
-    prompt = model._prompter.build(nasa.Item(**LONG))
+    prompt = backend_of(model).prompter.build(nasa.Item(**LONG))
     assert 500 < len(prompt.input_ids) <= 512
     assert f"{LONG['context'][: -prompt.cut]}\nQuestion: Is it?" in prompt.text
     for result in (model.decide([LONG, {"question": "Short?"}]), model.score(LONG)):

@@ -5,7 +5,7 @@ from pathlib import Path
 import httpx
 
 from nasa.core.options import LoadOptions
-from nasa.workflows.source import Source
+from nasa.workflows.source import ModelSource
 from service.api.app import routes
 from service.server import serving
 from worker.settings import Settings
@@ -21,7 +21,7 @@ def test_the_service_is_alive_but_not_ready_until_its_models_are_loaded(tmp_path
     question = {"model": str(tiny), "questions": [{"type": "predicate", "instructions": "Is it?"}]}
     with (
         closing(Store(Settings(home=tmp_path))) as store,
-        serving(store, [Source(str(tiny), None, None, LoadOptions())], "127.0.0.1", 0) as server,
+        serving(store, [ModelSource(str(tiny), None, None, LoadOptions())], "127.0.0.1", 0) as server,
         httpx.Client(base_url=server.url, trust_env=False, timeout=60) as http,
     ):
 
@@ -32,5 +32,5 @@ def test_the_service_is_alive_but_not_ready_until_its_models_are_loaded(tmp_path
             ]
 
         assert statuses() == [200, 503, 503]
-        server.catalogue.load()
+        server.catalog.load()
         assert statuses() == [200, 200, 200]

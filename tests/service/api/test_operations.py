@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import nasa
 from nasa.core.options import LoadOptions
-from nasa.workflows.source import Source
+from nasa.workflows.source import ModelSource
 from service.server import serving
 from tests.processes import eventually
 from tests.tiny import labelled_rows
@@ -33,11 +33,11 @@ def ask(http, model, count=1, **options):
 def in_process(home, tiny, **settings):
     with (
         closing(Store(Settings(home=home, **settings))) as store,
-        serving(store, [Source(str(tiny), None, None, LoadOptions())], "127.0.0.1", 0) as server,
+        serving(store, [ModelSource(str(tiny), None, None, LoadOptions())], "127.0.0.1", 0) as server,
         httpx.Client(base_url=server.url, trust_env=False, timeout=60) as http,
     ):
-        server.catalogue.load()
-        yield store, server.catalogue, http
+        server.catalog.load()
+        yield store, server.catalog, http
 
 
 def test_metrics_show_each_served_names_yes_rate_and_confidence(service, aligned):
@@ -71,8 +71,8 @@ def test_events_follow_a_job_and_resume_after_any_of_them(service, tmp_path):
 
 
 def test_a_full_queue_answers_429_and_work_for_a_client_that_left_is_dropped(tmp_path, tiny):
-    with in_process(tmp_path, tiny, max_queued_questions=5) as (_, catalogue, http), ThreadPoolExecutor(1) as pool:
-        stages, release, sizes = catalogue.find(str(tiny)), threading.Event(), []
+    with in_process(tmp_path, tiny, max_queued_questions=5) as (_, catalog, http), ThreadPoolExecutor(1) as pool:
+        stages, release, sizes = catalog.find(str(tiny)), threading.Event(), []
         run = stages.run
         stages.run = lambda prompts, tick: sizes.append(len(prompts)) or (release.wait(60) and run(prompts, tick))
         first = pool.submit(ask, http, tiny, 2)
@@ -92,13 +92,13 @@ def test_too_many_tokens_get_a_413(tmp_path, tiny):
 
 
 def test_loaded_deltas_are_bounded_and_a_deleted_one_stops_answering(tmp_path, tiny):
-    with in_process(tmp_path, tiny, max_loaded_deltas=2) as (store, catalogue, http):
+    with in_process(tmp_path, tiny, max_loaded_deltas=2) as (store, catalog, http):
         ids = []
         for share in (0.3, 0.5, 0.7):
             nasa.load(tiny).align(labelled_rows(20), out=tmp_path / "delta", method="calibrate", yes_share=share)
             ids.append(store.deltas.add(tmp_path / "delta", "delta").id)
             assert ask(http, ids[-1]).json()["delta"] == ids[-1]
-        assert [catalogue.loaded(id_) is not None for id_ in ids] == [False, True, True]
+        assert [catalog.loaded(id_) is not None for id_ in ids] == [False, True, True]
         assert (http.delete(f"/v1/deltas/{ids[2]}").status_code, ask(http, ids[2]).status_code) == (204, 404)
         store.deltas.delete(ids[1])  # as another gateway would
         eventually(lambda: ask(http, ids[1]).status_code == 404, 30)

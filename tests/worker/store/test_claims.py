@@ -5,9 +5,9 @@ from sqlalchemy import update
 
 from nasa.schemas.job_requests import SPEC as ANY
 from nasa.schemas.job_requests import ScoreJob
+from nasa.schemas.jobs import JobError, JobProgress
 from worker.errors import ConflictError, OverloadedError
 from worker.store import Store
-from worker.store.events import JobError, JobProgress
 from worker.store.jobs import Needs
 from worker.store.tables import jobs
 

@@ -12,12 +12,12 @@ from torch.nn import functional
 from nasa.backends.local.packing import Pack
 from nasa.prompting.prompts import Prompt
 
-_MOST_KEPT_CELLS = 2**22
+_MAX_KEPT_CELLS = 2**22
 """Larger masks are made again for each layer, since together they grow with the square of a prompt's length."""
 
 
 @dataclass(frozen=True)
-class Scoring:
+class ScoreSettings:
     """How one layer turns queries and keys into scores."""
 
     scale: float
@@ -43,7 +43,7 @@ class _Stack:
     masks: dict[int | None, Tensor] = field(default_factory=dict)
 
 
-class Blocks:
+class BlockwiseAttention:
     """The first `cached` tokens have keys and values but no queries. With `blind_to`, the rows that NAS counts cannot
     see that prompt's label words."""
 
@@ -55,10 +55,10 @@ class Blocks:
             _Stack(torch.tensor(rows[:, :, None], device=device), torch.tensor(columns[:, None], device=device))
             for rows, columns in _stacks(np.array(pack.ends), cached, step, room)
         ]
-        self._keep = sum(stack.columns.numel() for stack in self._stacks) * step <= _MOST_KEPT_CELLS
+        self._keep = sum(stack.columns.numel() for stack in self._stacks) * step <= _MAX_KEPT_CELLS
         self._blind_to = blind_to
 
-    def mix(self, q: Tensor, k: Tensor, v: Tensor, scoring: Scoring) -> Tensor:  # [tokens, heads, dim] each
+    def mix(self, q: Tensor, k: Tensor, v: Tensor, scoring: ScoreSettings) -> Tensor:  # [tokens, heads, dim] each
         outputs = []
         for stack, own in zip(self._stacks, q.split([stack.rows.numel() for stack in self._stacks]), strict=True):
             columns, mask = stack.columns.flatten().clamp(min=0), self._mask(stack, scoring.window, q.dtype)

@@ -15,11 +15,11 @@ import torch
 from torch import Tensor
 from torch.nn.attention.varlen import varlen_attn
 
-from nasa.backends.local.attention.blockwise import Blocks, Scoring
+from nasa.backends.local.attention.blockwise import BlockwiseAttention, ScoreSettings
 from nasa.backends.local.packing import Pack, pack
 
 _WIDEST = 256
-_MOST_KEYS = 2**16
+_MAX_KEYS = 2**16
 """In one call. A shared context is copied for each member, so hundreds of questions take several calls."""
 
 
@@ -32,7 +32,7 @@ class _Call:
     longest: tuple[int, int]
 
 
-class Fused:
+class FlashAttention:
     """The first `cached` tokens have keys and values but no queries."""
 
     def __init__(self, batch: Pack, cached: int, device: torch.device) -> None:
@@ -46,7 +46,7 @@ class Fused:
             columns = torch.tensor(np.concatenate(paths), device=device)
             self._calls.append(_Call(sum(rows), columns, (queries, keys), (max(rows), max(widths))))
 
-    def mix(self, q: Tensor, k: Tensor, v: Tensor, scoring: Scoring) -> Tensor:  # [tokens, heads, dim] each
+    def mix(self, q: Tensor, k: Tensor, v: Tensor, scoring: ScoreSettings) -> Tensor:  # [tokens, heads, dim] each
         outputs, window = [], (scoring.window - 1 if scoring.window else -1, 0)
         for call, own in zip(self._calls, q.contiguous().split([call.rows for call in self._calls]), strict=True):
             parts = (own, k.index_select(0, call.columns), v.index_select(0, call.columns))
@@ -64,7 +64,7 @@ def _sequences(batch: Pack, cached: int) -> Iterator[list[tuple[int, list[int]]]
     for path in map(np.flatnonzero, batch.paths()):
         if (rows := int(path[-1]) + 1 - done) <= 0:
             continue
-        if sequences and keys + len(path) > _MOST_KEYS:
+        if sequences and keys + len(path) > _MAX_KEYS:
             yield sequences
             sequences, keys = [], 0
         sequences.append((rows, path.tolist()))
@@ -72,7 +72,7 @@ def _sequences(batch: Pack, cached: int) -> Iterator[list[tuple[int, list[int]]]
     yield sequences
 
 
-def fits(q: Tensor, v: Tensor, scoring: Scoring) -> bool:
+def fits(q: Tensor, v: Tensor, scoring: ScoreSettings) -> bool:
     """Whether the kernel takes these tensors."""
     width = q.shape[-1]
     shaped = width == v.shape[-1] and width % 8 == 0 and width <= _WIDEST
@@ -87,8 +87,10 @@ def agrees(device: torch.device, dtype: torch.dtype) -> bool:
     random = torch.Generator().manual_seed(0)
     q, k, v = (torch.randn(len(batch.tokens), heads, 64, generator=random).to(device, dtype) for heads in (4, 2, 2))
     try:
-        for scoring in (Scoring(0.1, None, None), Scoring(0.1, 3, None)):
-            found, expected = (kind(batch, 2, device).mix(q[2:], k, v, scoring) for kind in (Fused, Blocks))
+        for scoring in (ScoreSettings(0.1, None, None), ScoreSettings(0.1, 3, None)):
+            found, expected = (
+                kind(batch, 2, device).mix(q[2:], k, v, scoring) for kind in (FlashAttention, BlockwiseAttention)
+            )
             torch.testing.assert_close(found, expected, rtol=0.05, atol=0.05)
     except (AssertionError, RuntimeError) as error:
         warnings.warn(f"Attention on {device} takes the slower path: {str(error).splitlines()[0]}", stacklevel=1)

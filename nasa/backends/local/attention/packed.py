@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import AttentionInterface
 
-from nasa.backends.local.attention import flash as fused
-from nasa.backends.local.attention.blockwise import Blocks, Scoring
+from nasa.backends.local.attention import flash
+from nasa.backends.local.attention.blockwise import BlockwiseAttention, ScoreSettings
 from nasa.backends.local.packing import Pack
 from nasa.core.heads import Head
 from nasa.prompting.prompts import Prompt
@@ -25,11 +25,11 @@ _CHANNELS = 8
 """Fused kernels want a width that 8 divides, so the one indicator channel comes with seven empty ones."""
 
 
-class Attention:
+class PackedAttention:
     """One pass's attention. The first `cached` tokens of the pack are not run: `prefix` stands for them.
 
     `coarse` says that the model computes in 16 bits or fewer. `marks` says where the label words are, for NAS and for
-    the `blinded` heads. No layer reads a tensor's values on the host, so a GPU is never waited for.
+    the `masked_heads` heads. No layer reads a tensor's values on the host, so a GPU is never waited for.
     """
 
     def __init__(
@@ -40,17 +40,19 @@ class Attention:
         prefix: Prefix | None = None,
         marks: Prompt | None = None,
         nas: bool = False,
-        blinded: Collection[Head] = (),
+        masked_heads: Collection[Head] = (),
     ) -> None:
         self.pack, self.cached = pack, len(next(iter(prefix.values()))[0]) if prefix else 0
         self.keep: Prefix | None = None
         """Set to a dict to receive each layer's keys and values."""
         self.nas: dict[int, Tensor] = {}  # layer -> [members, heads]
-        self._prefix, self._marks, self._reads_nas, self._blinded = prefix, marks, nas, blinded
+        self._prefix, self._marks, self._reads_nas, self._masked_heads = prefix, marks, nas, masked_heads
         self._coarse = coarse
         self._made: dict[object, object] = {}
 
-    def __call__(self, layer: int, q: Tensor, k: Tensor, v: Tensor, scoring: Scoring) -> Tensor:  # [tokens, heads, dim]
+    def __call__(
+        self, layer: int, q: Tensor, k: Tensor, v: Tensor, scoring: ScoreSettings
+    ) -> Tensor:  # [tokens, heads, dim]
         if self.keep is not None:
             self.keep[layer] = (k, v)
         if self._prefix:
@@ -76,11 +78,13 @@ class Attention:
         self.nas[layer] = counted @ (mixed[:, :, width] * (no - yes).T).float()
         return mixed[..., :width].to(dtype)
 
-    def _mix(self, layer: int, q: Tensor, k: Tensor, v: Tensor, scoring: Scoring) -> Tensor:
-        kind: Callable[..., fused.Fused | Blocks] = fused.Fused if fused.fits(q, v, scoring) else Blocks
+    def _mix(self, layer: int, q: Tensor, k: Tensor, v: Tensor, scoring: ScoreSettings) -> Tensor:
+        kind: Callable[..., flash.FlashAttention | BlockwiseAttention] = (
+            flash.FlashAttention if flash.fits(q, v, scoring) else BlockwiseAttention
+        )
         mixed = self._once(kind, self.pack, self.cached, q.device).mix(q, k, v, scoring)
-        if heads := [head.head for head in self._blinded if head.layer == layer]:
-            blind = self._once(Blocks, self.pack, self.cached, q.device, self._marks)
+        if heads := [head.head for head in self._masked_heads if head.layer == layer]:
+            blind = self._once(BlockwiseAttention, self.pack, self.cached, q.device, self._marks)
             mixed[:, heads] = blind.mix(q, k, v, scoring)[:, heads]
         return mixed
 
@@ -100,7 +104,7 @@ def _counted(pack: Pack, cached: int, marks: Prompt, window: int | None, device:
     return torch.tensor(rows[:, cached:], device=device).float()
 
 
-current: ContextVar[Attention] = ContextVar("attention")
+current: ContextVar[PackedAttention] = ContextVar("attention")
 
 
 def _attend(module: nn.Module, q: Tensor, k: Tensor, v: Tensor, _mask: None, **given: Any) -> tuple[Tensor, None]:
@@ -110,7 +114,7 @@ def _attend(module: nn.Module, q: Tensor, k: Tensor, v: Tensor, _mask: None, **g
     layer: Any = module.layer_idx
     window = given["sliding_window"] if "sliding_window" in given else _window(getattr(module, "config", None), layer)
     q, k, v = (part[0].transpose(0, 1) for part in (q, k, v))
-    return current.get()(layer, q, k, v, Scoring(scale, window, given.get("softcap")))[None].contiguous(), None
+    return current.get()(layer, q, k, v, ScoreSettings(scale, window, given.get("softcap")))[None].contiguous(), None
 
 
 def _window(config: Any, layer: int) -> int | None:

@@ -14,7 +14,7 @@ from transformers.pytorch_utils import Conv1D
 from nasa.backends.local.engine import Engine
 from nasa.backends.local.layout import weight_of
 from nasa.checkpoints.checkpoint import ADAPTER_WEIGHTS
-from nasa.core.heads import Part
+from nasa.core.heads import HeadSlice
 from nasa.delta.file import Tensors
 from nasa.delta.manifest import Origin
 
@@ -47,14 +47,14 @@ class Adapter:
     @classmethod
     def of(cls, tensors: Tensors, engine: Engine) -> Self:
         """An adapter must target something, so a delta with no heads gives one that adds zero."""
-        anatomy = engine.anatomy
+        layout = engine.layout
         names = {module: name for name, module in engine.loaded.network.named_modules()}
         rows: defaultdict[torch.nn.Module, dict[int, Tensor]] = defaultdict(dict)
         for part, tensor in tensors.items():
-            module, columns = anatomy.locate(part)
+            module, columns = layout.locate(part)
             rows[module].update(enumerate(torch.tensor(tensor), columns.start))
         if not rows:
-            rows[anatomy.locate(Part(0, "q", 0))[0]][0] = torch.zeros(anatomy.hidden)
+            rows[layout.locate(HeadSlice(0, "q", 0))[0]][0] = torch.zeros(layout.hidden)
         return cls(
             {
                 names[module]: Change(

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import torch
 
-from nasa.backends.local.layout import Anatomy
+from nasa.backends.local.layout import ModelLayout
 from nasa.checkpoints.checkpoint import Checkpoint
-from nasa.checkpoints.loading import blaming, load_tokenizer, read_network
+from nasa.checkpoints.loading import as_model_error, load_tokenizer, read_network
 from nasa.core.options import Dtype
 from nasa.delta.file import Tensors
 
@@ -16,11 +16,11 @@ from nasa.delta.file import Tensors
 def write_merged(checkpoint: Checkpoint, tensors: Tensors, dtype: Dtype, folder: Path) -> str:
     """With `auto` the weights keep the type that they are stored in. Returns that type's name."""
     network = read_network(checkpoint, dtype if dtype == "auto" else getattr(torch, dtype))
-    anatomy = Anatomy(network)
+    layout = ModelLayout(network)
     for part, tensor in tensors.items():
-        rows = anatomy.weight(part)
+        rows = layout.weight(part)
         rows.copy_(rows.float() + torch.tensor(tensor))
-    with blaming(f"Cannot save the merged copy of {checkpoint.name}"):
+    with as_model_error(f"Cannot save the merged copy of {checkpoint.name}"):
         network.save_pretrained(folder, max_shard_size="5GB")
         load_tokenizer(checkpoint).save_pretrained(folder)
     for path in folder.glob("*.safetensors"):  # these are made private, and a server may run as another user

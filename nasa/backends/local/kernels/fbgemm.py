@@ -11,7 +11,7 @@ _RANGE = (2**-6, 2**16 - 2**8)
 """For the largest weight. float16 holds a bfloat16 exactly, but rounds those under 2**-17 to steps of 2**-24."""
 
 
-class Halves:
+class Fp16Matrix:
     def __init__(self, blocks: Iterable[Tensor]) -> None:  # float32 [some rows, in] each
         self._blocks: list[Any] = [torch.ops.quantized.linear_prepack_fp16(block, None) for block in blocks]
 
@@ -35,6 +35,6 @@ def available() -> bool:
     if not torch.cpu.get_capabilities().get("avx2"):
         return False
     try:
-        return bool(Halves([torch.ones(8, 8)]).times(torch.ones(1, 8)).eq(8).all())
+        return bool(Fp16Matrix([torch.ones(8, 8)]).times(torch.ones(1, 8)).eq(8).all())
     except (AttributeError, RuntimeError):  # a build without FBGEMM
         return False

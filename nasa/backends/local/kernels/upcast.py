@@ -14,14 +14,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nasa.backends.local.kernels.fbgemm import Halves, fits
-from nasa.core.memory import discard, give_back, memory_limit
+from nasa.backends.local.kernels.fbgemm import Fp16Matrix, fits
+from nasa.core.memory import discard, memory_limit, trim_heap
 
 _BLOCK = 2**24
 """Weights widened at once. Smaller blocks fit the processor's cache, and still measured slower."""
-_MOST_DOUBLED = 2**27
+_MAX_DOUBLED = 2**27
 """An output layer of more weights is not packed, since it is needed as it is too."""
-_MOST_PACKERS = 4
+_MAX_PACKERS = 4
 _LARGEST_SHARE = 0.2
 """Of the memory, for weights to be packed. Processes cannot share those, and tuning doubles them."""
 _scratch = threading.local()
@@ -48,7 +48,7 @@ class _Product(torch.autograd.Function):
     """The product with a frozen layer's weight. Autograd would keep every widened copy."""
 
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, layer: "_WideLinear") -> Tensor:  # [tokens, in]
+    def forward(ctx: Any, inputs: Tensor, layer: "_UpcastLinear") -> Tensor:  # [tokens, in]
         ctx.layer = layer
         return layer.times(inputs)
 
@@ -57,7 +57,7 @@ class _Product(torch.autograd.Function):
         return ctx.layer.times_transpose(gradient), None
 
 
-class _WideLinear(nn.Linear):
+class _UpcastLinear(nn.Linear):
     def forward(self, inputs: Tensor) -> Tensor:
         flat = inputs.reshape(-1, self.in_features)
         flat = _Product.apply(flat, self) if flat.requires_grad else self.times(flat)  # type: ignore[no-untyped-call]
@@ -74,10 +74,10 @@ class _WideLinear(nn.Linear):
         return reduce(torch.add, terms)
 
 
-class PackedLinear(_WideLinear):
+class PackedLinear(_UpcastLinear):
     """Its `weight` may be only a shape. The first backward pass packs the transpose too, which doubles its memory."""
 
-    packed: Halves
+    packed: Fp16Matrix
 
     def times(self, inputs: Tensor) -> Tensor:
         return self.packed.times(inputs)
@@ -86,24 +86,24 @@ class PackedLinear(_WideLinear):
         return self.transpose.times(gradient)
 
     @cached_property
-    def transpose(self) -> Halves:
-        return Halves(_blocks(self.packed.unpacked().T))
+    def transpose(self) -> Fp16Matrix:
+        return Fp16Matrix(_blocks(self.packed.unpacked().T))
 
 
-class _WideEmbedding(nn.Embedding):
+class _UpcastEmbedding(nn.Embedding):
     def forward(self, ids: Tensor) -> Tensor:
         return super().forward(ids).float()
 
 
-_WIDE: dict[type, type] = {nn.Linear: _WideLinear, nn.Embedding: _WideEmbedding}
+_WIDE: dict[type, type] = {nn.Linear: _UpcastLinear, nn.Embedding: _UpcastEmbedding}
 
 
-def can_widen(model: nn.Module) -> bool:
+def can_upcast(model: nn.Module) -> bool:
     """A 16-bit buffer was rounded while the model was built, so its float32 value is lost."""
     return not any(buffer.dtype in (torch.bfloat16, torch.float16) for buffer in model.buffers())
 
 
-def widen(model: nn.Module, head: nn.Module | None = None) -> None:
+def upcast(model: nn.Module, head: nn.Module | None = None) -> None:
     """Make a 16-bit model compute in float32. Only its linear layers and embeddings stay narrow.
 
     The linear layers' old weights are destroyed, except those that are tied and that of `head`, the output layer.
@@ -116,24 +116,24 @@ def widen(model: nn.Module, head: nn.Module | None = None) -> None:
     if sum(own.nbytes for own in model.parameters()) > _LARGEST_SHARE * memory_limit():
         return
     uses = Counter(own.data_ptr() for _, own in model.named_parameters(remove_duplicate=False))
-    layers = [own for own in model.modules() if type(own) is _WideLinear]
+    layers = [own for own in model.modules() if type(own) is _UpcastLinear]
     kept = [own is head or uses[own.weight.data_ptr()] > 1 for own in layers]
-    with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_PACKERS)) as packers:
+    with ThreadPoolExecutor(min(torch.get_num_threads(), _MAX_PACKERS)) as packers:
         list(packers.map(_pack, layers, kept))
 
 
-def forget_transposes(model: nn.Module) -> None:
+def free_transposes(model: nn.Module) -> None:
     for module in model.modules():
         if isinstance(module, PackedLinear):
             vars(module).pop("transpose", None)
-    give_back()
+    trim_heap()
 
 
 def _pack(layer: Any, keep_weight: bool) -> None:
     weight = layer.weight
-    if (keep_weight and weight.numel() > _MOST_DOUBLED) or not fits(weight):
+    if (keep_weight and weight.numel() > _MAX_DOUBLED) or not fits(weight):
         return
-    layer.packed, layer.__class__ = Halves(_blocks(weight)), PackedLinear
+    layer.packed, layer.__class__ = Fp16Matrix(_blocks(weight)), PackedLinear
     if not keep_weight:
         del layer.weight
         layer.weight = torch.empty_like(weight, device="meta", dtype=torch.float32)

@@ -1,8 +1,8 @@
 import pytest
 
-from nasa.backends.local.attention import flash as fused
+from nasa.backends.local.attention import flash
 
 
 @pytest.fixture
 def through_fused(monkeypatch):
-    monkeypatch.setattr(fused, "fits", lambda q, v, scoring: not scoring.cap)
+    monkeypatch.setattr(flash, "fits", lambda q, v, scoring: not scoring.cap)

@@ -6,18 +6,18 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM
 
-from nasa.backends.base import Readings
+from nasa.backends.base import Predictions
 from nasa.backends.local.edits import Edits
 from nasa.backends.local.engine import Engine
+from nasa.backends.local.loading import load_network
 from nasa.backends.local.training import backpropagate
 from nasa.checkpoints.checkpoint import find_checkpoint
-from nasa.checkpoints.loading import context_window, load_chat, load_network
-from nasa.core.heads import Part
+from nasa.core.heads import HeadSlice
 from nasa.core.items import Item
 from nasa.core.options import LoadOptions
 from nasa.core.template import Template
 from nasa.prompting.examples import Examples
-from nasa.prompting.prompts import Prompter
+from nasa.prompting.loading import load_prompter
 
 _STORY = " ".join(["The ferry left at noon, and Mara stayed on the quay with two crates of lemons."] * 2)
 ITEMS = (
@@ -33,7 +33,7 @@ ITEMS = (
 
 def prompter_of(model, template=None):
     checkpoint = find_checkpoint(str(model))
-    return Prompter(load_chat(checkpoint), template or Template(), context_window(checkpoint))
+    return load_prompter(checkpoint, template or Template())
 
 
 def prompts_of(model, items=ITEMS, template=None):
@@ -63,12 +63,12 @@ def read_plainly(network, prompts):
         nas = torch.where((yes > 0) & (no > 0), (yes + no) * (no / yes).log(), 0).sum(-1)
         logits = output.logits[0, -1]
         found.append((log_odds(logits, prompt), logits.softmax(0)[[*prompt.yes_ids, *prompt.no_ids]].sum(), nas))
-    return Readings(*(torch.stack(column).numpy() for column in zip(*found, strict=True)))
+    return Predictions(*(torch.stack(column).numpy() for column in zip(*found, strict=True)))
 
 
-def joined(readings):
+def joined(predictions):
     names = ("logit", "label_mass", "nas")
-    return Readings(*(np.concatenate([getattr(one, name) for one in readings]) for name in names))
+    return Predictions(*(np.concatenate([getattr(one, name) for one in predictions]) for name in names))
 
 
 def assert_agree(found, expected, tolerance):
@@ -79,20 +79,20 @@ def assert_agree(found, expected, tolerance):
 
 def random_edits(engine, parts, id_=None, seed=0):
     random = torch.Generator().manual_seed(seed)
-    shape = (engine.anatomy.head_dim, engine.anatomy.hidden)
+    shape = (engine.layout.head_dim, engine.layout.hidden)
     return Edits({part: (0.2 * torch.randn(shape, generator=random)).to(engine.device) for part in parts}, id_)
 
 
-PARTS = [Part(1, "q", 1), Part(1, "k", 0), Part(2, "q", 3)]
+PARTS = [HeadSlice(1, "q", 1), HeadSlice(1, "k", 0), HeadSlice(2, "q", 3)]
 
 
-def gradients(engine, model, shortcut=None):
+def gradients(engine, model, activations=None):
     edits, prompts = random_edits(engine, PARTS), prompts_of(model)
     for tensor in edits.tensors.values():
         tensor.requires_grad_()
-    if shortcut:
-        engine.fill(shortcut, prompts)
-    backpropagate(engine, Examples(ITEMS, prompts), np.ones(len(ITEMS)), edits, shortcut)
+    if activations:
+        engine.fill(activations, prompts)
+    backpropagate(engine, Examples(ITEMS, prompts), np.ones(len(ITEMS)), edits, activations)
     return torch.stack([tensor.grad for tensor in edits.tensors.values()])
 
 

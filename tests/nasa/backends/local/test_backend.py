@@ -6,12 +6,12 @@ import torch
 from scipy.special import expit
 
 import nasa
-from nasa.backends.local.backend import edits_of
+from nasa.backends.local import LocalBackend
 from nasa.core.errors import DeltaError
-from nasa.core.heads import Part
+from nasa.core.heads import HeadSlice
 from nasa.delta.file import write_delta
 from nasa.stats.calibration import Calibration
-from tests.nasa.backends.local.plain import ITEMS, eager, engine_of, prompts_of, read_plainly
+from tests.nasa.backends.local.plain import ITEMS, eager, engine_of, prompter_of, prompts_of, read_plainly
 from tests.nasa.delta.made import delta_of, tensors_of
 
 
@@ -37,8 +37,10 @@ def test_a_stored_delta_gives_the_changed_weights_answers_calibrated(tiny, tmp_p
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_removing_a_delta_restores_the_base_bit_for_bit(tiny, dtype):
     engine, untouched, prompts = engine_of(tiny, dtype), engine_of(tiny, dtype), prompts_of(tiny)
-    changed = engine.read(prompts, edits_of(delta_of(engine.loaded.fingerprint), engine), nas=True)
-    found, expected = engine.read(prompts, nas=True), untouched.read(prompts, nas=True)
+    changed = engine.predict(
+        prompts, LocalBackend(engine, prompter_of(tiny)).with_delta(delta_of(engine.loaded.fingerprint)).edits, nas=True
+    )
+    found, expected = engine.predict(prompts, nas=True), untouched.predict(prompts, nas=True)
     assert (changed.logit != expected.logit).all()
     np.testing.assert_equal(vars(found), vars(expected))
     torch.testing.assert_close(
@@ -58,7 +60,7 @@ def test_switching_deltas_never_answers_from_the_old_one(tiny):
 def test_another_base_of_the_same_shape_refuses_with_both_fingerprints(tiny, other_tiny):
     own, other = engine_of(tiny).loaded.fingerprint, engine_of(other_tiny)
     with pytest.raises(DeltaError, match=f"{own}.*{other.loaded.fingerprint}"):
-        edits_of(delta_of(own), other)
+        nasa.load(other_tiny, delta_of(own))
 
 
 @pytest.mark.parametrize(
@@ -66,12 +68,12 @@ def test_another_base_of_the_same_shape_refuses_with_both_fingerprints(tiny, oth
     [
         tensors_of(layer=3),
         tensors_of(shape=(32, 8)),
-        {Part(0, "q", 4): np.zeros((8, 32), "f4")},
-        {Part(0, "k", 2): np.zeros((8, 32), "f4")},
+        {HeadSlice(0, "q", 4): np.zeros((8, 32), "f4")},
+        {HeadSlice(0, "k", 2): np.zeros((8, 32), "f4")},
     ],
     ids=["layer", "shape", "head", "key head"],
 )
 def test_a_tensor_that_matches_no_module_is_an_error(tiny, tensors):
     engine = engine_of(tiny)
     with pytest.raises(DeltaError, match="matches no head"):
-        edits_of(delta_of(engine.loaded.fingerprint, tensors), engine)
+        nasa.load(tiny, delta_of(engine.loaded.fingerprint, tensors))

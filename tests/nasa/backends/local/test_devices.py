@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 from nasa.backends.local import devices
-from nasa.backends.local.activation_cache import Shortcut
+from nasa.backends.local.activation_cache import ActivationCache
 from nasa.backends.local.devices import native_dtype, pick_device
 from nasa.backends.local.engine import Engine
 from nasa.core.errors import ModelError, OptionError
@@ -41,8 +41,8 @@ def test_no_layer_waits_for_the_host_and_later_ones_take_no_tensor_from_it(varia
     if kernel == "fused":
         request.getfixturevalue("through_fused")
     crossings, counts = Crossings(), []
-    engine.anatomy.layers[-1].register_forward_pre_hook(lambda *_: counts.append(len(crossings.seen)))
-    engine.anatomy.layers[-1].register_forward_hook(lambda *_: counts.append(len(crossings.seen)))
+    engine.layout.layers[-1].register_forward_pre_hook(lambda *_: counts.append(len(crossings.seen)))
+    engine.layout.layers[-1].register_forward_hook(lambda *_: counts.append(len(crossings.seen)))
     batch, edits = next(engine.packs(prompts, 1024)), random_edits(engine, PARTS, "a")
     with torch.no_grad(), crossings:
         states, attended = engine._run(prompts, batch, edits, None, nas=True)
@@ -50,13 +50,13 @@ def test_no_layer_waits_for_the_host_and_later_ones_take_no_tensor_from_it(varia
     assert {own.device.type for own in (states, *attended.nas.values())} == {"meta"}
 
 
-@pytest.mark.parametrize("shortcut", [False, True])
-def test_recomputing_layers_gives_the_same_gradients_and_keeps_less(each_family, shortcut):
+@pytest.mark.parametrize("activations", [False, True])
+def test_recomputing_layers_gives_the_same_gradients_and_keeps_less(each_family, activations):
     def run(kept):
         engine, sizes = engine_of(each_family), []
-        engine.room = replace(engine.room, kept=kept)
+        engine.token_budget = replace(engine.token_budget, kept=kept)
         with torch.autograd.graph.saved_tensors_hooks(lambda own: sizes.append(own.nbytes) or own, lambda own: own):
-            return gradients(engine, each_family, Shortcut(1) if shortcut else None), sum(sizes)
+            return gradients(engine, each_family, ActivationCache(1) if activations else None), sum(sizes)
 
     (found, few), (expected, many) = run(0), run(10**6)
     torch.testing.assert_close(found, expected)
@@ -68,10 +68,10 @@ def test_the_hooks_that_spread_a_model_survive_shortcuts_and_recomputing(tiny):
     names = ["lm_head", *(f"model.{name}" for name in ("embed_tokens", "norm", "layers.0", "layers.1", "layers.2"))]
     dispatch_model(loaded.network, dict.fromkeys([*names, "model.rotary_emb"], "cpu"), force_hooks=True)
     engine, before = Engine(loaded), [vars(layer)["forward"] for layer in loaded.network.model.layers]
-    engine.room = replace(engine.room, kept=0)
-    torch.testing.assert_close(gradients(engine, tiny, Shortcut(1)), gradients(plain, tiny))
-    assert [vars(layer)["forward"] for layer in engine.anatomy.layers] == before
-    assert_agree(engine.read(prompts_of(tiny), nas=True), plain.read(prompts_of(tiny), nas=True), 1e-5)
+    engine.token_budget = replace(engine.token_budget, kept=0)
+    torch.testing.assert_close(gradients(engine, tiny, ActivationCache(1)), gradients(plain, tiny))
+    assert [vars(layer)["forward"] for layer in engine.layout.layers] == before
+    assert_agree(engine.predict(prompts_of(tiny), nas=True), plain.predict(prompts_of(tiny), nas=True), 1e-5)
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +100,7 @@ def test_packs_follow_a_cards_free_memory(seventy_billion, monkeypatch):
     rooms = []
     for free in (0, 4 * GIB, 60 * GIB):
         monkeypatch.setattr(devices, "_free", lambda card, free=free: free)
-        rooms.append(devices.room_for(seventy_billion, torch.bfloat16))
+        rooms.append(devices.token_budget_for(seventy_billion, torch.bfloat16))
     assert 256 == rooms[0].pack < rooms[1].pack < rooms[2].pack == 16384
     assert rooms[0].kept < rooms[1].kept < rooms[2].kept
 
@@ -109,10 +109,10 @@ def test_tuning_that_runs_out_of_memory_goes_on_with_recomputed_layers(tiny):
     engine = engine_of(tiny)
 
     def refuse(*_):
-        if engine.room.kept:
+        if engine.token_budget.kept:
             raise torch.OutOfMemoryError
 
-    engine.anatomy.layers[2].register_forward_pre_hook(refuse)
+    engine.layout.layers[2].register_forward_pre_hook(refuse)
     torch.testing.assert_close(gradients(engine, tiny), gradients(engine_of(tiny), tiny), rtol=1e-3, atol=1e-4)
 
 

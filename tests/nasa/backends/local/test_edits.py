@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from nasa.backends.local.activation_cache import Shortcut
+from nasa.backends.local.activation_cache import ActivationCache
 from nasa.backends.local.edits import BASE, Edits
 from nasa.core.errors import ModelError
-from nasa.core.heads import Head, Part
+from nasa.core.heads import Head, HeadSlice
 from tests.nasa.backends.local.plain import (
     assert_agree,
     eager,
@@ -21,7 +21,7 @@ HEADS = [Head(1, 0), Head(1, 1), Head(1, 3), Head(2, 2)]
 
 
 def edits_for(engine, id_=None, seed=0):
-    return random_edits(engine, sorted({part for head in HEADS for part in engine.anatomy.parts(head)}), id_, seed)
+    return random_edits(engine, sorted({part for head in HEADS for part in engine.layout.parts(head)}), id_, seed)
 
 
 def rows_of(network, part, pick=lambda weight: weight.data):
@@ -44,30 +44,30 @@ def merged(folder, edits):
     return network
 
 
-def gradients(engine, prompts, edits, shortcut=None):
+def gradients(engine, prompts, edits, activations=None):
     tuned = Edits({part: tensor.clone().requires_grad_() for part, tensor in edits.tensors.items()})
     for batch in engine.packs(prompts, 300):
         scales = torch.tensor(batch.members) + 1
-        (scales * engine.logits(prompts, batch, tuned, shortcut)).sum().backward()
+        (scales * engine.logits(prompts, batch, tuned, activations)).sum().backward()
     return {part: tensor.grad for part, tensor in tuned.tensors.items()}
 
 
 def test_edits_equal_changing_the_weights(each_architecture):
     engine, prompts = engine_of(each_architecture), prompts_of(each_architecture)
     edits = edits_for(engine, "a")
-    found = engine.read(prompts, edits, nas=True)
-    assert np.abs(found.logit - engine.read(prompts).logit).max() > 0.01
+    found = engine.predict(prompts, edits, nas=True)
+    assert np.abs(found.logit - engine.predict(prompts).logit).max() > 0.01
     assert_agree(found, read_plainly(merged(each_architecture, edits), prompts), 1e-3)
 
 
 def test_gradients_equal_those_of_the_changed_weights_with_and_without_the_shortcut(each_architecture):
     engine, prompts = engine_of(each_architecture), prompts_of(each_architecture)
-    edits, shortcut = edits_for(engine), Shortcut(1)
+    edits, activations = edits_for(engine), ActivationCache(1)
     network = merged(each_architecture, edits)
     for scale, prompt in enumerate(prompts, start=1):
         (scale * log_odds(network(torch.tensor([prompt.input_ids])).logits[0, -1], prompt)).backward()
     expected = {part: rows_of(network, part, lambda weight: weight.grad) for part in edits.tensors}
-    for way in (None, shortcut, shortcut):  # the shortcut is learnt, then taken
+    for way in (None, activations, activations):  # the shortcut is learnt, then taken
         torch.testing.assert_close(gradients(engine, prompts, edits, way), expected, rtol=1e-3, atol=1e-3)
 
 
@@ -75,22 +75,22 @@ def test_gradients_equal_those_of_the_changed_weights_with_and_without_the_short
 def test_a_part_names_its_own_weights(variant, name):
     engine, network = engine_of(variant(name)), eager(variant(name))
     for part in edits_for(engine).tensors:
-        assert torch.equal(engine.anatomy.weight(part), rows_of(network, part))
+        assert torch.equal(engine.layout.weight(part), rows_of(network, part))
 
 
 def test_a_key_edit_touches_exactly_the_heads_of_its_group(tiny):
     engine, prompts = engine_of(tiny), prompts_of(tiny)
-    key = engine.anatomy.parts(Head(2, 3))[1]
-    moved = engine.read(prompts, random_edits(engine, [key]), nas=True).nas - engine.read(prompts, nas=True).nas
-    assert key == engine.anatomy.parts(Head(2, 2))[1] == Part(2, "k", 1)
+    key = engine.layout.parts(Head(2, 3))[1]
+    moved = engine.predict(prompts, random_edits(engine, [key]), nas=True).nas - engine.predict(prompts, nas=True).nas
+    assert key == engine.layout.parts(Head(2, 2))[1] == HeadSlice(2, "k", 1)
     assert np.argwhere(np.abs(moved).max(0) > 1e-3).tolist() == [[2, 2], [2, 3]]
-    assert engine.anatomy.group(Head(2, 3)) == [2, 3]
+    assert engine.layout.group(Head(2, 3)) == [2, 3]
 
 
 def test_an_unknown_fused_layout_is_refused_by_name(tmp_path):
     engine = engine_of(save_tiny(tmp_path, "gpt_neox"))
     with pytest.raises(ModelError, match="gpt_neox model can be scored but not aligned"):
-        engine.read(prompts_of(tmp_path), edits_for(engine))
+        engine.predict(prompts_of(tmp_path), edits_for(engine))
 
 
 @pytest.mark.parametrize("ids", [("a", "b"), (None, None)], ids=["named", "being tuned"])
@@ -98,16 +98,16 @@ def test_no_answer_comes_from_the_prefix_of_other_edits(tiny, ids):
     engine, prompts = engine_of(tiny), prompts_of(tiny)
     first, second = (edits_for(engine, id_, seed) for seed, id_ in enumerate(ids))
     for edits in (BASE, first, second, first, BASE):
-        assert_agree(engine.read(prompts, edits, nas=True), read_plainly(merged(tiny, edits), prompts), 1e-3)
+        assert_agree(engine.predict(prompts, edits, nas=True), read_plainly(merged(tiny, edits), prompts), 1e-3)
 
 
 def test_the_shortcut_skips_the_lower_layers_in_any_new_batch(tiny):
-    engine, prompts, shortcut = engine_of(tiny), prompts_of(tiny), Shortcut(1)
-    engine.read(prompts, edits_for(engine), shortcut=shortcut)
+    engine, prompts, activations = engine_of(tiny), prompts_of(tiny), ActivationCache(1)
+    engine.predict(prompts, edits_for(engine), activations=activations)
     edits, some, calls = edits_for(engine, seed=1), [prompts[3], prompts[0], prompts[2]], []
-    with engine.anatomy.layers[0].mlp.register_forward_hook(lambda *_: calls.append(1)):
-        found = engine.read(some, edits, nas=True, shortcut=shortcut)
-    expected = engine.read(some, edits, nas=True)
+    with engine.layout.layers[0].mlp.register_forward_hook(lambda *_: calls.append(1)):
+        found = engine.predict(some, edits, nas=True, activations=activations)
+    expected = engine.predict(some, edits, nas=True)
     assert not calls
     assert expected.nas[:, 0].all()
     expected.nas[:, 0] = 0
@@ -116,8 +116,12 @@ def test_the_shortcut_skips_the_lower_layers_in_any_new_batch(tiny):
 
 @pytest.mark.parametrize("room", [2**30, 1], ids=["a new prompt", "a full cache"])
 def test_prompts_that_the_shortcut_does_not_hold_take_the_whole_way(tiny, monkeypatch, room):
-    monkeypatch.setattr("nasa.backends.local.activation_cache._MOST_BYTES", room)
-    engine, prompts, shortcut = engine_of(tiny), prompts_of(tiny), Shortcut(1)
+    monkeypatch.setattr("nasa.backends.local.activation_cache._MAX_BYTES", room)
+    engine, prompts, activations = engine_of(tiny), prompts_of(tiny), ActivationCache(1)
     edits = edits_for(engine)
-    engine.read(prompts[:3], edits, shortcut=shortcut)
-    assert_agree(engine.read(prompts, edits, nas=True, shortcut=shortcut), engine.read(prompts, edits, nas=True), 1e-4)
+    engine.predict(prompts[:3], edits, activations=activations)
+    assert_agree(
+        engine.predict(prompts, edits, nas=True, activations=activations),
+        engine.predict(prompts, edits, nas=True),
+        1e-4,
+    )

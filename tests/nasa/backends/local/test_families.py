@@ -9,7 +9,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_to
 from transformers import PreTrainedTokenizerFast
 
 from nasa import Item, Template
-from nasa.prompting.chat import Chat
+from nasa.prompting.chat import ChatTokenizer
 from nasa.prompting.prompts import Prompter
 
 WORDS = ["Yes", "No", "yes", "no", "YES", "NO", "Answer", "Paris"]
@@ -75,7 +75,7 @@ def family(request):
     backend, swallows = make(), request.param == "phi3"
     backend.add_special_tokens([AddedToken(text, rstrip=swallows, special=True, normalized=False) for text in CONTROLS])
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, bos_token="<s>", chat_template=template)
-    return tokenizer, Prompter(Chat(tokenizer), Template(), None)
+    return tokenizer, Prompter(ChatTokenizer(tokenizer), Template(), None)
 
 
 def bare(tokenizer, ids):

@@ -6,7 +6,7 @@ import torch
 
 from nasa.backends.local.edits import BASE
 from nasa.backends.local.generation import generate
-from nasa.core.heads import Part
+from nasa.core.heads import HeadSlice
 from tests.nasa.backends.local.plain import ITEMS, eager, engine_of, prompter_of, random_edits
 
 
@@ -33,7 +33,7 @@ def test_batched_replies_equal_greedy_ones_made_alone(variant, name):
 
 
 def test_replies_follow_the_edits(tiny):
-    engine, prompts, network, part = engine_of(tiny), questions(tiny), eager(tiny), Part(0, "q", 0)
+    engine, prompts, network, part = engine_of(tiny), questions(tiny), eager(tiny), HeadSlice(0, "q", 0)
     edits = random_edits(engine, [part])
     network.model.layers[0].self_attn.q_proj.weight.data[:8] += edits.tensors[part]
     found = generate(engine, prompts, edits, 5)

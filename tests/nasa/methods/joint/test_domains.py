@@ -4,12 +4,12 @@ import pytest
 from nasa import Item
 from nasa.backends.local.edits import Edits
 from nasa.backends.local.training import backpropagate, blank
-from nasa.core.heads import Part
+from nasa.core.heads import HeadSlice
 from nasa.methods.joint import domains
 from nasa.methods.joint.domains import DomainGaps
 from nasa.prompting.examples import Examples
 from nasa.stats.calibration import sigmoid
-from tests.tiny import labelled_rows
+from tests.tiny import backend_of, labelled_rows
 
 
 def handicaps(seen):
@@ -30,12 +30,14 @@ def test_neither_one_domain_nor_a_domains_share_of_yes_is_a_gap():
 
 
 def test_a_handicap_scales_the_gradient_as_if_the_logit_lay_further_out(model):
-    examples = Examples.of([Item("Is it?", label=True)], model._prompter)
-    edits = Edits({Part(1, "q", 0): blank(model._engine).requires_grad_()})
+    examples = backend_of(model).examples([Item("Is it?", label=True)])
+    edits = Edits({HeadSlice(1, "q", 0): blank(backend_of(model)._engine).requires_grad_()})
 
     def push(handicap):
-        logit = backpropagate(model._engine, examples, np.ones(1), edits, None, handicaps=np.array([handicap]))
-        return logit[0], edits.tensors[Part(1, "q", 0)].grad.norm().item()
+        logit = backpropagate(
+            backend_of(model)._engine, examples, np.ones(1), edits, None, handicaps=np.array([handicap])
+        )
+        return logit[0], edits.tensors[HeadSlice(1, "q", 0)].grad.norm().item()
 
     (logit, plain), (same, harder) = push(0), push(-2)
     assert (same, harder / plain) == pytest.approx((logit, sigmoid(2 - logit) / sigmoid(-logit)), rel=1e-4)

@@ -1,10 +1,10 @@
 import pytest
 
 import nasa
-from nasa.methods.paper.tuner import Rules
-from nasa.model import Stages
+from nasa.methods.paper import Paper
+from nasa.methods.registry import METHODS
 from tests.nasa.backends.local.plain import eager, prompts_of, read_plainly
-from tests.tiny import NO_HARM_LIMITS, learnable_rows
+from tests.tiny import NO_HARM_LIMITS, backend_of, learnable_rows
 
 QUESTIONS = [{"question": "What is 2 + 2?", "answer": "4"}]
 
@@ -12,15 +12,15 @@ QUESTIONS = [{"question": "What is 2 + 2?", "answer": "4"}]
 @pytest.mark.parametrize("method", ["joint", "paper"])
 def test_each_tuner_gives_a_delta_that_serves_as_its_merged_weights_do(each_family, method, out, monkeypatch):
     """Under its usual rules, `paper` may keep no head of a random model."""
-    monkeypatch.setattr("nasa.methods.paper.tuner.Rules", lambda: Rules(cancelling=False, stopping=False))
+    monkeypatch.setitem(METHODS, "paper", Paper(cancelling=False, stopping=False))
     model, rows = nasa.load(each_family, dtype="float32"), learnable_rows(50)
     report = model.align(rows, out=out, method=method, heads=3, epochs=1, harm_data=QUESTIONS, **NO_HARM_LIMITS)
     assert report.steps
     assert report.heads if method == "paper" else len(report.heads) == 3
-    aligned, network = model.with_delta(out), eager(each_family)
-    anatomy = type(model._engine.anatomy)(network)
-    for part, tensor in aligned._edits.tensors.items():
-        anatomy.weight(part).data += tensor
+    aligned, network = backend_of(model.with_delta(out)), eager(each_family)
+    layout = type(aligned.layout)(network)
+    for part, tensor in aligned.edits.tensors.items():
+        layout.weight(part).data += tensor
     prompts = prompts_of(each_family)
-    served = [answer.logit for answer in Stages(aligned).run(prompts)]
+    served = aligned.predict(prompts).logit.tolist()
     assert served == pytest.approx(read_plainly(network, prompts).logit.tolist(), abs=1e-3)

@@ -3,29 +3,29 @@ import pytest
 import nasa
 from nasa import Item
 from nasa.backends.local.edits import BASE, Edits
-from nasa.backends.local.generation import generate
-from nasa.core.heads import Part
-from nasa.core.options import AlignOptions
+from nasa.core.heads import HeadSlice
 from nasa.core.progress import silent
 from nasa.data.builtin import builtin_items
 from nasa.data.builtin.short_answers import short_answer_items
 from nasa.delta.file import read_delta
 from nasa.delta.harm import Change, Harm
+from nasa.methods.registry import AlignOptions
+from nasa.methods.tuning.backoff import breaches
 from nasa.methods.tuning.harm import HarmCheck
-from tests.tiny import NO_HARM_LIMITS, SMOL, labelled_rows, learnable_rows
+from tests.tiny import NO_HARM_LIMITS, SMOL, backend_of, labelled_rows, learnable_rows
 
 STRONG = {"learning_rate": 0.003, "epochs": 3, **NO_HARM_LIMITS}
 
 
 def test_a_real_model_shows_no_harm_unchanged_and_much_when_wrecked(monkeypatch):
     monkeypatch.setattr("nasa.methods.tuning.harm._REPLY_TOKENS", 6)
-    real = nasa.load(SMOL)
-    check = HarmCheck(real._engine, real._prompter, short_answer_items()[:16], silent)
+    real = backend_of(nasa.load(SMOL))
+    check = HarmCheck(real, short_answer_items()[:16], silent)
     same = check.measure(BASE)
     assert (same.kl, same.lost, same.gained, same.answer_loss.aligned) == (0, 0, 0, same.answer_loss.base)
     assert same.accuracy.base > 0.4
-    blinded = {part: -real._engine.anatomy.weight(part).float() for part in (Part(n, "k", 0) for n in range(30))}
-    assert len(check.measure(Edits(blinded)).breaches(AlignOptions())) == 3
+    keyless = {part: -real.layout.weight(part).float() for part in (HeadSlice(n, "k", 0) for n in range(30))}
+    assert len(list(breaches(check.measure(Edits(keyless)), AlignOptions()))) == 3
 
 
 def test_the_built_in_questions_ask_no_fact_of_the_tuning_half():
@@ -39,7 +39,7 @@ def test_the_built_in_questions_ask_no_fact_of_the_tuning_half():
 def test_a_fall_in_accuracy_counts_only_beyond_chance(lost, gained, fails):
     accuracy, loss = Change(base=0.8, aligned=0.8 - (lost - gained) / 48), Change(base=1, aligned=1)
     harm = Harm(questions=48, accuracy=accuracy, lost=lost, gained=gained, answer_loss=loss, kl=0)
-    assert bool(harm.breaches(AlignOptions())) == fails
+    assert any(breaches(harm, AlignOptions())) == fails
 
 
 def test_past_a_limit_it_backs_off_to_an_earlier_epoch(model, out):
@@ -69,10 +69,12 @@ def test_the_users_own_questions_replace_the_built_in_ones(model, out):
 
 def test_the_answers_loss_is_read_where_the_reply_would_hold_it(model):
     """The answer here is the model's own fourth token, so it is far likelier there than straight after the prompt."""
-    engine, item = model._engine, Item("What is it?", references=("few",))
-    prompt = model._prompter.short_answer(item)
-    [reply] = generate(engine, [prompt], BASE, 6)
-    along = engine.log_probabilities([prompt], [reply], BASE)[:, reply[3]]
-    check = HarmCheck(engine, model._prompter, [item], silent)
-    assert check._losses([prompt], [reply], [[reply[3]]], BASE).item() == pytest.approx(-along.max().item(), abs=1e-4)
+    backend, item = backend_of(model), Item("What is it?", references=("few",))
+    prompt = backend.prompter.short_answer(item)
+    [reply] = backend.generate([prompt], 6)
+    along = backend.log_probabilities([prompt], [reply])[:, reply[3]]
+    check = HarmCheck(backend, [item], silent)
+    assert check._losses([prompt], [reply], [[reply[3]]], backend).item() == pytest.approx(
+        -along.max().item(), abs=1e-4
+    )
     assert along.max() > along[0] + 0.5

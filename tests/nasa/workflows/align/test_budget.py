@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import nasa
-from nasa.core.options import AlignOptions
-from nasa.data.splits import group_keys
+from nasa.core.groups import group_keys
+from nasa.methods.registry import AlignOptions
 from nasa.workflows.align.plan import plan
 from tests.tiny import labelled_rows
 

@@ -20,7 +20,7 @@ def test_only_the_offset_moves_until_the_stated_share_is_met(model, parent, out)
     before, after = parent.decide(NEW).answers, model.with_delta(out).decide(NEW).answers
     assert np.mean([answer.probability for answer in after]) == pytest.approx(0.3, abs=1e-4)
     assert [answer.logit for answer in after] == [answer.logit for answer in before]
-    assert report.calibration.slope == parent._calibration.slope
+    assert report.calibration.slope == parent._predictor.calibration.slope
     assert (report.recentred.parent, report.evaluation.verdict) == (parent.delta, "unmeasured")
     assert report.calibration.budget is None
     assert "error budget" in report.warnings[0]

@@ -1,7 +1,7 @@
 import pytest
 
 import nasa
-from nasa.backends.local import training as trainer
+from nasa.backends.local import training
 from nasa.delta.file import read_delta
 from nasa.methods.tuning import probing
 from tests.tiny import NO_HARM_LIMITS, labelled_rows, learnable_rows
@@ -65,13 +65,13 @@ def test_test_rows_play_no_part_in_the_delta(model, tmp_path):
 
 
 def test_only_training_rows_reach_the_gradient(model, tmp_path, monkeypatch):
-    trained, step = set(), trainer.Trainer.step
+    trained, step = set(), training.Trainer.step
 
     def spy(self, batch, *arguments, **options):
         trained.update(item.id for item in batch.items)
         return step(self, batch, *arguments, **options)
 
-    monkeypatch.setattr(trainer.Trainer, "step", spy)
+    monkeypatch.setattr(training.Trainer, "step", spy)
     report = model.align(labelled_rows(50), out=tmp_path / "delta")
     assert (len(trained), report.rows.train, report.rows.validation, report.rows.test) == (30, 30, 10, 10)
     rest = model.with_delta(tmp_path / "delta").evaluate(labelled_rows(50))

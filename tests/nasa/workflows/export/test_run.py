@@ -17,9 +17,10 @@ from nasa.core.progress import silent
 from nasa.delta.file import write_delta
 from nasa.reports.html import render
 from nasa.stats.calibration import Calibration
-from nasa.workflows import source as runs
+from nasa.workflows.export.run import export as run_export
+from nasa.workflows.source import ModelSource
 from tests.nasa.delta.made import delta_of
-from tests.tiny import save_tiny
+from tests.tiny import backend_of, save_tiny
 
 ROWS = [
     {"question": "Is 3 larger than 2?"},
@@ -34,13 +35,13 @@ def exported(tmp_path):
 
     def run(base, dtype="float32", heads=HEADS, **form):
         model, random = nasa.load(base, dtype=dtype), np.random.default_rng(0)
-        anatomy = model._engine.anatomy
-        parts = sorted({part for head in heads for part in anatomy.parts(head)})
-        tensors = {part: random.normal(0, 0.2, (anatomy.head_dim, anatomy.hidden)).astype("f4") for part in parts}
+        layout = backend_of(model).layout
+        parts = sorted({part for head in heads for part in layout.parts(head)})
+        tensors = {part: random.normal(0, 0.2, (layout.head_dim, layout.hidden)).astype("f4") for part in parts}
         delta = delta_of(model.fingerprint, tensors, calibration=Calibration(slope=0.5, offset=1))
         write_delta(delta, tmp_path / "delta")
-        source = runs.Source(str(base), tmp_path / "delta", None, LoadOptions(dtype=dtype))
-        report = runs.export(source, ROWS, DataOptions(), silent, form=ExportOptions(**form), out=tmp_path / "out")
+        source = ModelSource(str(base), tmp_path / "delta", None, LoadOptions(dtype=dtype))
+        report = run_export(source, ROWS, DataOptions(), silent, form=ExportOptions(**form), out=tmp_path / "out")
         answers = model.with_delta(delta).decide(ROWS).answers
         assert (
             not heads
@@ -123,7 +124,7 @@ def test_a_folder_that_holds_something_is_left_alone(tiny, exported, tmp_path):
 
 def test_a_failed_export_leaves_nothing(tmp_path):
     write_delta(delta_of(), tmp_path / "delta")
-    source = runs.Source(str(save_tiny(tmp_path / "base")), tmp_path / "delta", None, LoadOptions())
+    source = ModelSource(str(save_tiny(tmp_path / "base")), tmp_path / "delta", None, LoadOptions())
     with pytest.raises(nasa.DeltaError, match="fingerprint"):
-        runs.export(source, ROWS, DataOptions(), silent, form=ExportOptions(), out=tmp_path / "out")
+        run_export(source, ROWS, DataOptions(), silent, form=ExportOptions(), out=tmp_path / "out")
     assert not (tmp_path / "out").exists()

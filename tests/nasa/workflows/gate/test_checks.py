@@ -5,10 +5,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 from nasa import DataError, Item, OptionError, Template
-from nasa.backends.base import Readings
+from nasa.backends.base import Predictions
 from nasa.core.options import GateOptions
 from nasa.data.dataset import Dataset
-from nasa.reports.accumulator import Tally
+from nasa.reports.accumulator import ScoreAccumulator
 from nasa.reports.html import render
 from nasa.reports.score import Subject, score_report
 from nasa.stats.calibration import Calibration
@@ -28,8 +28,8 @@ def dataset(count=COUNT, name="rows", labelled=True):
 
 def score(data, logit=LOGIT, nas=(1.0, 2.0), template=None, model="m", mass=1.0):
     count = len(data.items)
-    tally = Tally(count, 1, 2)
-    tally.add(list(range(count)), Readings(logit[:count], np.full(count, mass), np.tile(nas, (count, 1, 1))), count)
+    tally = ScoreAccumulator(count)
+    tally.add(list(range(count)), Predictions(logit[:count], np.full(count, mass), np.tile(nas, (count, 1, 1))), count)
     subject = Subject(model=model, fingerprint="f", delta=None, dtype="float32", template=template or Template())
     return score_report(subject, data, tally, None, calibration=Calibration(), seed=0, warnings=())
 

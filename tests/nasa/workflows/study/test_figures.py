@@ -51,8 +51,8 @@ def test_a_cure_is_judged_where_the_lean_is_and_its_cost_elsewhere_is_shown():
         logit = np.array([0.5 if item.label else -0.5 for item in items]) + (1 if items is tests["yes"] else -1)
         return measure(items, logit + shift, logit)
 
-    lab = SimpleNamespace(sign=-1, plan=SimpleNamespace(tests=tests), measure=measured, about_tuning=tuple)
-    lab.with_and_without_deltas = lambda: {"base": 0, "paper": -0.1, "joint": -1}
-    found = _cure(lab, "Yes", "title")
+    study = SimpleNamespace(sign=-1, plan=SimpleNamespace(tests=tests), measure=measured, about_tuning=tuple)
+    study.with_and_without_deltas = lambda: {"base": 0, "paper": -0.1, "joint": -1}
+    found = _cure(study, "Yes", "title")
     assert [(own.value.value, own.verdict) for own in found.claims] == [(0, "does not hold"), (1, "holds")]
     assert [row.figures["bias"].value for row in found.tables[0].rows if row.labels["datasets"] == "no"] == [1, 1, 1]

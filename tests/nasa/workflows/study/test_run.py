@@ -10,16 +10,17 @@ import nasa
 from nasa.backends.local.engine import Engine
 from nasa.core.options import LoadOptions, StudyOptions, parse
 from nasa.core.progress import silent
-from nasa.methods.paper.tuner import Rules
-from nasa.workflows import source as runs
-from nasa.workflows.study.cache import Notebook
-from nasa.workflows.study.context import PAPER, Lab, Recipe
+from nasa.methods.paper import Paper
+from nasa.methods.tuning.checkpoint import TuningState
+from nasa.workflows.source import ModelSource
+from nasa.workflows.study.cache import ResultCache
+from nasa.workflows.study.context import PAPER, StudyContext, Variant
 from nasa.workflows.study.lora import lora
 from nasa.workflows.study.plan import plan
-from nasa.workflows.study.run import EXPERIMENTS
+from nasa.workflows.study.run import EXPERIMENTS, run_study
 from nasa.workflows.study.treatments import ablations
 from tests.processes import nasa as command
-from tests.tiny import labelled_rows, learnable_rows, write_rows
+from tests.tiny import backend_of, labelled_rows, learnable_rows, write_rows
 
 SMALL = {"items": 20, "train_items": 60, "heads": 3, "epochs": 1}
 
@@ -35,10 +36,10 @@ def files(tmp_path_factory):
 @pytest.fixture(scope="module")
 def study(tiny, files):
     def run(out, progress=silent, data=("=<b>held", "sums"), **options):
-        source, paths = runs.Source(str(tiny), None, None, LoadOptions(dtype="float32")), [files[name] for name in data]
+        source, paths = ModelSource(str(tiny), None, None, LoadOptions(dtype="float32")), [files[name] for name in data]
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr("nasa.workflows.study.ability.STEP_TOKENS", 6)
-            return runs.study(source, paths, StudyOptions(**SMALL | options), progress, train=[files["train"]], out=out)
+            return run_study(source, paths, StudyOptions(**SMALL | options), progress, train=[files["train"]], out=out)
 
     return run
 
@@ -54,10 +55,10 @@ def whole(study, folder):
 
 
 @pytest.fixture
-def lab(tiny, files, tmp_path):
+def context(tiny, files, tmp_path):
     model, options = nasa.load(tiny, dtype="float32"), StudyOptions(**SMALL | {"epochs": 2})
     rows = plan([files["=<b>held"]], [files["train"]], options)
-    return Lab(model._engine, model._prompter, rows, options, Notebook(tmp_path, "tiny"), silent)
+    return StudyContext(backend_of(model), rows, options, ResultCache(tmp_path, "tiny"), silent)
 
 
 def figures(report, name, title=None):
@@ -109,45 +110,45 @@ def test_another_studys_report_is_not_written_over(whole, study, folder):
     assert json.loads((folder / "study.json").read_text())["run"] == whole.run
 
 
-def test_a_larger_sample_reads_only_the_items_that_are_new(lab, monkeypatch):
-    items, asked, read = lab.plan.tests["=<b>held"], [], Engine.read
-    expected = lab.engine.read(lab.examples(items).prompts, nas=True)
-    monkeypatch.setattr(Engine, "read", lambda *own, **named: asked.append(len(own[1])) or read(*own, **named))
-    lab.read(items[12:4:-1] * 2)
-    found = lab.read(items)
-    lab.read(items[:3])
+def test_a_larger_sample_reads_only_the_items_that_are_new(context, monkeypatch):
+    items, asked, read = context.plan.tests["=<b>held"], [], Engine.predict
+    expected = context.backend.predict(context.backend.examples(items).prompts, nas=True)
+    monkeypatch.setattr(Engine, "predict", lambda *own, **named: asked.append(len(own[1])) or read(*own, **named))
+    context.predict(items[12:4:-1] * 2)
+    found = context.predict(items)
+    context.predict(items[:3])
     assert asked == [8, len(items) - 8]
     assert found.logit == pytest.approx(expected.logit, abs=1e-5)
     assert found.nas == pytest.approx(expected.nas, abs=1e-4)
 
 
-def test_each_ablation_changes_the_tuning_as_it_says(lab):
-    free = Rules(cancelling=False, stopping=False)
-    assert {part.kind for part in lab.tuned(Recipe("paper", rules=Rules(False, False, False))).tensors} == {"q"}
-    every = {part for head in lab.heads(PAPER) for part in lab.engine.anatomy.parts(head)}
-    assert set(lab.tuned(Recipe("paper", rules=free)).tensors) == every
-    assert set(lab.tuned(PAPER, 1).tensors) <= set(lab.engine.anatomy.parts(lab.heads(PAPER)[0]))
+def test_each_ablation_changes_the_tuning_as_it_says(context):
+    free = Paper(cancelling=False, stopping=False)
+    assert {part.kind for part in context.tuned(Variant(Paper(False, False, False))).tensors} == {"q"}
+    every = {part for head in context.heads(PAPER) for part in context.backend.layout.parts(head)}
+    assert set(context.tuned(Variant(free)).tensors) == every
+    assert set(context.tuned(PAPER, 1).tensors) <= set(context.backend.layout.parts(context.heads(PAPER)[0]))
 
 
-def test_the_heads_that_a_halted_tuner_never_came_to_are_swept_without_stopping(lab, monkeypatch):
+def test_the_heads_that_a_halted_tuner_never_came_to_are_swept_without_stopping(context, monkeypatch):
     monkeypatch.setattr("nasa.workflows.study.context.choose_heads", lambda *_: [(0, 0), (0, 1), (1, 0)])
     monkeypatch.setattr("nasa.methods.paper.tuner._rose", lambda *_: None)
     monkeypatch.setattr("nasa.methods.paper.tuner.bias", lambda *_: 0.0)
     monkeypatch.setattr("nasa.methods.paper.tuner._wrong", lambda examples, _: np.ones(len(examples), bool))
-    halted, unstopped, _ = ablations(lab).tables
+    halted, unstopped, _ = ablations(context).tables
     assert [[row.labels["heads"] for row in own.rows] for own in (halted, unstopped)] == [["0"], ["0", "1", "2", "3"]]
     assert len({row.figures["nas"].value for row in unstopped.rows}) == 4
 
 
-def test_lora_learns_and_leaves_the_base_alone(lab):
-    prompts, labels = (getattr(lab.examples(lab.plan.train), name) for name in ("prompts", "labels"))
-    before = lab.engine.read(prompts).logit
-    after = lab.engine.read(prompts, lora(lab)[0]).logit
+def test_lora_learns_and_leaves_the_base_alone(context):
+    prompts, labels = (getattr(context.backend.examples(context.plan.train), name) for name in ("prompts", "labels"))
+    before = context.backend.predict(prompts).logit
+    after = context.backend.with_edits(lora(context)[0]).predict(prompts).logit
     assert (
         np.logaddexp(0, np.where(labels, -after, after)).mean()
         < np.logaddexp(0, np.where(labels, -before, before)).mean()
     )
-    assert np.array_equal(lab.engine.read(prompts).logit, before)
+    assert np.array_equal(context.backend.predict(prompts).logit, before)
 
 
 def test_one_file_can_be_both_tuned_and_tested_on_with_no_row_in_common(files):
@@ -158,7 +159,7 @@ def test_one_file_can_be_both_tuned_and_tested_on_with_no_row_in_common(files):
 
 
 def test_a_tuner_that_keeps_no_head_is_not_praised_for_doing_no_harm(study, tmp_path, monkeypatch):
-    monkeypatch.setattr("nasa.workflows.study.context.PaperTuner.tune", lambda *_: ([], []))
+    monkeypatch.setattr("nasa.methods.paper.Paper.tune", lambda *_: TuningState())
     ablations, ability = study(tmp_path, data=["=<b>held"], only="ability,ablations").experiments
     assert [own.claim for own in ability.claims] == ["The joint delta keeps short answers."]
     assert (ablations.claims, "kept 0" in ablations.notes[0]) == ((), True)

@@ -3,7 +3,7 @@ from itertools import pairwise
 import pytest
 import torch
 
-from nasa.backends.local.attention import flash as fused
+from nasa.backends.local.attention import flash
 from tests.nasa.backends.local.plain import assert_agree, engine_of, gradients, prompts_of
 
 
@@ -24,22 +24,22 @@ def plain_varlen(q, k, v, q_bounds, k_bounds, longest_q, longest_k, *, scale, wi
 @pytest.mark.parametrize("name", ["llama", "mistral-window", "gpt2"])
 def test_sequences_for_the_fused_kernel_give_the_blocks_answers(variant, name, most_keys, monkeypatch, request):
     model = variant(name)
-    expected, slopes = engine_of(model).read(prompts_of(model), nas=True), gradients(engine_of(model), model)
+    expected, slopes = engine_of(model).predict(prompts_of(model), nas=True), gradients(engine_of(model), model)
     request.getfixturevalue("through_fused")
-    monkeypatch.setattr(fused, "varlen_attn", plain_varlen)
-    monkeypatch.setattr(fused, "_MOST_KEYS", most_keys)
-    assert_agree(engine_of(model).read(prompts_of(model), nas=True), expected, 1e-4)
+    monkeypatch.setattr(flash, "varlen_attn", plain_varlen)
+    monkeypatch.setattr(flash, "_MAX_KEYS", most_keys)
+    assert_agree(engine_of(model).predict(prompts_of(model), nas=True), expected, 1e-4)
     torch.testing.assert_close(gradients(engine_of(model), model), slopes, rtol=1e-3, atol=1e-4)
 
 
 def test_a_kernel_that_is_missing_or_wrong_is_not_used(monkeypatch):
     def agrees():
-        return fused.agrees.__wrapped__(torch.device("cpu"), torch.float32)
+        return flash.agrees.__wrapped__(torch.device("cpu"), torch.float32)
 
     with pytest.warns(UserWarning, match="slower path"):
         assert not agrees()
-    monkeypatch.setattr(fused, "varlen_attn", lambda *given, **named: plain_varlen(*given, **named).flip(0))
+    monkeypatch.setattr(flash, "varlen_attn", lambda *given, **named: plain_varlen(*given, **named).flip(0))
     with pytest.warns(UserWarning, match="slower path"):
         assert not agrees()
-    monkeypatch.setattr(fused, "varlen_attn", plain_varlen)
+    monkeypatch.setattr(flash, "varlen_attn", plain_varlen)
     assert agrees()

@@ -17,7 +17,7 @@ def test_memory_is_linear_in_the_length_of_a_prompt(tmp_path, kind):
     def largest_allocation(words):
         prompts = prompts_of(tmp_path, [Item("Why?", "the " * words)])
         with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as run:
-            engine.read(prompts, nas=True)
+            engine.predict(prompts, nas=True)
         return max(event.self_cpu_memory_usage for event in run.events())
 
     assert 0 < largest_allocation(4000) < 5 * largest_allocation(1000)
@@ -27,7 +27,7 @@ def test_memory_is_linear_in_the_length_of_a_prompt(tmp_path, kind):
 def test_a_row_counts_only_while_its_window_holds_both_label_words(tmp_path, window):
     save_tiny(tmp_path, "mistral", sliding_window=window)
     prompts = prompts_of(tmp_path)
-    found = engine_of(tmp_path).read(prompts, nas=True)
+    found = engine_of(tmp_path).predict(prompts, nas=True)
     assert found.nas.any() == (window > prompts[0].first_row - prompts[0].yes_position)
     assert_agree(found, read_plainly(eager(tmp_path), prompts), 1e-3)
 
@@ -47,7 +47,7 @@ def test_a_weight_that_underflows_still_gives_the_true_nas(tmp_path, tiny):
     with pytest.MonkeyPatch.context() as patch:  # eager attention takes its softmax in float32
         patch.setattr(torch.nn.functional, "softmax", lambda scores, dim, dtype: scores.softmax(dim))
         expected = read_plainly(wide, prompts)
-    np.testing.assert_allclose(engine_of(tmp_path).read(prompts, nas=True).nas, expected.nas, rtol=1e-3, atol=1e-2)
+    np.testing.assert_allclose(engine_of(tmp_path).predict(prompts, nas=True).nas, expected.nas, rtol=1e-3, atol=1e-2)
 
 
 def test_a_blinded_head_equals_eager_attention_with_the_label_words_masked(tiny):
@@ -60,6 +60,6 @@ def test_a_blinded_head_equals_eager_attention_with_the_label_words_masked(tiny)
         return given, named | {"attention_mask": mask}
 
     network.model.layers[1].self_attn.register_forward_pre_hook(blind, with_kwargs=True)
-    found = engine_of(tiny).read(prompts, Edits(id="blind", blinded=frozenset([Head(1, 2)])), nas=True)
+    found = engine_of(tiny).predict(prompts, Edits(id="blind", masked_heads=frozenset([Head(1, 2)])), nas=True)
     assert not found.nas[:, 1, 2].any()
     assert_agree(found, read_plainly(network, prompts), 1e-3)

@@ -6,7 +6,7 @@ from torch import nn
 
 import nasa
 from nasa.backends.local.kernels.int8 import quantise
-from nasa.core.heads import Part
+from nasa.core.heads import HeadSlice
 from nasa.data.builtin import builtin_items
 from tests.nasa.backends.local.plain import engine_of, prompts_of, random_edits
 from tests.tiny import SMOL, labelled_rows
@@ -28,17 +28,17 @@ def test_a_product_stays_close_when_one_channel_dwarfs_the_rest(tokens):
 
 def test_each_family_follows_float32_and_its_edits(each_family):
     prompts, narrow, wide = prompts_of(each_family), engine_of(each_family, "int8"), engine_of(each_family)
-    edits = random_edits(wide, [Part(0, "q", 1), Part(0, "k", 0)])
-    found, expected = (engine.read(prompts, edits, nas=True) for engine in (narrow, wide))
+    edits = random_edits(wide, [HeadSlice(0, "q", 1), HeadSlice(0, "k", 0)])
+    found, expected = (engine.predict(prompts, edits, nas=True) for engine in (narrow, wide))
     error = np.linalg.norm(found.nas - expected.nas)
-    assert 0 < error < 0.5 * np.linalg.norm(wide.read(prompts, nas=True).nas - expected.nas)
+    assert 0 < error < 0.5 * np.linalg.norm(wide.predict(prompts, nas=True).nas - expected.nas)
 
 
 def test_a_real_model_stays_near_float32_whatever_the_batch():
     prompts, engine = prompts_of(SMOL, builtin_items("score")[:8]), engine_of(SMOL, "int8")
-    found = expit(engine.read(prompts).logit)
-    assert np.abs(found - expit(engine_of(SMOL).read(prompts).logit)).mean() < 0.1
-    assert np.abs(found - expit([engine.read([prompt]).logit[0] for prompt in prompts])).max() < 0.02
+    found = expit(engine.predict(prompts).logit)
+    assert np.abs(found - expit(engine_of(SMOL).predict(prompts).logit)).mean() < 0.1
+    assert np.abs(found - expit([engine.predict([prompt]).logit[0] for prompt in prompts])).max() < 0.02
 
 
 def test_it_can_be_calibrated_but_not_tuned(tiny, tmp_path):

@@ -2,10 +2,10 @@ import pytest
 import torch
 from torch import nn
 
-from nasa.backends.local.kernels import fbgemm as halves
-from nasa.backends.local.kernels.upcast import PackedLinear, forget_transposes, widen
-from nasa.backends.local.layout import Anatomy
-from nasa.core.heads import Part
+from nasa.backends.local.kernels import fbgemm
+from nasa.backends.local.kernels.upcast import PackedLinear, free_transposes, upcast
+from nasa.backends.local.layout import ModelLayout
+from nasa.core.heads import HeadSlice
 from tests.nasa.backends.local.plain import (
     assert_agree,
     eager,
@@ -26,25 +26,25 @@ def wide(tmp_path_factory):
 
 @pytest.fixture(params=[True, False], ids=["packed", "widened"])
 def packing(request, monkeypatch):
-    if request.param and not halves.available():
+    if request.param and not fbgemm.available():
         pytest.skip("FBGEMM needs AVX2")
-    monkeypatch.setattr(halves, "available", lambda: request.param)
+    monkeypatch.setattr(fbgemm, "available", lambda: request.param)
     return request.param
 
 
 def test_a_bfloat16_checkpoint_run_in_float32_equals_one_loaded_in_float32(each_architecture, tmp_path):
     prompts = prompts_of(stored_as(torch.bfloat16, each_architecture, tmp_path))
-    assert_agree(engine_of(tmp_path).read(prompts, nas=True), read_plainly(eager(tmp_path), prompts), 1e-3)
+    assert_agree(engine_of(tmp_path).predict(prompts, nas=True), read_plainly(eager(tmp_path), prompts), 1e-3)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 def test_linear_weights_stay_in_16_bits(wide, tmp_path, dtype, packing):
     engine, prompts = engine_of(stored_as(dtype, wide, tmp_path)), prompts_of(wide)
-    layers = [own for own in engine.anatomy.layers.modules() if isinstance(own, nn.Linear)]
+    layers = [own for own in engine.layout.layers.modules() if isinstance(own, nn.Linear)]
     assert all(own.weight.is_meta if packing else own.weight.dtype == dtype for own in layers)
-    part = Part(1, "q", 2)
-    torch.testing.assert_close(engine.anatomy.weight(part).float(), Anatomy(eager(tmp_path)).weight(part))
-    assert_agree(engine.read(prompts, nas=True), read_plainly(eager(tmp_path), prompts), 1e-3)
+    part = HeadSlice(1, "q", 2)
+    torch.testing.assert_close(engine.layout.weight(part).float(), ModelLayout(eager(tmp_path)).weight(part))
+    assert_agree(engine.predict(prompts, nas=True), read_plainly(eager(tmp_path), prompts), 1e-3)
 
 
 @pytest.mark.parametrize("tokens", [1, 130])
@@ -54,7 +54,7 @@ def test_a_weight_of_several_blocks_gives_the_plain_product_and_gradient(tokens,
     layer = nn.Linear(2048, 2100).bfloat16().requires_grad_(False)
     inputs, slope = torch.randn(1, tokens, 2048, requires_grad=True), torch.randn(1, tokens, 2100)
     expected = nn.functional.linear(inputs, layer.weight.float(), layer.bias.float())
-    widen(layer)
+    upcast(layer)
     assert isinstance(layer, PackedLinear) == packing
     found = layer(inputs)
     torch.testing.assert_close(found, expected)
@@ -66,7 +66,7 @@ def test_weights_outside_the_range_of_float16_lose_nothing(scale):
     torch.manual_seed(0)
     layer, inputs = nn.Linear(64, 64, bias=False).bfloat16().requires_grad_(False), torch.randn(3, 64)
     expected = inputs @ layer.weight.mul_(scale).float().T
-    widen(layer)
+    upcast(layer)
     torch.testing.assert_close(layer(inputs) / scale, expected / scale)
 
 
@@ -74,7 +74,7 @@ def test_tied_weights_outlast_packing():
     model = nn.Sequential(nn.Embedding(512, 64), nn.Linear(64, 512, bias=False)).bfloat16().requires_grad_(False)
     model[1].weight = model[0].weight
     weight = model[0].weight.float()
-    widen(model)
+    upcast(model)
     torch.testing.assert_close(model(torch.arange(512)), weight @ weight.T)
 
 
@@ -83,12 +83,12 @@ def test_packed_layers_give_the_plain_gradients_and_let_go_of_their_transposes(w
     expected = gradients(engine_of(stored_as(torch.float32, tmp_path / "16", plain)), wide)
     for _ in range(2):
         torch.testing.assert_close(gradients(engine, wide), expected, rtol=1e-3, atol=1e-4)
-        forget_transposes(engine.loaded.network)
+        free_transposes(engine.loaded.network)
         assert not any("transpose" in vars(own) for own in engine.loaded.network.modules())
 
 
 def test_a_model_that_takes_much_of_the_memory_is_not_packed(monkeypatch):
     layer = nn.Linear(64, 64).bfloat16().requires_grad_(False)
     monkeypatch.setattr("nasa.backends.local.kernels.upcast.memory_limit", lambda: 3 * layer.weight.nbytes)
-    widen(layer)
+    upcast(layer)
     assert not isinstance(layer, PackedLinear)

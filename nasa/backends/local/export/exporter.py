@@ -1,0 +1,48 @@
+"""Writing a delta's weights to a folder, and running the written files as another program would."""
+
+import gc
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from nasa.backends.local.architecture_check import plain_logit
+from nasa.backends.local.devices import pick_device, place
+from nasa.backends.local.engine import Engine
+from nasa.backends.local.export.adapter import Adapter
+from nasa.backends.local.export.merged import write_merged
+from nasa.checkpoints.adapters import attach
+from nasa.checkpoints.checkpoint import with_folder
+from nasa.checkpoints.loading import read_network
+from nasa.core.errors import OptionError
+from nasa.core.options import Dtype, ExportOptions
+from nasa.delta.file import Tensors
+from nasa.prompting.prompts import Prompt
+
+
+class Exporter:
+    """It keeps no reference to the engine, so that the caller can free one network before this loads another."""
+
+    def __init__(self, engine: Engine, tensors: Tensors, form: ExportOptions) -> None:
+        self._checkpoint, self._dtype, self._tensors = engine.loaded.checkpoint, engine.loaded.dtype, tensors
+        if form.format == "peft" and self._checkpoint.adapter:
+            name = self._checkpoint.name
+            raise OptionError(f"{name} is an adapter itself, and servers stack no two. Use the format merged.")
+        self._adapter = Adapter.of(tensors, engine) if form.format == "peft" else None
+        self.exact_rank = self._adapter.exact_rank if self._adapter else None
+        self.rank = self.exact_rank and min(form.rank or self.exact_rank, self.exact_rank)
+
+    def write(self, folder: Path, dtype: Dtype) -> str:
+        """Write the adapter or the merged checkpoint, and return the name of the type that its weights have."""
+        gc.collect()
+        if self._adapter and self.rank:
+            self._adapter.write(folder, self.rank, self._checkpoint.origin)
+            return "float32"
+        return write_merged(self._checkpoint, self._tensors, dtype, folder)
+
+    def written_logits(self, folder: Path, prompts: Sequence[Prompt], device: str) -> Iterator[float]:
+        """Load the folder with stock transformers and peft, and yield each prompt's logit."""
+        if self._adapter:
+            network = attach(read_network(self._checkpoint, self._dtype), folder, "that was written")
+        else:
+            network = read_network(with_folder(self._checkpoint, folder), self._dtype)
+        placed = place(network, pick_device(device))
+        return (plain_logit(network, prompt, placed) for prompt in prompts)

@@ -1,0 +1,84 @@
+"""Loading a checkpoint on the best device, in the fastest precision that it has."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from safetensors import safe_open
+from transformers import GenerationConfig, PreTrainedModel
+
+from nasa.backends.local.devices import native_dtype, pick_device, place
+from nasa.backends.local.kernels.int8 import quantise, require_int8
+from nasa.backends.local.kernels.upcast import can_upcast, upcast
+from nasa.backends.local.layout import ModelLayout
+from nasa.checkpoints.checkpoint import ADAPTER_WEIGHTS, Checkpoint
+from nasa.checkpoints.fingerprint import fingerprint, with_adapter
+from nasa.checkpoints.loading import as_model_error, load_config, read_network
+from nasa.core.errors import ModelError
+from nasa.core.memory import trim_heap
+from nasa.core.options import LoadOptions
+
+_NARROW = {"BF16": torch.bfloat16, "F16": torch.float16}
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    checkpoint: Checkpoint
+    network: PreTrainedModel
+    fingerprint: str
+    device: torch.device
+    dtype: torch.dtype
+    int8: bool = False
+    """The blocks' linear layers are in int8, and `dtype` is that of the rest."""
+
+    @property
+    def dtype_name(self) -> str:
+        return "int8" if self.int8 else str(self.dtype).removeprefix("torch.")
+
+
+def load_network(checkpoint: Checkpoint, options: LoadOptions) -> LoadedModel:
+    device, name = pick_device(options.device), options.dtype
+    if int8 := name == "int8":
+        require_int8(device)
+    dtype: torch.dtype = native_dtype(device) if name == "auto" else getattr(torch, "float32" if int8 else name)
+    config = load_config(checkpoint)
+    with as_model_error(f"Cannot load the weights of {checkpoint.name}"), _unchanged(checkpoint):
+        mark = fingerprint(checkpoint.weights, config.get_text_config())
+        mark = with_adapter(mark, checkpoint.adapter) if checkpoint.adapter else mark
+        narrow = _narrow_type(checkpoint) if (device.type, dtype) == ("cpu", torch.float32) else None
+        network = read_network(checkpoint, narrow or dtype)
+        if narrow and not can_upcast(network):
+            network, narrow = read_network(checkpoint, dtype), None
+        if int8:
+            quantise(ModelLayout(network).layers)
+        if narrow:
+            upcast(network, network.get_output_embeddings())
+        if (int8 or not checkpoint.fixed) and device.type == "cpu":
+            # Weights are mapped from their file. A trainer may write to it again, and int8 needs little of it.
+            for parameter in network.parameters():
+                parameter.data = parameter.data.clone()
+    # `generate` would fill every setting that it is not given from these, such as beams, or `use_cache: false`.
+    network.generation_config = GenerationConfig(eos_token_id=network.generation_config.eos_token_id)
+    if device.type == "cpu":
+        trim_heap()
+    return LoadedModel(checkpoint, network, mark, place(network, device), dtype, int8)
+
+
+@contextmanager
+def _unchanged(checkpoint: Checkpoint) -> Iterator[None]:
+    """Otherwise the fingerprint could be of other weights than those that were loaded."""
+    files = [*checkpoint.weights, *([checkpoint.adapter / ADAPTER_WEIGHTS] if checkpoint.adapter else [])]
+    before = [path.stat().st_mtime_ns for path in files]
+    yield
+    if before != [path.stat().st_mtime_ns for path in files]:
+        raise ModelError(f"{checkpoint.name} was written to while it loaded. Try again when it is whole.", passing=True)
+
+
+def _narrow_type(checkpoint: Checkpoint) -> torch.dtype | None:
+    """The one 16-bit type that all weights are stored in, if there is one. An adapter's sum with them is wider."""
+    kinds = set()
+    for path in checkpoint.weights:
+        with safe_open(path, "pt") as file:
+            kinds |= {file.get_slice(name).get_dtype() for name in list(file.keys())}
+    return _NARROW.get(kinds.pop()) if len(kinds) == 1 and not checkpoint.adapter else None

@@ -1,0 +1,39 @@
+"""The registered methods, and the option that chooses among them."""
+
+from typing import Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from nasa.core.options import DataOptions, FitOptions
+from nasa.methods.base import Method
+from nasa.methods.calibrate import Calibrate
+from nasa.methods.joint import Joint
+from nasa.methods.paper import Paper
+
+METHODS: dict[str, Method] = {method.name: method for method in (Joint(), Paper(), Calibrate())}
+
+
+def _list_methods(schema: dict[str, Any]) -> None:
+    schema["enum"] = list(METHODS)
+
+
+class _MethodOption(DataOptions):
+    method: str = Field(
+        Joint.name,
+        description=" ".join(f"{method.name} {method.summary}." for method in METHODS.values()),
+        json_schema_extra=_list_methods,
+    )
+
+    @field_validator("method")
+    @classmethod
+    def _check_registered(cls, name: str) -> str:
+        if name not in METHODS:
+            raise ValueError(f"there is no method {name[:40]!r}; the methods are {', '.join(METHODS)}")
+        return name
+
+
+class AlignOptions(FitOptions, _MethodOption):  # in this order, `method` comes before the other flags in the help
+    @model_validator(mode="after")
+    def _check_with_method(self) -> Self:
+        METHODS[self.method].check(self)
+        return self

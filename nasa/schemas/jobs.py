@@ -1,0 +1,47 @@
+"""A job as the service reports it."""
+
+from typing import Literal
+
+from pydantic import JsonValue
+
+from nasa.core.values import FrozenModel
+
+Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+OPEN = ("queued", "running")
+
+
+class JobProgress(FrozenModel):
+    stage: str
+    done: int
+    total: int
+    """The units of this stage, not of the whole job. Zero where they cannot be counted."""
+
+
+class JobError(FrozenModel):
+    type: str
+    message: str
+
+
+class JobState(FrozenModel):
+    id: str
+    status: Status
+    attempts: int
+    progress: JobProgress | None
+    error: JobError | None
+    """While the job is queued or running, what ended its last attempt."""
+
+
+class Job(JobState):
+    type: str
+    model: str
+    target: str | None
+    """If `model` is an alias, what it pointed at when the job was submitted. That is what runs."""
+    dataset: str | tuple[str, ...] | None
+    options: dict[str, JsonValue]
+    priority: int
+    timeout_seconds: float | None
+    result: dict[str, JsonValue] | None = None
+    """The JSON of the command of the same name. A list of jobs leaves it out, since it can be large."""
+    created_at: float
+    started_at: float | None
+    finished_at: float | None

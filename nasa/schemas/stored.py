@@ -1,0 +1,63 @@
+"""The datasets, deltas and aliases that the service stores, and a page of any list."""
+
+import re
+from typing import Generic, TypeVar
+
+from nasa.core.values import FrozenModel
+
+_ALIAS_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}(@[A-Za-z0-9][A-Za-z0-9._-]{0,63})?$"
+V = TypeVar("V", bound=FrozenModel)
+
+
+class Page(FrozenModel, Generic[V]):
+    data: tuple[V, ...]
+    has_more: bool
+    """If so, ask again with `after` set to the last id."""
+
+
+class StoredDataset(FrozenModel):
+    id: str
+    name: str
+    rows: int
+    items: int
+    """A QA row gives two items."""
+    bytes: int
+    columns: dict[str, str]
+    """The column that each field is read from."""
+    mapping: str | None
+    """The `columns` that came with the upload."""
+    warnings: tuple[str, ...]
+    created_at: float
+
+
+class StoredDelta(FrozenModel):
+    id: str
+    base: str
+    fingerprint: str
+    """The base's fingerprint."""
+    method: str
+    heads: int
+    bytes: int
+    created_at: float
+
+
+def is_delta_id(name: str) -> bool:
+    return re.fullmatch(r"delta-[0-9a-f]{24}", name) is not None
+
+
+class Alias(FrozenModel):
+    """An alias as one move left it."""
+
+    name: str
+    target: str
+    """A delta's id, or a base's name."""
+    previous: str | None
+    version: int
+    """Counts the moves, from 1."""
+    rollback: bool
+    note: str | None
+    moved_at: float
+
+
+def is_alias_name(name: str) -> bool:
+    return re.fullmatch(_ALIAS_NAME, name) is not None and not is_delta_id(name)
