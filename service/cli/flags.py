@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -54,12 +54,17 @@ def _is_options(annotation: object) -> bool:
 
 
 def _flags(kind: type[FrozenModel]) -> list[inspect.Parameter]:
+    """A field whose schema lists its values, as `method` lists the registered methods, becomes a choice."""
+    schemas = kind.model_json_schema()["properties"]
+    choices = {name: Literal[tuple(schema["enum"])] for name, schema in schemas.items() if "enum" in schema}
     return [
         inspect.Parameter(
             name,
             inspect.Parameter.KEYWORD_ONLY,
             default=field.default,
-            annotation=Annotated[field.annotation, typer.Option(f"--{name.replace('_', '-')}", help=field.description)],
+            annotation=Annotated[
+                choices.get(name, field.annotation), typer.Option(f"--{name.replace('_', '-')}", help=field.description)
+            ],
         )
         for name, field in kind.model_fields.items()
     ]
