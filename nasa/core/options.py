@@ -34,6 +34,8 @@ class DataOptions(FrozenModel):
     """Use only the first N rows of each file."""
     columns: str | None = Field(None, max_length=2000, pattern=PRINTABLE)
     """The columns to read, where their names are not the usual ones, as in question=Text,label=Gold."""
+    encoding: str | None = Field(None, max_length=40, pattern=PRINTABLE)
+    """The encoding of text files, such as cp1250. By default it is detected."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Seeds everything random: splits, training order and resampling."""
 

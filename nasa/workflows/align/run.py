@@ -103,7 +103,7 @@ def _with_budget(
 def _training(splits: Splits, options: AlignOptions) -> Training:
     return Training(
         method=options.method,
-        options=options.model_dump(mode="json"),
+        options=options.model_dump(mode="json", exclude={"encoding"}),
         data=splits.name,
         data_hash=data_hash(splits.train + splits.validation),
         train_rows=len(splits.train),
