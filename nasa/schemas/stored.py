@@ -26,6 +26,8 @@ class StoredDataset(FrozenModel):
     """The column that each field is read from."""
     mapping: str | None
     """The `columns` that came with the upload."""
+    encoding: str | None = None
+    """The `encoding` that came with the upload."""
     warnings: tuple[str, ...]
     created_at: float
 
