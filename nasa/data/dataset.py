@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Literal
 
 from nasa.core.errors import DataError
 from nasa.core.files import FilePath
 from nasa.core.items import Item, normalise
 from nasa.core.options import DataOptions
 from nasa.data import builtin
+from nasa.data.builtin.pairs import Half
 from nasa.data.columns import Columns
 from nasa.data.qa import QARow, qa_to_items
 from nasa.data.readers import open_rows
@@ -42,7 +42,7 @@ Data = Dataset | FilePath | Row | Iterable[FilePath] | Iterable[Row] | None
 
 
 def load_dataset(
-    data: Data, limit: int | None = None, half: Literal["tune", "score"] = "score", columns: str | None = None
+    data: Data, limit: int | None = None, half: Half = "score", columns: str | None = None, encoding: str | None = None
 ) -> Dataset:
     """Take a file, several files, a row or rows. With none, take a half of the built-in set."""
     if isinstance(data, Dataset):
@@ -53,19 +53,21 @@ def load_dataset(
     entries: list[object] = [data] if isinstance(data, str | Mapping) or not isinstance(data, Iterable) else list(data)
     paths = [Path(entry) for entry in entries if isinstance(entry, str | os.PathLike)]
     if paths and len(paths) == len(entries):
-        return join(read_files(paths, limit, columns))
+        return join(read_files(paths, limit, columns, encoding))
     return _collect(enumerate(entries, start=1), Reading("the data", Columns(columns)), limit, named=False)
 
 
-def dataset_for(data: Data, options: DataOptions, half: Literal["tune", "score"] = "score") -> Dataset:
+def dataset_for(data: Data, options: DataOptions, half: Half = "score") -> Dataset:
     """Load `data` with the limit and the columns of a run's options."""
-    return load_dataset(data, options.limit, half, options.columns)
+    return load_dataset(data, options.limit, half, options.columns, options.encoding)
 
 
-def read_files(paths: Sequence[Path], limit: int | None, columns: str | None) -> list[Dataset]:
+def read_files(
+    paths: Sequence[Path], limit: int | None, columns: str | None, encoding: str | None = None
+) -> list[Dataset]:
     """Each is called by its name, or by its path where two have the same name."""
     names_differ = len({path.name for path in paths}) == len(paths)
-    return [read_file(path, limit, path.name if names_differ else str(path), columns) for path in paths]
+    return [read_file(p, limit, p.name if names_differ else str(p), columns, encoding=encoding) for p in paths]
 
 
 def read_file(
@@ -74,6 +76,7 @@ def read_file(
     name: str | None = None,
     columns: str | None = None,
     max_bytes: int = MAX_BYTES,
+    encoding: str | None = None,
 ) -> Dataset:
     """Messages call the file `name`. `columns` is as in `--columns`."""
     try:
@@ -81,7 +84,7 @@ def read_file(
             raise DataError(f"The data file {path} does not exist.")
     except OSError as error:
         raise DataError(f"Cannot read the data file {name or path}: {error.strerror}.") from error
-    reading = Reading(name or path.name, Columns(columns), max_bytes)
+    reading = Reading(name or path.name, Columns(columns), max_bytes, encoding)
     with open_rows(path, reading) as records:
         return _collect(records, reading, limit, named=True)
 

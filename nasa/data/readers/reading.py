@@ -21,6 +21,7 @@ class Reading:
     """What messages call the file."""
     columns: Columns
     max_bytes: int = MAX_BYTES
+    encoding: str | None = None
     unit: str = "row"
     """What the numbers count."""
     notes: list[str] = field(default_factory=list)
