@@ -13,7 +13,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from nasa.core.errors import NasaError, error_type
 from nasa.core.storage import cause_of
 from nasa.schemas.jobs import JobError
-from worker.child import Child
+from worker.child_process import Child
 from worker.heartbeat import Heartbeat
 from worker.messages import JobInput
 from worker.resolve import order_for

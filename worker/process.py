@@ -24,7 +24,7 @@ from nasa.workflows.evaluate import evaluate
 from nasa.workflows.export.run import EXPORT_CHECK_ROWS, export
 from nasa.workflows.score import score
 from nasa.workflows.source import ModelSource
-from worker.allowed import require_allowed
+from worker.allowlist import require_allowed
 from worker.errors import StoreError
 from worker.messages import DataFile, JobInput, Report
 

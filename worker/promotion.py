@@ -5,7 +5,7 @@ from collections.abc import Collection
 from nasa.checkpoints.locations import canonical_name
 from nasa.core.errors import OptionError
 from nasa.schemas.stored import is_alias_name
-from worker.allowed import require_allowed
+from worker.allowlist import require_allowed
 from worker.store import Store
 
 

@@ -9,7 +9,7 @@ from nasa.delta.manifest import Base
 from nasa.schemas.job_requests import SPEC, AlignJob, Spec
 from nasa.schemas.jobs import Job
 from nasa.schemas.stored import StoredDataset, StoredDelta, is_delta_id
-from worker.allowed import require_allowed
+from worker.allowlist import require_allowed
 from worker.messages import DataFile, JobInput
 from worker.store import Store
 from worker.store.claims import Claim

@@ -2,7 +2,7 @@ import pytest
 
 from nasa.schemas.job_requests import ScoreJob
 from worker import resolve
-from worker.allowed import require_allowed
+from worker.allowlist import require_allowed
 from worker.errors import ForbiddenError
 from worker.settings import Settings
 from worker.store import Store
