@@ -1,26 +1,22 @@
 """When two short answers say the same thing."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
 from fractions import Fraction
 
+from text_to_num import alpha2digit
+
 Words = tuple[str, ...]
 
-UNITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
-TEENS = ("ten", "eleven", "twelve", "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen",
-         "nineteen")  # fmt: skip
-TENS = ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety")
-ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth",
-            "eleventh", "twelfth")  # fmt: skip
 OPPOSITES = {"yes": "no", "no": "yes", "true": "false", "false": "true"}
 
-_NAMED = {
-    **{word: value for value, word in enumerate(UNITS + TEENS)},
-    **{word: value * 10 for value, word in enumerate(TENS, 2)},
-    **{word: value for value, word in enumerate(ORDINALS, 1)},
-}
 _SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+_SCALE = "|".join(_SCALES)
+_SCALE_SUFFIX = rf"(?:[\s-]*(?:{_SCALE})\b){{0,3}}"
+# text2num is kept away from what it misreads: the scale in "2.5 million", plurals such as "millions", and a lone "o".
+_WORD_RUN = re.compile(rf"[0-9]{_SCALE_SUFFIX}|(?P<run>(?:\b(?!o\b|\w+s\b)[a-z]+\b[ -]?)+)")
 _ARTICLE = re.compile(r"\b(?:an?|the)\s+(?=[\"'(]?\w)")
 _ACCENT = re.compile("[\u0300-\u036f]")
 _VULGAR = re.compile("(?<=[0-9])(?=[\u00bc-\u00be\u2150-\u215e])")
@@ -35,8 +31,8 @@ _TOKEN = re.compile(
         (?P<number>[0-9]{1,30}/[1-9][0-9]{0,30}
           | (?:[0-9]{1,3}(?:,[0-9]{3}){1,10}(?![0-9]) | [0-9]{1,30})(?:\.[0-9]{1,30})?
           | (?<![\w.])\.[0-9]{1,30})
-        (?!\.?[0-9]|(?<=0)s\b)(?:(?:st|nd|rd|th)\b)?
-      | [^\W_]+ | [+<>]""",
+        (?!\.?[0-9]|(?<=0)s\b)(?:(?:st|nd|rd|th)\b)?"""
+    rf"(?P<scales>{_SCALE_SUFFIX}) | [^\W_]+ | [+<>]",
     re.VERBOSE,
 )
 
@@ -91,23 +87,10 @@ def _plain(text: str) -> str:
 
 def _tokens(text: str) -> Words:
     """Split plain text into words, with each number in one spelling however it was written."""
-    found: list[str | int | Fraction] = []
-    previous = ""
-    for match in _TOKEN.finditer(text):
-        word, last = match[0], found[-1] if found else ""
-        if match["number"]:
-            digits = (match["sign"] or "") + match["number"].replace(",", "")
-            found.append(Fraction(digits) if "." in digits or "/" in digits else int(digits))
-        elif word in _SCALES and not isinstance(last, str) and -1e30 < last < 1e30:
-            found[-1] = last * _SCALES[word]
-        elif word in _NAMED and not isinstance(last, str) and _continues(previous, word):
-            found[-1] = last + _NAMED[word]
-        else:
-            found.append(_NAMED.get(word, word))
-        previous = word
-    return tuple(map(str, found))
+    text = _WORD_RUN.sub(lambda m: alpha2digit(m[0].replace("-", " "), "en", 0) if m["run"] else m[0], text)
+    return tuple(_canonical_number(match) if match["number"] else match[0] for match in _TOKEN.finditer(text))
 
 
-def _continues(previous: str, word: str) -> bool:
-    """Say whether a number word adds to the one before it, as in "twenty-one" or "two hundred six"."""
-    return previous in _SCALES or (previous in TENS and 0 < _NAMED[word] < 10)
+def _canonical_number(match: re.Match[str]) -> str:
+    value = Fraction((match["sign"] or "") + match["number"].replace(",", ""))
+    return str(value * math.prod(_SCALES[word] for word in re.findall(_SCALE, match["scales"])))

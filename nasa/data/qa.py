@@ -10,7 +10,7 @@ from nasa.core.errors import DataError
 from nasa.core.items import Item, normalise
 from nasa.data.answers import OPPOSITES, Words, contains, words
 from nasa.data.distractors.from_rows import Lender, Lenders
-from nasa.data.distractors.numeric import cased_like, is_quantity, nearby_answers
+from nasa.data.distractors.numeric import cased_like, is_quantity, nearby_answers, nearby_compound_numbers
 from nasa.data.stable_random import StableRandom
 
 _LABEL = re.compile(r"\(?([A-Za-z]|[0-9]{1,2})[).]?")
@@ -148,6 +148,7 @@ class _WrongAnswers:
             yield row.answer.replace(polar[1], cased_like(polar[1], OPPOSITES[polar[1].lower()]))
             return
         if not is_quantity(row.answer):
+            yield from nearby_compound_numbers(row.answer, rng)
             yield from self._borrowed(row, right, rng)
         yield from nearby_answers(row.answer, row.question, rng)
 

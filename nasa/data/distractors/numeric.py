@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from nasa.data.answers import ORDINALS, TEENS, TENS, UNITS
+from text_to_num import text2num
+
 from nasa.data.stable_random import StableRandom
 
 _MONTH = (
@@ -21,7 +22,12 @@ _AT_LEAST = re.compile(r"\b(?:more than|greater than|over|above|at least|after)\
 _AT_MOST = re.compile(r"\b(?:less than|fewer than|under|below|at most|up to|before)\b", re.IGNORECASE)
 _ORDINAL = re.compile(r"(?:st|nd|rd|th)\b", re.IGNORECASE)
 _UNIT = re.compile(r"(?<=[0-9])(?:(?i:st|nd|rd|th)| ?[kMGT](?:W|B|Hz|J|Pa))\b")
-_SPELLED = (UNITS[2:] + TEENS[:3], UNITS[:4], TEENS, TENS, ORDINALS)
+_UNITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+_TEENS = ("ten", "eleven", "twelve", "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen")
+_TENS = ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety")
+_ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth",
+             "eleventh", "twelfth")  # fmt: skip
+_SPELLED = (_UNITS[2:] + _TEENS[:3], _UNITS[:4], _TEENS, _TENS, _ORDINALS)
 _LONGEST = 300
 _RECENT_YEAR = 2020
 
@@ -42,7 +48,8 @@ def is_quantity(answer: str) -> bool:
 def nearby_answers(answer: str, question: str, rng: StableRandom) -> Iterator[str]:
     """Yield copies of the answer with one number changed, those that look most like it first."""
     if series := _spelled_series(answer):
-        yield from _respelled(answer, series, rng)
+        first = answer.split()[0].rstrip(".")
+        yield from (answer.replace(first, word, 1) for word in _nearby_words(first, series, rng))
         return
     if len(answer) > _LONGEST:
         return
@@ -61,6 +68,19 @@ def nearby_answers(answer: str, question: str, rng: StableRandom) -> Iterator[st
                     yield changed if text == answer else _unbraced(changed)
 
 
+def nearby_compound_numbers(answer: str, rng: StableRandom) -> Iterator[str]:
+    """Yield copies of a number of several words, such as "two thousand five hundred", with one word changed."""
+    number_words = list(re.finditer(r"[A-Za-z]+", answer))
+    try:
+        text2num(answer.lower().rstrip("."), "en")
+    except ValueError:
+        return
+    for word in reversed(number_words) if len(number_words) > 1 else ():
+        for series in (_UNITS[1:], _TEENS, _TENS):
+            for other in _nearby_words(word[0], series, rng) if word[0].lower() in series else ():
+                yield answer[: word.start()] + other + answer[word.end() :]
+
+
 def _unbraced(text: str) -> str:
     return re.sub(r"(frac\s*)\{([0-9])\}\{([0-9])\}", r"\1\2\3", text)
 
@@ -73,12 +93,11 @@ def _spelled_series(answer: str) -> tuple[str, ...]:
     return next((series for series in _SPELLED if first.lower() in series), ())
 
 
-def _respelled(answer: str, series: tuple[str, ...], rng: StableRandom) -> Iterator[str]:
-    first = answer.split()[0].rstrip(".")
-    place = series.index(first.lower())
-    others = rng.shuffled(word for word in series if word != series[place])
-    for word in sorted(others, key=lambda word: abs(series.index(word) - place) > 2):
-        yield answer.replace(first, cased_like(first, word), 1)
+def _nearby_words(word: str, series: tuple[str, ...], rng: StableRandom) -> list[str]:
+    """List the other words of a series in the case of `word`, starting with those within two steps of it."""
+    index = series.index(word.lower())
+    others = rng.shuffled(other for other in series if other != series[index])
+    return [cased_like(word, other) for other in sorted(others, key=lambda other: abs(series.index(other) - index) > 2)]
 
 
 def cased_like(model: str, word: str) -> str:

@@ -1,12 +1,12 @@
 """CSV and TSV."""
 
-import csv
+import importlib.util
 import re
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain, islice
-from typing import TextIO
+from typing import Any, TextIO
 
 from nasa.core.errors import DataError
 from nasa.data.readers.reading import Reading, Rows
@@ -14,7 +14,12 @@ from nasa.data.readers.table import HEADER_DEPTH, Cells, filled, find_header, na
 
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"
-csv.field_size_limit(2**31 - 1)
+# The limit on a cell's length belongs to the `_csv` module object. A private instance of that module reads long cells
+# from any thread, and leaves the limit of the host process alone.
+_CSV_SPEC: Any = importlib.util.find_spec("_csv")
+_csv = importlib.util.module_from_spec(_CSV_SPEC)
+_CSV_SPEC.loader.exec_module(_csv)
+_csv.field_size_limit(2**31 - 1)
 
 
 def delimited_rows(text: TextIO, reading: Reading) -> Rows:
@@ -23,7 +28,7 @@ def delimited_rows(text: TextIO, reading: Reading) -> Rows:
     if stated := re.fullmatch(r'"?sep=(.)"?[,;\s]*', lines[0] if lines else "", re.IGNORECASE):
         lines[0], delimiters = "\n", stated[1].replace('"', ",")
     grids = {
-        own: [next(csv.reader([line], delimiter=own, skipinitialspace=True), []) for line in lines]
+        own: [next(_csv.reader([line], delimiter=own, skipinitialspace=True), []) for line in lines]
         for own in delimiters
     }
     found = {own: find_header(grid, reading) for own, grid in grids.items()}
@@ -62,13 +67,13 @@ def _records(lines: Iterator[str], delimiter: str, number: int, reading: Reading
             taken.append(line)
             yield line
 
-    split = partial(csv.reader, delimiter=delimiter, strict=True, skipinitialspace=True)
+    split = partial(_csv.reader, delimiter=delimiter, strict=True, skipinitialspace=True)
     width, reader, doubts = 0, split(feed()), _Doubts(reading)
     while True:
         try:
             if (cells := next(reader, None)) is None:
                 return
-        except csv.Error as error:
+        except _csv.Error as error:
             cells = taken[0].rstrip("\n").split(delimiter)
             if len(cells) != width or ("end of data" in str(error) and delimiter != "\t"):
                 raise reading.fault(number, 'a quote is not closed. Inside a quoted cell, write " as ""') from error

@@ -1,75 +1,61 @@
-"""Telling a text file's encoding."""
+"""Decoding a text file, in the encoding that the user names or that chardet detects."""
 
 import codecs
 import io
-import re
-from collections.abc import Iterator
 from typing import IO, TextIO
 
-from nasa.core.errors import DataError
+import chardet
+
+from nasa.core.errors import DataError, OptionError
 from nasa.data.readers.reading import Reading
 
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
-_CHUNK = 2**22
-_OTHER_SCRIPT = re.compile(rb"[\xc0-\xff][\x80-\xff]{4}")
-"""Western text has no such run of letters outside ASCII. Cyrillic, Greek or Chinese in their own code pages do."""
+_SAMPLE_BYTES = 2**26
+_CHUNK_BYTES = 2**22
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_CODE_PAGES = ("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp874")
+_EAST_ASIAN = ("cp932", "euc-jp", "gb18030", "big5", "cp949")
+_CANDIDATES = _UNICODE + _CODE_PAGES + _EAST_ASIAN
+"""The encodings to detect. With rarer ones among them, a short Western file is often taken for one of those."""
 
 
 def as_text(file: IO[bytes], reading: Reading) -> TextIO:
-    """The whole file is checked first, so that reading it cannot fail. Every line ending becomes a line feed."""
-    start = file.read(4096)
-    encoding = next((codec for mark, codec in _MARKS if start.startswith(mark)), None) or _unmarked(start, reading)
-    if line := _first_fault(file, encoding):
-        if encoding != "utf-8" or not _is_western(file):
-            kind = encoding.removesuffix("-sig").upper() + (" or Windows-1252" if encoding == "utf-8" else "")
-            raise DataError(f"{reading.name}, line {line}: not valid {kind} text. Save the file as UTF-8.")
-        encoding = "cp1252"
-        reading.notes.append(f"{reading.name} is not UTF-8 (see line {line}), so it is read as Windows-1252.")
-    file.seek(0)
-    return io.TextIOWrapper(file, encoding)
+    """Open a file as text with line feeds. The whole file is checked first, so that reading it cannot fail."""
+    name = reading.encoding or _detect_encoding(file.read(_SAMPLE_BYTES), reading)
+    try:
+        # The "utf-8-sig" codec reads UTF-8 with or without a byte order mark.
+        text = io.TextIOWrapper(file, "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name)
+    except LookupError:
+        raise OptionError(f"Unknown encoding {name!r}. Give --encoding a name such as utf-8 or cp1250.") from None
+    text.seek(0)
+    if line := _first_undecodable_line(file, text.encoding):
+        raise DataError(
+            f"{reading.name}, line {line}: not valid {name.removesuffix('-sig').upper()} text. "
+            "Save the file as UTF-8, or name its encoding with --encoding."
+        )
+    text.seek(0)
+    return text
 
 
-def _unmarked(start: bytes, reading: Reading) -> str:
-    """A file begins with names or brackets, and in UTF-16 every other byte of those is zero."""
-    even, odd = start[:16:2].count(0), start[1:16:2].count(0)
-    if max(even, odd) > len(start[:16]) // 4 and not min(even, odd):
-        return "utf-16-be" if even else "utf-16-le"
-    if start.count(0) > len(start) // 8:
+def _detect_encoding(sample: bytes, reading: Reading) -> str:
+    """Return the sample's encoding, and add a note unless it is UTF-8 or has a byte order mark."""
+    name = chardet.detect(
+        sample, max_bytes=_SAMPLE_BYTES, include_encodings=_CANDIDATES, compat_names=False, prefer_superset=False
+    )["encoding"]
+    if name is None and sample.count(0) > len(sample) // 8:
         raise DataError(f"{reading.name} is not text. The formats are JSON, CSV, TSV, xlsx and Parquet, and gzip.")
-    return "utf-8"
+    if name is None or name == "ascii":  # chardet names no encoding for text with many control characters
+        return "utf-8"
+    if name not in ("utf-8", "utf-8-sig", "utf-16", "utf-32"):
+        reading.notes.append(f"{reading.name} is not UTF-8, and is read as {name}. --encoding changes that.")
+    return name
 
 
-def _chunks(file: IO[bytes]) -> Iterator[bytes]:
-    file.seek(0)
-    yield from iter(lambda: file.read(_CHUNK), b"")
-    yield b""
-
-
-def _first_fault(file: IO[bytes], encoding: str) -> int | None:
-    """Its line."""
+def _first_undecodable_line(file: IO[bytes], encoding: str) -> int | None:
     decoder, line = codecs.getincrementaldecoder(encoding)(), 1
-    for chunk in _chunks(file):
-        try:
-            line += decoder.decode(chunk, final=not chunk).count("\n")
-        except UnicodeDecodeError as error:
-            return line + error.object[: error.start].count(b"\n")
+    try:
+        while chunk := file.read(_CHUNK_BYTES):
+            line += decoder.decode(chunk).count("\n")
+        decoder.decode(b"", final=True)
+    except UnicodeError as error:
+        return line + (error.object[: error.start].count(b"\n") if isinstance(error, UnicodeDecodeError) else 0)
     return None
-
-
-def _is_western(file: IO[bytes]) -> bool:
-    """UTF-8 with a few damaged bytes is not, since Windows-1252 would garble all its other letters."""
-    in_utf8 = outside = 0
-    for chunk in _chunks(file):
-        readable = chunk.decode(errors="ignore")
-        in_utf8 += len(readable) - len(readable.encode("ascii", "ignore"))
-        outside += len(chunk) - len(readable.encode())
-        if _OTHER_SCRIPT.search(chunk):
-            return False
-    return 2 * in_utf8 < outside and not _first_fault(file, "cp1252")

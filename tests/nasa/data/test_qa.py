@@ -3,13 +3,15 @@ from collections import Counter
 from fractions import Fraction
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from nasa.core.errors import DataError
 from nasa.core.items import Item, normalise
 from nasa.data import answers
+from nasa.data.distractors.numeric import is_quantity, nearby_answers
 from nasa.data.qa import QARow, qa_to_items
+from nasa.data.stable_random import StableRandom
 
 COLOURS = ("red", "green", "blue", "pink")
 
@@ -78,6 +80,9 @@ def test_the_wrong_choice_is_no_alias_and_is_close_in_length():
         ("27 February", r"2[1-8] February"),
         ("3rd", r"1st|2nd|[4-6]th"),
         ("Seven", r"Five|Six|Eight|Nine"),
+        ("two thousand five hundred", r"two thousand (three|four|six|seven) hundred"),
+        ("Twenty-one", r"Twenty-(two|three)"),
+        ("one hundred", r"(two|three) hundred"),
         ("3 years", r"[2-6] years"),
         ("1 year", r"[2-4] years"),
         ("400 MW", r"[1-7]00 MW"),
@@ -115,7 +120,7 @@ def test_a_yes_or_no_gets_its_opposite(answer, opposite):
     assert wrong_answers(answer) == {opposite}
 
 
-def test_the_pool_lends_an_answer_of_the_same_kind():
+def test_the_pool_supplies_an_answer_of_the_same_kind():
     pool = [
         QARow("Which city is on the Tiber?", "Rome"),
         QARow("Which city is in Peru?", "LIMA"),
@@ -126,7 +131,7 @@ def test_the_pool_lends_an_answer_of_the_same_kind():
     assert [item.candidate for item in qa_to_items(rows, pool)] == ["Oslo", "Rome"]
 
 
-def test_another_name_for_the_answer_is_never_lent():
+def test_another_name_for_the_answer_is_never_used_as_wrong():
     pool = [QARow(f"Who? {name}", name) for name in ("Twain", "mark twain", "Sam Clemens", "Jane Austen")]
     pool.append(QARow("Who else?", "Josh Quill", aliases=("Mark Twain",)))
     assert wrong_answers("Mark Twain", "Who?", pool, aliases=("Clemens",)) == {"Jane Austen"}
@@ -138,7 +143,7 @@ def test_a_second_answer_to_the_same_question_is_not_wrong():
     assert [item.candidate for item in items[1::2]] == ["Magnesium", "Magnesium"]
 
 
-def test_a_common_answer_is_lent_more_often_than_a_rare_one():
+def test_a_common_answer_is_sampled_more_often_than_a_rare_one():
     names = ["Spain"] * 200 + [f"Lan{a}{b}" for a in "abcdefghijklmnopqrst" for b in "abcdefghijklmnopqrst"]
     items = qa_to_items([QARow(f"Which country is number {n}?", name) for n, name in enumerate(names)])
     assert Counter(item.candidate for item in items[1::2])["Spain"] > 100
@@ -176,10 +181,23 @@ def test_the_work_for_a_row_does_not_grow_with_the_rows(monkeypatch):
 
 @settings(max_examples=300)
 @given(st.text(max_size=20) | st.text("0123456789 .,/-$%:_^{}\\fracst", max_size=14))
-def test_any_answer_gets_a_different_wrong_answer_or_a_data_error(answer):
-    try:
-        yes, no = qa_to_items([QARow("q?", answer)], [QARow("a?", "Oslo"), QARow("b?", "Rome")])
-    except DataError:
+def test_any_answer_that_is_not_blank_gets_a_different_wrong_answer(answer):
+    assume(answer.strip() and not is_quantity(answer))
+    yes, no = qa_to_items([QARow("q?", answer)], [QARow("a?", "Oslo"), QARow("b?", "Rome")])
+    assert normalise(no.candidate) != normalise(yes.candidate)
+    assert answers.words(no.candidate) != answers.words(yes.candidate)
+
+
+@settings(max_examples=300)
+@given(st.text("0123456789 .,/-$%:_^{}\\fracst", min_size=1, max_size=14))
+def test_a_quantity_is_refused_only_if_no_nearby_number_differs_from_it(answer):
+    assume(is_quantity(answer))
+    row = QARow("q?", answer)
+    nearby = nearby_answers(answer, row.question, StableRandom(row.question, answer))
+    if all(answers.words(text) == answers.words(answer) for text in nearby):
+        with pytest.raises(DataError, match="no wrong answer"):
+            qa_to_items([row])
         return
+    yes, no = qa_to_items([row])
     assert normalise(no.candidate) != normalise(yes.candidate)
     assert answers.words(no.candidate) != answers.words(yes.candidate)

@@ -3,6 +3,9 @@ import gzip
 import io
 import json
 import os
+import re
+import subprocess
+import sys
 import threading
 from datetime import date
 
@@ -13,8 +16,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyarrow import parquet
 
-from nasa import DataError
-from nasa.data.dataset import read_file
+from nasa import DataError, OptionError
+from nasa.core.options import DataOptions
+from nasa.data.dataset import dataset_for, read_file
 
 ROWS = [
     {"question": 'Is "café", €5; fair?', "context": "One.\nTwo,\ttwo.", "candidate": "007", "label": "yes"},
@@ -117,16 +121,140 @@ def test_any_text_comes_back_as_it_was_written(read, rows, form):
     assert texts(read(FORMS[form](rows))) == wanted(rows)
 
 
-@settings(max_examples=250)
-@given(st.sampled_from(sorted(FORMS)), st.floats(0, 1), st.binary(max_size=3), st.booleans())
-def test_a_damaged_file_is_read_or_refused_by_name(read, form, place, junk, cut):
-    content = FORMS[form](ROWS)
-    at = int(place * len(content))
+REFUSED = "refused"
+PLAIN_ROWS = [{"question": f"Is it {n}?", "context": "A, b", "candidate": "c", "label": "yes"} for n in range(3)]
+JSON_DOCUMENTS = ["array", "array by lines", "wrapped", "columns", "lists", "split"]
+CHECKSUMMED = ["gzip", "xlsx"]
+TABLES = ["comma", "semicolon", "tab", "sep", "titles", "gaps", "headers"]
+
+
+def outcome(read, content):
+    """Return the rows that are read, or REFUSED for an error that names the file."""
     try:
-        outcome = read(content[:at] + junk + (b"" if cut else content[at + 1 :])).name
+        return texts(read(content))
     except DataError as error:
-        outcome = str(error)
-    assert "f" in outcome.replace(",", " ").replace(".", " ").split()
+        return REFUSED if re.search(r"\bf\b", str(error)) else error
+
+
+@pytest.mark.parametrize("form", [*JSON_DOCUMENTS, *CHECKSUMMED, "parquet"])
+def test_a_document_that_is_cut_short_is_refused_by_name(read, form):
+    content = FORMS[form](ROWS)
+    for end in range(len(content) - 1, -1, -1 - len(content) // 400):
+        assert outcome(read, content[:end]) == REFUSED, end
+
+
+@pytest.mark.parametrize("form", ["jsonl", "jq"])
+def test_json_objects_that_are_cut_short_are_read_only_if_the_last_is_whole(read, form):
+    content = FORMS[form](ROWS)
+    for end in range(len(content)):
+        kept = content[:end].rstrip()
+        assert outcome(read, content[:end]) == (wanted(ROWS[: kept.count(b"}")]) if kept[-1:] == b"}" else REFUSED), end
+
+
+@pytest.mark.parametrize(
+    ("last_line", "expected"),
+    [
+        ("", []),
+        ("Is i", [("Is i", None, None, None)]),
+        ('Is it?,"A, ', REFUSED),
+        ('Is it?,"A, b",c', [("Is it?", "A, b", "c", None)]),
+        ('Is it?,"A, b",c,ye', REFUSED),
+    ],
+)
+def test_a_table_that_is_cut_short_keeps_what_is_left_unless_a_quote_or_label_is_cut(read, last_line, expected):
+    result = outcome(read, TEXT_FORMS["comma"](ROWS) + last_line)
+    assert result == (REFUSED if expected == REFUSED else wanted(ROWS) + expected)
+
+
+@settings(max_examples=250)
+@given(st.sampled_from(sorted(FORMS)), st.floats(0, 1), st.binary(max_size=3))
+def test_a_damaged_file_is_refused_by_name_or_its_undamaged_part_is_read_rightly(read, form, position, junk):
+    content, rows = FORMS[form](PLAIN_ROWS), wanted(PLAIN_ROWS)
+    by_row = form in [*TABLES, "jsonl", "jq"]
+    start = content.index(b"Is it 2") if by_row else 0
+    at = start + int(position * (len(content) - start))
+    result = outcome(read, content[:at] + junk + content[at + 1 :])
+    if result == REFUSED:
+        return
+    if by_row:
+        assert result[:2] == rows[:2]
+    elif form in CHECKSUMMED:
+        assert result == rows
+    else:
+        # One damaged byte changes a value, a column's name or, in Parquet, a count of rows.
+        changed = [(r, c) for r, row in enumerate(result) for c in range(4) if row[c] != rows[r][c]]
+        assert len({r for r, _ in changed}) <= 1 or len({c for _, c in changed}) == 1
+        assert len(result) == len(rows) or form == "parquet"
+
+
+@pytest.mark.parametrize(
+    ("question", "encoding"),
+    [
+        *[(text, "cp1252") for text in ("Is the café open?", "Is Tromsø in Norway?", "Is it naïve?", "Is it £5?")],
+        ("Czy Łódź leży w Polsce?", "cp1250"),
+        ("Это вопрос", "cp1251"),
+        ("東京は日本の首都ですか", "cp932"),
+        ("Is the café open?", "utf-16-le"),
+    ],
+)
+def test_an_unmarked_encoding_is_detected_and_named_in_a_note(read, question, encoding):
+    dataset = read(f"question,label\n{question},yes\n".encode(encoding))
+    assert dataset.items[0].question == question
+    assert dataset.warnings == (f"f is not UTF-8, and is read as {encoding}. --encoding changes that.",)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("question", ["plain", "café", "\x1b[1mcafé\x1b[0m"])
+def test_utf8_and_marked_encodings_are_read_without_a_note(read, question, encoding):
+    dataset = read(f"question\n{question}".encode(encoding))
+    assert (dataset.items[0].question, dataset.warnings) == (question, ())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_an_accent_that_comes_late_is_read(read, encoding):
+    assert read(f"question\n{'Is it wet? ' * 100_000}\nA café?".encode(encoding)).items[1].question == "A café?"
+
+
+def test_utf8_is_read_wherever_the_sample_for_detection_ends(read, monkeypatch):
+    for size in range(12, 24):
+        monkeypatch.setattr("nasa.data.readers.text._SAMPLE_BYTES", size)
+        assert read("question\nIs a 東京 café?").items[0].question == "Is a 東京 café?", size
+
+
+def test_the_encoding_option_overrides_detection(read, tmp_path):
+    (path := tmp_path / "a.csv").write_bytes("question\nIs it 5 €?".encode("iso-8859-15"))
+    dataset = dataset_for([path], DataOptions(encoding="iso-8859-15"))
+    assert (dataset.items[0].question, dataset.warnings) == ("Is it 5 €?", ())
+    assert read('"question"\na'.encode("utf-8-sig"), encoding="UTF8").rows == 1
+
+
+@pytest.mark.parametrize(
+    ("encoding", "error", "message"),
+    [
+        ("utf-8", DataError, "f, line 3: not valid UTF-8 text.*--encoding"),
+        ("utf-16", DataError, "f, line 1: not valid UTF-16 text"),
+        ("klingon", OptionError, "Unknown encoding 'klingon'"),
+        ("base64", OptionError, "Unknown encoding 'base64'"),
+    ],
+)
+def test_a_wrong_or_unknown_encoding_is_refused(read, encoding, error, message):
+    with pytest.raises(error, match=message):
+        read("question\nété à Noël\n".encode() + b"\xff", encoding=encoding)
+
+
+def test_long_cells_are_read_by_several_threads_and_the_csv_limit_never_changes(tmp_path):
+    (path := tmp_path / "long.csv").write_text("question\n" + f"{'x' * 200_000}\n" * 5)
+    code = f"""
+import csv, pathlib, concurrent.futures
+limits = {{csv.field_size_limit()}}
+from nasa.data.dataset import read_file
+with concurrent.futures.ThreadPoolExecutor(4) as pool:
+    for dataset in pool.map(read_file, [pathlib.Path({str(path)!r})] * 12):
+        assert [len(item.question) for item in dataset.items] == [200_000] * 5
+        limits.add(csv.field_size_limit())
+print(limits)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "{131072}"
 
 
 @pytest.mark.parametrize(
@@ -179,8 +307,7 @@ def test_files_as_people_type_and_join_them(read, content, expected):
         ('# exported\n{"question": "a"}', "looks like JSON, but begins with something else"),
         ("[" * 100_000, "not valid JSON"),
         ('{"train": [{"question": "a"}], "test": [{"question": "b"}]}', 'both "train" and "test"'),
-        ("question\nété à Noël\n".encode() + b"\xff", "f, line 3: not valid UTF-8"),
-        ("question\nЭто вопрос".encode("cp1251"), "f, line 2: not valid UTF-8 or Windows-1252"),  # noqa: RUF001
+        ("question\nété à Noël\n".encode("utf-8-sig") + b"\xff", "f, line 3: not valid UTF-8"),
         ("question\n".encode("utf-16") + b"{", "not valid UTF-16"),
         (gzip.compress(b"question\na" * 99)[:-9], "damaged gzip"),
         (columnar(ROWS)[:-20], "damaged Parquet"),
@@ -201,14 +328,14 @@ def test_what_cannot_be_read_is_refused_with_its_place_and_cause(read, content, 
     [
         ("A title\nquestion\na", "header of f is in row 2"),
         ("question,,label\na,stray,1", "Column 2 of f has no name"),
-        ("question\né".encode("cp1252"), "Windows-1252"),
+        ("question\né".encode("cp1252"), "read as cp1252"),
         ('question\tlabel\n"a\tyes\nb"\tno', "joins lines that look like rows"),
         ("question,context,label\na,no\nb,yes", "fewer cells than columns, and the last are taken as empty (rows: 2,"),
         (workbook(grid(ROWS), grid(ROWS)), "the sheet s0 is read, and not s1"),
     ],
     ids=["title", "unnamed", "encoding", "joined lines", "short rows", "sheets"],
 )
-def test_what_is_assumed_or_passed_over_is_told(read, content, note):
+def test_what_is_assumed_or_skipped_gets_a_note(read, content, note):
     assert note in " ".join(read(content).warnings)
 
 
