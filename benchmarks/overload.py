@@ -12,8 +12,8 @@ from collections import Counter
 import numpy as np
 import psutil
 
-from benchmarks.calls import call
 from benchmarks.inputs import SMALL, machine, yesno
+from benchmarks.raw_http import call
 from benchmarks.targets import Targets
 from tests.processes import Service
 

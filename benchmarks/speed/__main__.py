@@ -17,12 +17,12 @@ import numpy as np
 import torch
 
 import nasa
-from benchmarks.calls import post_all
 from benchmarks.inputs import LARGE, SMALL, machine
+from benchmarks.raw_http import post_all
 from benchmarks.scale import run
+from benchmarks.speed.baseline import Plain
 from benchmarks.speed.deciding import Field, deciding, same_work
-from benchmarks.speed.plain import Plain
-from benchmarks.speed.race import seconds
+from benchmarks.speed.timing import seconds
 from benchmarks.speed.tuning import tuning
 from benchmarks.speed.workloads import SHAPE_OF_8B, save_shape_of_8b, sources, workloads
 from benchmarks.targets import Targets

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 import nasa
-from benchmarks.calls import CLIENTS, post_all
-from benchmarks.speed.plain import Plain
-from benchmarks.speed.race import race, ratio
+from benchmarks.raw_http import CLIENTS, post_all
+from benchmarks.speed.baseline import Plain
+from benchmarks.speed.timing import race, ratio
 from benchmarks.targets import Targets
 from nasa.backends.local.engine import Engine
 from nasa.prompting.prefixes import unshared_tokens

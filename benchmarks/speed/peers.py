@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from scipy.special import logsumexp
 
-from benchmarks.calls import CLIENTS, call, post_all
+from benchmarks.raw_http import CLIENTS, call, post_all
 from nasa.prompting.prompts import Prompt
 from tests.servers import Server
 

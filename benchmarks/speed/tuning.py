@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 import nasa
-from benchmarks.speed.plain import Plain
-from benchmarks.speed.race import race, ratio, seconds
+from benchmarks.speed.baseline import Plain
+from benchmarks.speed.timing import race, ratio, seconds
 from benchmarks.speed.workloads import sources
 from benchmarks.targets import Targets
 from nasa.backends.local.edits import Edits, applied

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from transformers import AutoModelForCausalLM
 
-from benchmarks.speed.race import seconds
+from benchmarks.speed.timing import seconds
 from nasa.prompting.prompts import Prompt
 
 
