@@ -1,1 +1,1 @@
-"""The ways in: the HTTP API and the `nasa` command."""
+"""The HTTP API and the `nasa` command."""

@@ -1,4 +1,4 @@
-"""What the service refuses, beside the errors of the library and the store."""
+"""The errors that the HTTP service raises, in addition to those of the library and the store."""
 
 from nasa.core.errors import NasaError
 

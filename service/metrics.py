@@ -1,6 +1,5 @@
-"""What Prometheus can read."""
+"""The service's Prometheus metrics."""
 
-from collections import Counter as ScoreAccumulator
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import get_args
@@ -15,41 +14,38 @@ from nasa.schemas.job_requests import TYPES
 from nasa.schemas.jobs import Status
 from worker.store.jobs import Jobs
 
-_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+_LATENCIES = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
 class Metrics:
     def __init__(self, jobs: Jobs) -> None:
-        own = self.registry = CollectorRegistry()
-        ProcessCollector(registry=own)
-        own.register(_JobStates(jobs))
+        reg = self.registry = CollectorRegistry()
+        ProcessCollector(registry=reg)
+        reg.register(_JobCollector(jobs))
         labels = ["method", "route", "status"]
-        self.requests = Histogram("nasa_request_seconds", "Time to answer.", labels, buckets=_SECONDS, registry=own)
+        self.requests = Histogram("nasa_request_seconds", "Time to answer.", labels, buckets=_LATENCIES, registry=reg)
         sizes = (1, 2, 4, 8, 16, 32, 64, 128, 400)
-        self.batches = Histogram("nasa_batch_questions", "Questions run together.", buckets=sizes, registry=own)
-        self.queued = Gauge("nasa_queued_questions", "Questions waiting or being answered.", registry=own)
-        self._decisions = Counter("nasa_decisions", "Answers, for the Yes rate.", ["model", "decision"], registry=own)
+        self.batches = Histogram("nasa_batch_questions", "Questions run together.", buckets=sizes, registry=reg)
+        self.queued = Gauge("nasa_queued_questions", "Questions waiting or being answered.", registry=reg)
+        self._decisions = Counter("nasa_decisions", "Answers, for the Yes rate.", ["model", "decision"], registry=reg)
         levels = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
-        self._confidence = Histogram("nasa_confidence", "Of each answer.", ["model"], buckets=levels, registry=own)
+        self._confidence = Histogram("nasa_confidence", "Of each answer.", ["model"], buckets=levels, registry=reg)
 
-    def answered(self, model: str, answers: Sequence[Answer]) -> None:
-        tally = ScoreAccumulator(answer.decision for answer in answers)
+    def record_answers(self, model: str, answers: Sequence[Answer]) -> None:
         for decision in ("yes", "no", "abstain"):
-            self._decisions.labels(model, decision).inc(tally[decision])
+            self._decisions.labels(model, decision).inc(sum(answer.decision == decision for answer in answers))
         for answer in answers:
             self._confidence.labels(model).observe(answer.confidence)
 
 
-class _JobStates(Collector):
+class _JobCollector(Collector):
     def __init__(self, jobs: Jobs) -> None:
         self._jobs = jobs
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         with suppress(SQLAlchemyError):  # the other metrics matter most when the database is down
-            counts, family = (
-                self._jobs.counts(),
-                GaugeMetricFamily("nasa_jobs", "Stored jobs.", labels=["type", "status"]),
-            )
+            counts = self._jobs.counts()
+            family = GaugeMetricFamily("nasa_jobs", "Stored jobs.", labels=["type", "status"])
             for kind in TYPES:
                 for status in get_args(Status):
                     family.add_metric([kind, status], counts.get((kind, status), 0))

@@ -15,9 +15,9 @@ import uvicorn
 from nasa.core.errors import OptionError
 from nasa.core.progress import silent
 from nasa.workflows.source import ModelSource
-from service.api.access import Keys
+from service.api.access import ApiKeys
 from service.api.app import create_app
-from service.api.context import Parts
+from service.api.context import AppState
 from service.api.forwarding import Forwarder
 from service.errors import UnavailableError
 from service.inference.catalog import Catalog
@@ -38,9 +38,9 @@ _REFRESH_SECONDS = 0.5
 class Server:
     url: str
     catalog: Catalog
-    """`/ready` answers 503 until its `load` has been called."""
+    """The served models. `/ready` answers 503 until `catalog.load()` has been called."""
     quiet: Callable[[], bool]
-    """Whether few decisions are waiting."""
+    """A function that says whether few decisions are waiting."""
     _http: Future[None]
 
     def wait(self) -> None:
@@ -53,47 +53,47 @@ class Server:
 
 @contextmanager
 def serving(store: Store, sources: Sequence[ModelSource], host: str, port: int) -> Iterator[Server]:
-    """At the block's end, requests under way are answered and a running job goes back in the queue."""
-    settings, keys = store.settings, Keys(store.settings)
+    """Serve until the block ends. Requests under way are then answered, and a running job is requeued."""
+    settings, keys = store.settings, ApiKeys(store.settings)
     with ExitStack() as stack:
-        listener = stack.enter_context(_listen(host, port, settings, guarded=bool(keys)))
-        parts = _start_parts(stack, store, sources)
+        listener = stack.enter_context(_listen(host, port, settings, has_keys=bool(keys)))
+        state = _start_components(stack, store, sources)
         config = uvicorn.Config(
-            create_app(parts, keys), log_config=None, access_log=False, timeout_graceful_shutdown=_GRACE_SECONDS
+            create_app(state, keys), log_config=None, access_log=False, timeout_graceful_shutdown=_GRACE_SECONDS
         )
         http = uvicorn.Server(config)
         running = stack.enter_context(ThreadPoolExecutor(1, "http")).submit(http.run, [listener])
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         try:
-            yield Server(url, parts.catalog, parts.quiet, running)
+            yield Server(url, state.catalog, state.is_idle, running)
         finally:
-            parts.closing.set()
+            state.closing.set()
             http.should_exit = True
 
 
-def _start_parts(stack: ExitStack, store: Store, sources: Sequence[ModelSource]) -> Parts:
+def _start_components(stack: ExitStack, store: Store, sources: Sequence[ModelSource]) -> AppState:
     settings, catalog, metrics = store.settings, Catalog(store, sources), Metrics(store.jobs)
     decider = stack.enter_context(closing(Decider(catalog, settings, metrics)))
     stack.enter_context(every(_REFRESH_SECONDS, catalog.refresh))
     stack.enter_context(sweeping(store))
-    ring: Callable[[str], object] = silent
+    notify: Callable[[str], object] = silent
     if settings.broker_url:
         from worker.broker import WakeSignal
 
-        ring = WakeSignal(settings.broker_url).ring
+        notify = WakeSignal(settings.broker_url).notify
     else:
         stack.enter_context(polling(store, Runner(store)))
     url = None if sources else settings.inference_url
     forwarder = Forwarder(url, settings.max_queued_questions) if url else None
-    return Parts(store, catalog, decider, metrics, forwarder, ring, threading.Event())
+    return AppState(store, catalog, decider, metrics, forwarder, notify, threading.Event())
 
 
-def _listen(host: str, port: int, settings: Settings, *, guarded: bool) -> socket.socket:
+def _listen(host: str, port: int, settings: Settings, *, has_keys: bool) -> socket.socket:
     try:
-        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        family, kind, protocol, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        addresses = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, kind, protocol, _, address = min(addresses, key=lambda entry: entry[0] != socket.AF_INET)
         if not ipaddress.ip_address(address[0]).is_loopback:
-            if not guarded and not settings.allow_open_access:
+            if not has_keys and not settings.allow_open_access:
                 raise OptionError(
                     f"{host} is reachable from other machines, and the service has no keys. Set NASA_API_KEYS, "
                     "or NASA_ALLOW_OPEN_ACCESS=1 if something in front of it checks callers."
@@ -101,9 +101,8 @@ def _listen(host: str, port: int, settings: Settings, *, guarded: bool) -> socke
             if settings.allowed_models is None:
                 _log.warning("NASA_ALLOWED_MODELS is not set, so a job can name any model or folder")
         # asyncio turns Nagle's delay off only on sockets that name their protocol.
-        return socket.socket(
-            family, kind, protocol, socket.create_server(address, family=family, backlog=2048).detach()
-        )
+        listener = socket.create_server(address, family=family, backlog=2048)
+        return socket.socket(family, kind, protocol, listener.detach())
     except (OSError, UnicodeError) as error:
         cause = str(getattr(error, "strerror", error)).partition(" (")[0]
         raise OptionError(f"Cannot listen on {host}, port {port}: {cause}. Choose another --host or --port.") from error

@@ -29,7 +29,7 @@ class Cluster(ExitStack):
         return self.enter_context(closing(Store(Settings(home=self._home(), **self.settings))))
 
     def successes(self):
-        """The job of each success that a worker has logged."""
+        """Return the job id of each success that a worker has logged."""
         lines = (line for log in self.logs for line in log.read_text().splitlines() if "Job succeeded" in line)
         return [json.loads(line)["job"] for line in lines]
 

@@ -15,7 +15,7 @@ NASA = str(Path(sys.executable).with_name("nasa"))
 
 
 def environment(**settings):
-    """This one's, without its own NASA_* variables."""
+    """Return this process's environment, with its NASA_* variables replaced by `settings`."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("NASA_")}
     return inherited | {f"NASA_{name.upper()}": str(value) for name, value in settings.items()}
 
@@ -28,10 +28,10 @@ def nasa(*arguments, cwd=None, **settings):
 def eventually(check, seconds=90):
     """Wait for `check` to give something true, and return that."""
     deadline = time.monotonic() + seconds
-    while not (found := check()):
-        assert time.monotonic() < deadline, "waited in vain"
+    while not (result := check()):
+        assert time.monotonic() < deadline, "timed out"
         time.sleep(0.05)
-    return found
+    return result
 
 
 class Running:
@@ -50,13 +50,13 @@ class Running:
         self.stop()
 
     def says(self, pattern, seconds=90):
-        def found():
+        def search():
             alive = self.process.poll() is None
             match = re.search(pattern, self.log.read_text())
             assert match or alive, self.log.read_text()
             return match
 
-        return eventually(found, seconds)
+        return eventually(search, seconds)
 
     def job_process(self):
         return eventually(psutil.Process(self.process.pid).children)[0]
@@ -106,7 +106,7 @@ class Service(Running):
         return self.http.get(f"/v1/jobs/{id}").json()
 
     def events(self, id, after="0"):
-        """Each event's id and data, until the job ends."""
+        """Return each event's id and data, waiting until the job ends."""
         text = self.http.get(f"/v1/jobs/{id}/events", headers={"Last-Event-ID": after}).text
         return [(number, json.loads(data)) for number, data in re.findall(r"id: (.*)\ndata: (.*)\n\n", text)]
 

@@ -22,9 +22,9 @@ PASSWORD = "onlyfortests"
 
 
 def program(name):
-    if not (found := shutil.which(name)):
+    if not (path := shutil.which(name)):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not on PATH. scripts/test installs it.")
-    return found
+    return path
 
 
 def free_port():
@@ -33,7 +33,7 @@ def free_port():
 
 
 class Server:
-    """It keeps its port and its folder across a restart."""
+    """A server process that keeps its port and its folder across a restart."""
 
     user = None
     stop_signal = signal.SIGKILL
@@ -64,14 +64,14 @@ class Server:
         with (self.folder / "log").open("a") as log:
             self.process = subprocess.Popen(self.command(), stdout=log, stderr=log, cwd=self.folder, user=self.user)
 
-        def up():
+        def is_up():
             assert self.process.poll() is None, (self.folder / "log").read_text()
             with suppress(OSError, psycopg.OperationalError, redis.RedisError):
                 self.probe()
                 return True
             return False
 
-        eventually(up, self.start_seconds)
+        eventually(is_up, self.start_seconds)
 
     def stop(self):
         if self.process:
@@ -140,7 +140,7 @@ class Postgres(Server):
 
 
 class S3(Server):
-    """Its bucket `bucket` can be looked at in the folder `self.bucket`."""
+    """An S3 server with one bucket, `bucket`, whose objects are the files in the folder `self.bucket`."""
 
     def prepare(self):
         self.bucket = self.folder / "data" / "bucket"

@@ -1,1 +1,1 @@
-"""Storing and running jobs. Only the job's own process imports torch."""
+"""The store of datasets, deltas, aliases and jobs, and the worker that runs jobs in child processes."""

@@ -1,4 +1,4 @@
-"""Which models a job may name."""
+"""The check of a job's model against NASA_ALLOWED_MODELS."""
 
 import os
 import re
@@ -12,12 +12,12 @@ _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 
 
 def require_allowed(model: str, allowed: str | None) -> None:
-    """`allowed` lists hub patterns, S3 prefixes and folders, with commas between. Unset, it allows all."""
-    if allowed is not None and not any(_covers(entry.strip(), model) for entry in allowed.split(",") if entry.strip()):
+    """Refuse a model outside `allowed`: comma-separated hub patterns, S3 prefixes and folders. None allows all."""
+    if allowed is not None and not any(_matches(entry.strip(), model) for entry in allowed.split(",") if entry.strip()):
         raise ForbiddenError(f"The model {model} is not among those that this service allows (NASA_ALLOWED_MODELS).")
 
 
-def _covers(entry: str, model: str) -> bool:
+def _matches(entry: str, model: str) -> bool:
     if entry.startswith("s3://") or model.startswith("s3://"):
         inside = f"{model}/".startswith(f"{entry.rstrip('/*')}/") and entry.startswith("s3://")
         return inside and not {".", ".."} & set(model.split("/")) and not re.search(r"::|[?*\[\\]", model)

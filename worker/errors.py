@@ -1,4 +1,4 @@
-"""What the store refuses, beside the library's errors."""
+"""The errors that the store and the worker raise, in addition to the library's."""
 
 from nasa.core.errors import NasaError
 

@@ -1,46 +1,42 @@
-"""Renewing a lease from a thread of its own, so that a slow transfer cannot lose it."""
+"""The heartbeat that renews a job's lease. It runs on a separate thread, so a slow file transfer cannot delay it."""
 
 import threading
 import time
-from typing import Self
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from nasa.schemas.jobs import JobProgress
+from worker.child_process import STARTING
 from worker.store import Store
 from worker.store.claims import Claim
 
-_MAX_SECONDS_BETWEEN = 0.5
-"""A heartbeat also carries progress and finds out about a cancel, so it is more frequent than the lease needs."""
-_STEPS_SHOWN = 25
-"""For each stage. Every step that is shown is a stored event."""
+_MAX_INTERVAL_SECONDS = 0.5
+"""The longest gap between heartbeats. It is short because they also report progress and notice a cancellation."""
+_EVENTS_PER_STAGE = 25
+"""How many progress updates are stored as events for each stage of a job."""
 
 
 class Heartbeat:
     def __init__(self, store: Store, claim: Claim) -> None:
-        self.progress = JobProgress(stage="Starting", done=0, total=0)
+        self.progress = STARTING
         self.lost = threading.Event()
-        """The job was cancelled or taken away, or the database has not answered for a whole lease."""
+        """Set once the job is cancelled or reassigned, or the database has not answered for a whole lease."""
         self._claims, self._claim, self._lease = store.claims, claim, store.settings.lease_seconds
-        self._over, self._thread = threading.Event(), threading.Thread(target=self._beat, daemon=True)
-
-    def __enter__(self) -> Self:
+        self._stopped, self._thread = threading.Event(), threading.Thread(target=self._beat, daemon=True)
         self._thread.start()
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        self._over.set()
+    def close(self) -> None:
+        self._stopped.set()
         self._thread.join()
 
     def _beat(self) -> None:
-        renewed, shown = time.monotonic(), None
-        while not self._over.wait(min(self._lease / 6, _MAX_SECONDS_BETWEEN)) and not self.lost.is_set():
+        renewed_at, stored_step = time.monotonic(), None
+        while not self._stopped.wait(min(self._lease / 6, _MAX_INTERVAL_SECONDS)) and not self.lost.is_set():
             progress = self.progress
-            step = progress.stage, progress.done * _STEPS_SHOWN // max(progress.total, 1)
+            step = progress.stage, progress.done * _EVENTS_PER_STAGE // max(progress.total, 1)
             try:
-                held = self._claims.renew(self._claim, progress if step != shown else None)
-                renewed, shown = time.monotonic(), step
+                held = self._claims.renew(self._claim, progress if step != stored_step else None)
+                renewed_at, stored_step = time.monotonic(), step
             except SQLAlchemyError:
-                held = time.monotonic() - renewed < self._lease
+                held = time.monotonic() - renewed_at < self._lease
             if not held:
                 self.lost.set()

@@ -1,4 +1,4 @@
-"""What the supervisor and a job's process say to each other: one order in, and reports out, as lines of JSON."""
+"""The JSON lines that pass between a worker and a job's process: one `JobInput` in, and `JobMessage`s out."""
 
 from pathlib import Path
 
@@ -7,12 +7,14 @@ from pydantic import JsonValue
 from nasa.core.values import FrozenModel
 from nasa.delta.manifest import Base
 from nasa.schemas.job_requests import Spec
+from nasa.schemas.jobs import JobError, JobProgress
 
 
 class DataFile(FrozenModel):
     name: str
     path: Path
     columns: str | None
+    encoding: str | None
 
 
 class JobInput(FrozenModel):
@@ -22,9 +24,9 @@ class JobInput(FrozenModel):
     base: str
     delta: Path | None
     files: dict[str, tuple[DataFile, ...]]
-    """By the field that named them: `dataset`, `options.test` or `options.harm_data`."""
+    """The data files, by the request field that named them: `dataset`, `options.test` or `options.harm_data`."""
     origin: Base | None
-    """Set for a model that the gateway serves. The tokenizer and adapter base named here are allowed."""
+    """Where the gateway loaded the model from, if it serves it. This tokenizer and adapter base are allowed."""
     allowed: str | None
     """The worker's NASA_ALLOWED_MODELS, for the tokenizer or base that a delta or an adapter names."""
     out: Path
@@ -33,12 +35,11 @@ class JobInput(FrozenModel):
     """Where tuning saves its progress, and finds that of an earlier attempt."""
 
 
-class Report(FrozenModel):
-    """Progress, or as the last report a result or an error."""
+class JobMessage(FrozenModel):
+    """A message from a job's process. It holds progress, except for the last, which holds a result or an error."""
 
-    progress: tuple[str, int, int] | None = None
+    progress: JobProgress | None = None
     result: dict[str, JsonValue] | None = None
-    error: tuple[str, str] | None = None
-    """A type and a message."""
-    passing: bool = False
-    """Another attempt may not meet this error."""
+    error: JobError | None = None
+    retryable: bool = False
+    """Whether the error is transient, so that another attempt may succeed."""

@@ -1,4 +1,4 @@
-"""The work that runs on a timer: looking for jobs, and sweeping up after lost workers."""
+"""A worker's periodic tasks: polling for jobs, and sweeping expired leases and abandoned scratch folders."""
 
 import logging
 from collections.abc import Iterator
@@ -6,20 +6,20 @@ from contextlib import ExitStack, contextmanager
 
 from worker.runner import Runner
 from worker.store import Store
-from worker.store.files import journals
+from worker.store.files import journal_folder
 from worker.timer import every
 
 _log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.5
-ALIVE = "alive"
+_HEALTH_FILE = "alive"
 """A file in NASA_HOME that each sweep touches, for a container's health check."""
 
 
 @contextmanager
 def polling(store: Store, runner: Runner) -> Iterator[None]:
-    """Run jobs for the length of the block. One that is running at its end goes back in the queue.
+    """Run jobs for the length of the block. A job that is still running at its end goes back in the queue.
 
-    With a broker this is only the fallback for a wake-up that was lost, and looks less often.
+    With a broker, polling is only the fallback for a lost wake-up message, so it is less frequent.
     """
     seconds = store.settings.sweep_seconds if store.settings.broker_url else _POLL_SECONDS
     with ExitStack() as stack:
@@ -35,9 +35,9 @@ def sweeping(store: Store) -> Iterator[None]:
         for id_ in store.claims.sweep():
             _log.warning("A job's lease ran out", extra={"job": id_})
             if not store.jobs.is_open(id_):
-                store.files.discard(journals(id_))
+                store.files.discard(journal_folder(id_))
         store.scratch.sweep()
-        (store.settings.home / ALIVE).touch()
+        (store.settings.home / _HEALTH_FILE).touch()
 
     with every(store.settings.sweep_seconds, sweep):
         yield

@@ -1,4 +1,4 @@
-"""A job's own process, `python -m worker.process`. It ends when its standard input closes."""
+"""The entry point of a job's process, `python -m worker.process`: it runs one job and exits when stdin closes."""
 
 import os
 import sys
@@ -6,7 +6,6 @@ import threading
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import TextIO
 from zipfile import ZipFile
 
 from nasa.core.errors import NasaError, error_type
@@ -17,6 +16,7 @@ from nasa.core.values import FrozenModel
 from nasa.data.dataset import Dataset, join, read_file
 from nasa.methods.registry import AlignOptions
 from nasa.schemas.job_requests import AlignJob, ExportJob, ScoreJob
+from nasa.schemas.jobs import JobError, JobProgress
 from nasa.workflows.align.plan import MAX_HARM_QUESTIONS
 from nasa.workflows.align.run import align
 from nasa.workflows.decide import decide
@@ -26,62 +26,62 @@ from nasa.workflows.score import score
 from nasa.workflows.source import ModelSource
 from worker.allowlist import require_allowed
 from worker.errors import StoreError
-from worker.messages import DataFile, JobInput, Report
+from worker.messages import DataFile, JobInput, JobMessage
 
 
 def main() -> None:
     tune_process()
-    channel = os.fdopen(os.dup(1), "w", encoding="utf-8")
-    os.dup2(2, 1)  # whatever a library prints goes to the log, not among the reports
-    order = JobInput.model_validate_json(sys.stdin.buffer.readline())
-    threading.Thread(target=_end_with_supervisor, daemon=True).start()
-    send = partial(_send, channel)
+    channel = os.fdopen(os.dup(1), "w", buffering=1, encoding="utf-8")
+    os.dup2(2, 1)  # whatever a library prints goes to the log, not among the messages
+    job = JobInput.model_validate_json(sys.stdin.buffer.readline())
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+    def report_progress(stage: str, done: int, total: int) -> None:
+        print(JobMessage(progress=JobProgress(stage=stage, done=done, total=total)).model_dump_json(), file=channel)
+
     try:
-        result = run(order, lambda *progress: send(Report(progress=progress)))
-        send(Report(result=result.model_dump(mode="json")))
+        outcome = JobMessage(result=run(job, report_progress).model_dump(mode="json"))
     except NasaError as error:
-        send(Report(error=(error_type(error), str(error)), passing=error.passing))
+        outcome = JobMessage(error=JobError(type=error_type(error), message=str(error)), retryable=error.passing)
     except (MemoryError, RuntimeError) as error:
         from nasa.backends.local import is_out_of_memory
 
         if not is_out_of_memory(error):
             raise
-        send(Report(error=("out_of_memory", f"{order.base} does not fit in the worker's memory: {error}".strip(": "))))
+        message = f"{job.base} does not fit in the worker's memory: {error}".strip(": ")
+        outcome = JobMessage(error=JobError(type="out_of_memory", message=message))
+    print(outcome.model_dump_json(), file=channel)
 
 
-def run(order: JobInput, progress: Progress) -> FrozenModel:
-    spec, allow = order.spec, partial(_allow, order)
-    source = ModelSource(
-        order.base, order.delta, spec.options.template, only(LoadOptions, spec.options), order.origin, allow
-    )
+def run(job: JobInput, progress: Progress) -> FrozenModel:
+    spec, load_options = job.spec, only(LoadOptions, job.spec.options)
+    source = ModelSource(job.base, job.delta, spec.options.template, load_options, job.origin, partial(_allow, job))
     limit = spec.options.limit or (EXPORT_CHECK_ROWS if spec.type == "export" else None)
-    data = _read(order.files["dataset"], limit, spec.options.columns)
+    data = _read(job.files["dataset"], limit, spec.options.columns, spec.options.encoding)
     if isinstance(spec, AlignJob):
-        test, harm = (
-            _read(order.files["options.test"], None, spec.options.columns),
-            _read(order.files["options.harm_data"], MAX_HARM_QUESTIONS),
-        )
+        test = _read(job.files["options.test"], None, spec.options.columns, spec.options.encoding)
+        harm = _read(job.files["options.harm_data"], MAX_HARM_QUESTIONS, None, spec.options.encoding)
         options = only(AlignOptions, spec.options)
-        report = align(source, data, options, progress, test=test, harm_data=harm, out=order.out, journal=order.journal)
+        report = align(source, data, options, progress, test=test, harm_data=harm, out=job.out, journal=job.journal)
         return report.model_copy(update={"path": None})
     if isinstance(spec, ScoreJob):
         return score(source, data, only(ScoreOptions, spec.options), progress)
-    reading = only(DataOptions, spec.options)
+    data_options = only(DataOptions, spec.options)
     if isinstance(spec, ExportJob):
-        folder = order.out.with_name("export")
-        exported = export(source, data, reading, progress, form=only(ExportOptions, spec.options), out=folder)
-        _zip(folder, order.out)
+        folder = job.out.with_name("export")
+        exported = export(source, data, data_options, progress, form=only(ExportOptions, spec.options), out=folder)
+        _zip(folder, job.out)
         return exported
-    return {"decide": decide, "evaluate": evaluate}[spec.type](source, data, reading, progress)
+    return {"decide": decide, "evaluate": evaluate}[spec.type](source, data, data_options, progress)
 
 
-def _allow(order: JobInput, name: str) -> None:
-    if not (order.origin and name in (order.origin.tokenizer, order.origin.adapter_base)):
-        require_allowed(name, order.allowed)
+def _allow(job: JobInput, name: str) -> None:
+    if not (job.origin and name in (job.origin.tokenizer, job.origin.adapter_base)):
+        require_allowed(name, job.allowed)
 
 
 def _zip(folder: Path, file: Path) -> None:
-    """Weights do not shrink, so they are stored as they are."""
+    """Move a folder's files into a zip file, uncompressed, since weights do not compress."""
     try:
         with ZipFile(file, "w") as archive:
             for path in sorted(filter(Path.is_file, folder.rglob("*"))):
@@ -91,15 +91,13 @@ def _zip(folder: Path, file: Path) -> None:
         raise StoreError(f"The worker cannot pack the export: {error.strerror}.", passing=True) from error
 
 
-def _read(files: Sequence[DataFile], limit: int | None, columns: str | None = None) -> Dataset | None:
-    return join([read_file(file.path, limit, file.name, columns or file.columns) for file in files]) if files else None
+def _read(files: Sequence[DataFile], limit: int | None, columns: str | None, encoding: str | None) -> Dataset | None:
+    """Read the files as one dataset. A job's `columns` and `encoding` override those that came with each upload."""
+    parts = [read_file(f.path, limit, f.name, columns or f.columns, encoding=encoding or f.encoding) for f in files]
+    return join(parts) if parts else None
 
 
-def _send(channel: TextIO, report: Report) -> None:
-    print(report.model_dump_json(), file=channel, flush=True)
-
-
-def _end_with_supervisor() -> None:
+def _exit_with_parent() -> None:
     while os.read(0, 1024):
         pass
     os._exit(1)

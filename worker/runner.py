@@ -14,7 +14,7 @@ from worker.store import Store
 
 _log = logging.getLogger(__name__)
 Slot = Mapping[str, str]
-"""Room for one job at a time, as the variables that its process gets."""
+"""The capacity to run one job at a time, given as the environment variables of that job's process."""
 
 
 class Runner:
@@ -26,7 +26,7 @@ class Runner:
             self._free.put(slot)
 
     def drain(self) -> None:
-        """Run queued jobs until there is none. It returns at once if every slot is busy, and never raises."""
+        """Run queued jobs until none is left, or return at once if every slot is busy. Errors are only logged."""
         try:
             slot = self._free.get_nowait()
         except queue.Empty:
@@ -36,7 +36,7 @@ class Runner:
                 with bound_contextvars(job=claim.id, token=claim.token):
                     _log.info("Job started")
                     (attempt := Attempt(self._store, claim, self._stopping, slot)).run()
-                if attempt.troubled:  # leave the queue to other workers, or the fault time to pass
+                if attempt.needs_backoff:  # let other workers take the queue, or the fault pass
                     self._stopping.wait(self._store.settings.lease_seconds)
         except DBAPIError as error:
             _log.warning("The database does not answer", extra={"cause": str(error.orig)})
@@ -46,7 +46,7 @@ class Runner:
             self._free.put(slot)
 
     def stop(self) -> None:
-        """Hand running jobs back, and wait until that is done."""
+        """Requeue the running jobs, and wait until every slot is free."""
         self._stopping.set()
         for _ in range(self.slots):
             self._free.get()

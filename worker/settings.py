@@ -47,5 +47,5 @@ def read_settings() -> Settings:
     try:
         return Settings()
     except ValidationError as error:
-        faults = "; ".join(f"NASA_{str(fault['loc'][0]).upper()}: {fault['msg']}" for fault in error.errors())
-        raise OptionError(f"Bad setting: {faults}.") from None  # the cause would show the value, which may be secret
+        problems = "; ".join(f"NASA_{str(issue['loc'][0]).upper()}: {issue['msg']}" for issue in error.errors())
+        raise OptionError(f"Bad setting: {problems}.") from None  # the cause would show the value, which may be secret

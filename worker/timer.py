@@ -14,21 +14,21 @@ _log = logging.getLogger(__name__)
 
 @contextmanager
 def every(seconds: float, work: Callable[[], None]) -> Iterator[None]:
-    """Repeat some work on a thread for the length of the block. It outlasts an outage of the store."""
-    over = threading.Event()
+    """Call `work` on a thread every `seconds` until the block ends. A store outage is logged, not raised."""
+    stopped = threading.Event()
 
     def loop() -> None:
-        while not over.is_set():
+        while not stopped.is_set():
             try:
                 work()
             except (SQLAlchemyError, StoreError, OSError) as error:
                 _log.warning("The store does not answer", extra={"cause": str(getattr(error, "orig", error))})
-            over.wait(seconds)
+            stopped.wait(seconds)
 
     thread = threading.Thread(target=loop, daemon=True)
     thread.start()
     try:
         yield
     finally:
-        over.set()
+        stopped.set()
         thread.join()

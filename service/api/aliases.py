@@ -15,10 +15,10 @@ from nasa.core.values import FrozenModel
 from nasa.schemas.job_requests import Name
 from nasa.schemas.responses import AliasList
 from nasa.schemas.stored import Alias, Page
-from service.api.context import Limit, Parts, Service
-from service.api.errors import documented
+from service.api.context import AppState, Limit, Service
+from service.api.errors import error_docs
 from worker.errors import ConflictError
-from worker.promotion import alias_target
+from worker.resolve import alias_target
 
 router = APIRouter(prefix="/v1/aliases", tags=["aliases"])
 AliasName = Annotated[str, Path(pattern=PRINTABLE, description="Such as verifier@production.")]
@@ -28,7 +28,7 @@ class Rollback(FrozenModel):
     expected: str | None = Field(None, max_length=1000, pattern=r"^[^\x00-\x1f]*$")
     """Move only if the alias points here now. An empty string means that it must not exist yet."""
     note: Name | None = None
-    """Kept in the alias's history."""
+    """A note to keep in the alias's history."""
     force: bool = False
     """Move an alias that is being served even to a target that is not."""
 
@@ -38,7 +38,7 @@ class Move(Rollback):
     """A delta's id, a base's name, or another alias, which stands for its present target."""
 
 
-@router.put("/{name}", responses=documented(404, 409, 413))
+@router.put("/{name}", responses=error_docs(404, 409, 413))
 async def move_alias(name: AliasName, move: Move, request: Request, service: Service) -> Alias:
     """Create or move an alias, atomically. This process follows at once, and other replicas within a second."""
     store = service.store
@@ -47,18 +47,18 @@ async def move_alias(name: AliasName, move: Move, request: Request, service: Ser
         await _require_servable(name, target, request, service)
     expected = move.expected and canonical_name(move.expected)
     moved = await asyncio.to_thread(store.aliases.move, name, target, expected, move.note)
-    await asyncio.to_thread(_follow, service)
+    await asyncio.to_thread(_refresh_catalog, service)
     return moved
 
 
-@router.post("/{name}/rollback", responses=documented(404, 409, 413))
-async def roll_back_alias(name: AliasName, request: Request, service: Service, how: Rollback | None = None) -> Alias:
-    """Undo the last move that still stands. A second rollback goes further back."""
-    aliases, how = service.store.aliases, how or Rollback()
-    if not how.force and (target := await asyncio.to_thread(aliases.rollback_target, name)):
+@router.post("/{name}/rollback", responses=error_docs(404, 409, 413))
+async def roll_back_alias(name: AliasName, request: Request, service: Service, body: Rollback | None = None) -> Alias:
+    """Point the alias at its previous target. A second rollback goes one step further back."""
+    aliases, body = service.store.aliases, body or Rollback()
+    if not body.force and (target := await asyncio.to_thread(aliases.rollback_target, name)):
         await _require_servable(name, target, request, service)
-    moved = await asyncio.to_thread(aliases.roll_back, name, how.expected and canonical_name(how.expected), how.note)
-    await asyncio.to_thread(_follow, service)
+    moved = await asyncio.to_thread(aliases.roll_back, name, body.expected and canonical_name(body.expected), body.note)
+    await asyncio.to_thread(_refresh_catalog, service)
     return moved
 
 
@@ -67,32 +67,32 @@ def list_aliases(service: Service) -> AliasList:
     return AliasList(data=service.store.aliases.all())
 
 
-@router.get("/{name}", responses=documented(404))
+@router.get("/{name}", responses=error_docs(404))
 def get_alias(name: AliasName, service: Service) -> Alias:
     return service.store.aliases.get(name)
 
 
-@router.get("/{name}/history", responses=documented(404))
+@router.get("/{name}/history", responses=error_docs(404))
 def list_alias_moves(
     name: AliasName,
     service: Service,
     limit: Limit = 100,
     after: Annotated[int | None, Query(ge=1, lt=2**31, description="The last version of the page before.")] = None,
 ) -> Page[Alias]:
-    """Every move, newest first."""
+    """List the alias's moves, newest first."""
     moves = service.store.aliases.history(name, limit + 1, after)
     return Page(data=tuple(moves[:limit]), has_more=len(moves) > limit)
 
 
-@router.delete("/{name}", status_code=204, responses=documented(404))
+@router.delete("/{name}", status_code=204, responses=error_docs(404))
 def delete_alias(name: AliasName, service: Service) -> None:
-    """Its history goes with it."""
+    """Delete an alias and its history."""
     service.store.aliases.delete(name)
-    _follow(service)
+    _refresh_catalog(service)
 
 
-async def _require_servable(name: str, target: str, request: Request, service: Parts) -> None:
-    """A slip of the keyboard must not turn every decision under a name into a 404."""
+async def _require_servable(name: str, target: str, request: Request, service: AppState) -> None:
+    """Refuse to move a served alias to a target that is not served, since a typo would make its decisions 404s."""
     if await asyncio.to_thread(service.store.aliases.find, name) is None:
         return
     forwarder = service.forwarder
@@ -104,7 +104,7 @@ async def _require_servable(name: str, target: str, request: Request, service: P
         )
 
 
-def _follow(service: Parts) -> None:
-    """The move is made, whatever happens here, and the next refresh tries again."""
+def _refresh_catalog(service: AppState) -> None:
+    """Refresh the catalog after an alias has changed. A failure is ignored, since the periodic refresh retries."""
     with suppress(NasaError, OSError, SQLAlchemyError):
         service.catalog.refresh()

@@ -8,16 +8,16 @@ from fastapi import FastAPI
 
 import nasa
 from service.api import aliases, datasets, decisions, deltas, health, jobs, page
-from service.api.access import Access, Keys, scopes_for
-from service.api.context import Parts
-from service.api.errors import ErrorBody, documented, handle_errors
-from service.api.limits import BodyLimit
-from service.api.tracing import Tracing
+from service.api.access import AccessMiddleware, ApiKeys, scopes_for
+from service.api.context import AppState
+from service.api.errors import ErrorBody, add_error_handlers, error_docs
+from service.api.limits import BodyLimitMiddleware
+from service.api.tracing import TracingMiddleware
 
 
 class _Application(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """Add what the middleware does, of which FastAPI knows nothing: keys, and errors that are always JSON."""
+        """Return the spec with what FastAPI cannot infer from the middleware: API keys, and JSON errors."""
         spec = super().openapi()
         body = ErrorBody.model_json_schema(ref_template="#/components/schemas/{model}")
         spec["components"]["schemas"] |= {**body.pop("$defs"), "ErrorBody": body}
@@ -32,12 +32,12 @@ class _Application(FastAPI):
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     yield
-    if forwarder := app.state.parts.forwarder:
+    if forwarder := app.state.service.forwarder:
         await forwarder.close()
 
 
 def routes() -> FastAPI:
-    """The application without its state, which is enough to make the OpenAPI spec."""
+    """Return the application without its state or middleware, which is enough to make the OpenAPI spec."""
     app = _Application(
         title="nasa-align",
         version=nasa.__version__,
@@ -49,18 +49,18 @@ def routes() -> FastAPI:
         redirect_slashes=False,
     )
     for module in (decisions, datasets, jobs, deltas, aliases):
-        app.include_router(module.router, responses=documented(401, 403, 422, 503))
+        app.include_router(module.router, responses=error_docs(401, 403, 422, 503))
     app.include_router(health.router)
     app.include_router(page.router)
-    handle_errors(app)
+    add_error_handlers(app)
     return app
 
 
-def create_app(parts: Parts, keys: Keys) -> FastAPI:
-    """A request meets the middleware in the reverse of this order."""
-    app, settings = routes(), parts.store.settings
-    app.state.parts = parts
-    app.add_middleware(BodyLimit, settings=settings)
-    app.add_middleware(Access, keys=keys, open_access=settings.allow_open_access)
-    app.add_middleware(Tracing, metrics=parts.metrics)
+def create_app(service: AppState, keys: ApiKeys) -> FastAPI:
+    """Return the full application. A request passes through the middleware in reverse order of addition."""
+    app, settings = routes(), service.store.settings
+    app.state.service = service
+    app.add_middleware(BodyLimitMiddleware, settings=settings)
+    app.add_middleware(AccessMiddleware, keys=keys, open_access=settings.allow_open_access)
+    app.add_middleware(TracingMiddleware, metrics=service.metrics)
     return app

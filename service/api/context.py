@@ -1,4 +1,4 @@
-"""What the routes are handed."""
+"""The application's state, and the dependencies and parameter types that the routes share."""
 
 import threading
 from collections.abc import Callable
@@ -14,30 +14,30 @@ from service.inference.decider import Decider
 from service.metrics import Metrics
 from worker.store import Store
 
-_FEW = 100
+_IDLE_BELOW = 100
 
 
 @dataclass(frozen=True)
-class Parts:
+class AppState:
     store: Store
     catalog: Catalog
     decider: Decider
     metrics: Metrics
     forwarder: Forwarder | None
-    ring: Callable[[str], object]
-    """Wakes a worker for a job of this type. It neither blocks nor fails."""
+    notify_worker: Callable[[str], object]
+    """A function that wakes a worker for a job of the given type. It neither blocks nor fails."""
     closing: threading.Event
 
-    def quiet(self) -> bool:
-        return (self.forwarder or self.decider).waiting < _FEW
+    def is_idle(self) -> bool:
+        return (self.forwarder or self.decider).waiting < _IDLE_BELOW
 
 
-async def _parts(request: Request) -> Parts:
-    parts: Parts = request.app.state.parts
-    return parts
+async def _app_state(request: Request) -> AppState:
+    state: AppState = request.app.state.service
+    return state
 
 
-Service = Annotated[Parts, Depends(_parts)]
+Service = Annotated[AppState, Depends(_app_state)]
 Id = Annotated[str, Path(pattern=PRINTABLE)]
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most entries on the page.")]
 After = Annotated[str | None, Query(pattern=PRINTABLE, description="The last id of the page before.")]

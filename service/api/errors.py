@@ -1,4 +1,4 @@
-"""Every failure as `{"error": {"type", "message", "param"}}`."""
+"""The handlers that turn every failure into the JSON body `{"error": {"type", "message", "param"}}`."""
 
 import json
 import logging
@@ -31,7 +31,7 @@ _STATUSES: dict[type[NasaError], int] = {
     StoreError: 503,
 }
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
-_FAULTS_SHOWN = 5
+_MAX_PROBLEMS = 5
 
 
 class ErrorDetail(FrozenModel):
@@ -45,69 +45,69 @@ class ErrorBody(FrozenModel):
     error: ErrorDetail
 
 
-def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
+def error_docs(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {
         status: {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/ErrorBody"}}}}
         for status in statuses
     }
 
 
-def refusal(error: NasaError) -> Response:
+def error_response(error: NasaError) -> Response:
     status = _STATUSES.get(type(error), 422)
     return _respond(status, error_type(error), str(error), getattr(error, "param", None))
 
 
-def unexpected() -> Response:
+def server_error_response() -> Response:
     return _respond(500, "server_error", "The service failed on this request. Its log has the details.")
 
 
-def handle_errors(app: FastAPI) -> None:
+def add_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(NasaError)
-    async def refused(_: Request, error: NasaError) -> Response:
-        return refusal(error)
+    async def on_nasa_error(_: Request, error: NasaError) -> Response:
+        return error_response(error)
 
     @app.exception_handler(RequestValidationError)
-    async def invalid(_: Request, error: RequestValidationError) -> Response:
-        faults = [_explain(fault) for fault in error.errors()[:_FAULTS_SHOWN]]
-        message = "; ".join(f"{param}: {cause}" if param else cause for param, cause in faults)
-        return _respond(422, "invalid_request_error", f"{message}.", faults[0][0])
+    async def on_invalid_request(_: Request, error: RequestValidationError) -> Response:
+        problems = [_explain(problem) for problem in error.errors()[:_MAX_PROBLEMS]]
+        message = "; ".join(f"{param}: {cause}" if param else cause for param, cause in problems)
+        return _respond(422, "invalid_request_error", f"{message}.", problems[0][0])
 
     @app.exception_handler(HTTPException)
-    async def unrouted(request: Request, error: HTTPException) -> Response:
+    async def on_http_error(request: Request, error: HTTPException) -> Response:
         if isinstance(error.__cause__, NasaError):  # raised while FastAPI read the body
-            return refusal(error.__cause__)
+            return error_response(error.__cause__)
         if error.status_code == 400:
             return _respond(422, "invalid_request_error", f"The request's body cannot be read: {error.detail}")
         kind = f"{HTTPStatus(error.status_code).name.lower()}_error"
         message = f"{error.detail}: {request.method} {request.url.path}. /openapi.json lists the routes."
-        return _respond(error.status_code, kind, message, headers=error.headers)
+        response = _respond(error.status_code, kind, message)
+        response.headers.update(error.headers or {})
+        return response
 
     @app.exception_handler(OperationalError)
     @app.exception_handler(PoolTimeoutError)
     @app.exception_handler(OSError)
-    async def unavailable(_: Request, error: Exception) -> Response:
+    async def on_store_failure(_: Request, error: Exception) -> Response:
         _log.error("The store failed", extra={"cause": str(getattr(error, "orig", error))})
         cause = cause_of(error) if isinstance(error, OSError) else "its database is down, busy or full"
-        return refusal(UnavailableError(f"The service cannot use its store: {cause}."))
+        return error_response(UnavailableError(f"The service cannot use its store: {cause}."))
 
 
-def _explain(fault: Mapping[str, Any]) -> tuple[str | None, str]:
-    if fault["type"] == "json_invalid":
-        return None, f"The body is not valid JSON ({fault['ctx']['error']}, at character {fault['loc'][1]})"
-    if (fault["type"], fault["loc"]) == ("missing", ("body", "file")):
+def _explain(problem: Mapping[str, Any]) -> tuple[str | None, str]:
+    if problem["type"] == "json_invalid":
+        return None, f"The body is not valid JSON ({problem['ctx']['error']}, at character {problem['loc'][1]})"
+    if (problem["type"], problem["loc"]) == ("missing", ("body", "file")):
         return "file", "Send it as a multipart form's field, as `curl -F file=@FILE` does"
-    if isinstance(fault.get("input"), bytes):
+    if isinstance(problem.get("input"), bytes):
         return None, "Send the body as JSON, with the header Content-Type: application/json"
     # Pydantic adds the union member that it tried to the path. Callers know only the fields.
-    path = [part for part in fault["loc"][1:] if isinstance(part, int) or part.replace("-", "_").isidentifier()]
+    path = [part for part in problem["loc"][1:] if isinstance(part, int) or part.replace("-", "_").isidentifier()]
     if path and path[0] in TYPES:
         del path[0]
     param = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
-    return param or None, fault["msg"].removeprefix("Value error, ")
+    return param or None, problem["msg"].removeprefix("Value error, ")
 
 
-def _respond(
-    status: int, kind: str, message: str, param: str | None = None, headers: Mapping[str, str] | None = None
-) -> Response:
+def _respond(status: int, kind: str, message: str, param: str | None = None) -> Response:
     body = json.dumps({"error": {"type": kind, "message": message, "param": param}})
-    return Response(body, status, {**_HEADERS.get(status, {}), **(headers or {})}, "application/json")
+    return Response(body, status, _HEADERS.get(status), "application/json")

@@ -25,7 +25,7 @@ def event_response(jobs: Jobs, id_: str, after: int, closing: threading.Event) -
 
 
 async def _stream(jobs: Jobs, id_: str, after: int, closing: threading.Event) -> AsyncIterator[str]:
-    """If it breaks off early, the client resumes from the last id."""
+    """Yield the job's events until it ends. If the stream breaks off early, the client resumes from the last id."""
     polls = 0
     with suppress(SQLAlchemyError, NotFoundError):
         while not closing.is_set():

@@ -7,7 +7,7 @@ from nasa.schemas.responses import ModelList, ServedModel
 from service.errors import UnavailableError
 from worker.errors import OverloadedError
 
-_PASSED_BACK = ("content-type", "retry-after", "www-authenticate")
+_RESPONSE_HEADERS = ("content-type", "retry-after", "www-authenticate")
 
 
 class Forwarder:
@@ -20,26 +20,26 @@ class Forwarder:
         return await self._send(request, request.method, request.url.path, await request.body())
 
     async def models(self, request: Request) -> list[ServedModel]:
-        answer = await self._send(request, "GET", "/v1/models", b"")
-        if answer.status_code != 200:
-            raise UnavailableError(f"The inference service answers {answer.status_code} when asked for its models.")
-        return ModelList.model_validate_json(bytes(answer.body), extra="ignore").data
+        response = await self._send(request, "GET", "/v1/models", b"")
+        if response.status_code != 200:
+            raise UnavailableError(f"The inference service answers {response.status_code} when asked for its models.")
+        return ModelList.model_validate_json(bytes(response.body), extra="ignore").data
 
     async def _send(self, request: Request, method: str, path: str, body: bytes) -> Response:
-        """The caller's key goes along, so both services need the same keys."""
+        """Send a request with the caller's API key, which means that both services need the same keys."""
         if self.waiting >= self._capacity:
             raise OverloadedError("Too many decisions are already waiting. Try again in a moment.")
         headers = [(name, value) for name, value in request.headers.raw if name in (b"authorization", b"content-type")]
         headers.append((b"x-request-id", request.scope["request_id"].encode()))
         self.waiting += 1
         try:
-            answer = await self._http.request(method, path, content=body, headers=headers)
+            response = await self._http.request(method, path, content=body, headers=headers)
         except httpx.TransportError as error:
             raise UnavailableError("The inference service (NASA_INFERENCE_URL) does not answer.") from error
         finally:
             self.waiting -= 1
-        kept = {name: answer.headers[name] for name in _PASSED_BACK if name in answer.headers}
-        return Response(answer.content, answer.status_code, kept)
+        response_headers = {name: response.headers[name] for name in _RESPONSE_HEADERS if name in response.headers}
+        return Response(response.content, response.status_code, response_headers)
 
     async def close(self) -> None:
         await self._http.aclose()

@@ -8,7 +8,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from nasa.core.values import FrozenModel
 from service.api.context import Service
-from service.api.errors import documented
+from service.api.errors import error_docs
 from service.errors import UnavailableError
 
 router = APIRouter(tags=["health"])
@@ -20,20 +20,20 @@ class Health(FrozenModel):
 
 @router.get("/health")
 async def health() -> Health:
-    """The process is alive."""
+    """Report that the process is alive."""
     return Health()
 
 
-@router.get("/ready", responses=documented(503))
+@router.get("/ready", responses=error_docs(503))
 def ready(service: Service) -> Health:
-    """The database answers, and the models are loaded."""
-    if not service.store.database.answers():
+    """Report whether the database answers and the models are loaded."""
+    if not service.store.database.is_reachable():
         raise UnavailableError("The database does not answer.")
     if not service.catalog.ready:
         raise UnavailableError("The models are still loading.")
     return Health()
 
 
-@router.get("/metrics", response_class=PlainTextResponse, responses=documented(401, 403))
+@router.get("/metrics", response_class=PlainTextResponse, responses=error_docs(401, 403))
 def metrics(service: Service) -> PlainTextResponse:
     return PlainTextResponse(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)

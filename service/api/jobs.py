@@ -13,39 +13,39 @@ from nasa.schemas.jobs import Job, Status
 from nasa.schemas.responses import RESULTS
 from nasa.schemas.stored import Page
 from service.api.context import After, Id, Limit, Service
-from service.api.errors import documented
+from service.api.errors import error_docs
 from service.api.events import EVENT_STREAM, event_response
 from worker import resolve
 from worker.errors import ConflictError
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 _ZIP = "application/zip"
-Key = Annotated[
+IdempotencyKey = Annotated[
     str | None,
     Header(max_length=255, pattern=PRINTABLE, description="A request that is sent again with this key runs once."),
 ]
 
 
-@router.post("", status_code=202, responses=documented(404, 409, 413, 429))
+@router.post("", status_code=202, responses=error_docs(404, 409, 413, 429))
 def submit_job(
-    spec: Annotated[AnyJob, Body(discriminator="type")], service: Service, idempotency_key: Key = None
+    spec: Annotated[AnyJob, Body(discriminator="type")], service: Service, idempotency_key: IdempotencyKey = None
 ) -> Job:
     job = resolve.submit(service.store, spec, idempotency_key, service.catalog.base_names, service.catalog.origins)
-    service.ring(job.type)
+    service.notify_worker(job.type)
     return job
 
 
-@router.get("", responses=documented(404))
+@router.get("", responses=error_docs(404))
 def list_jobs(service: Service, limit: Limit = 100, after: After = None, status: Status | None = None) -> Page[Job]:
     return service.store.jobs.page(limit, after, status)
 
 
-@router.get("/{id}", responses=documented(404))
+@router.get("/{id}", responses=error_docs(404))
 def get_job(id: Id, service: Service) -> Job:
     return service.store.jobs.get(id)
 
 
-@router.post("/{id}/cancel", responses=documented(404, 409))
+@router.post("/{id}/cancel", responses=error_docs(404, 409))
 def cancel_job(id: Id, service: Service) -> Job:
     return service.store.jobs.cancel(id)
 
@@ -53,16 +53,16 @@ def cancel_job(id: Id, service: Service) -> Job:
 @router.get(
     "/{id}/events",
     response_class=Response,
-    responses={200: {"content": {EVENT_STREAM: {}}}, 204: {"description": "No events are left."}, **documented(404)},
+    responses={200: {"content": {EVENT_STREAM: {}}}, 204: {"description": "No events are left."}, **error_docs(404)},
 )
 def follow_job(id: Id, service: Service, last_event_id: Annotated[int, Header(ge=0, lt=2**31)] = 0) -> Response:
-    """The job's status, attempts, progress and error after each change, until it ends."""
+    """Stream the job's status, attempts, progress and error after each change, until it ends."""
     return event_response(service.store.jobs, id, last_event_id, service.closing)
 
 
-@router.get("/{id}/report", response_class=HTMLResponse, responses=documented(404, 409))
+@router.get("/{id}/report", response_class=HTMLResponse, responses=error_docs(404, 409))
 def get_report(id: Id, service: Service) -> HTMLResponse:
-    """The job's result as one HTML file."""
+    """Return the job's result as one HTML file."""
     job = service.store.jobs.get(id)
     if job.result is None:
         raise ConflictError(f"Only a job that has succeeded has a report, and the status of {id} is {job.status}.")
@@ -74,15 +74,15 @@ def get_report(id: Id, service: Service) -> HTMLResponse:
 
 
 @router.get(
-    "/{id}/content", response_class=StreamingResponse, responses={200: {"content": {_ZIP: {}}}} | documented(404, 409)
+    "/{id}/content", response_class=StreamingResponse, responses={200: {"content": {_ZIP: {}}}} | error_docs(404, 409)
 )
 def download_export(id: Id, service: Service) -> StreamingResponse:
-    """The files of an export job, as a zip file."""
+    """Download the files of an export job as a zip file."""
     chunks, headers = service.store.jobs.export(id), {"Content-Disposition": f'attachment; filename="{id}.zip"'}
     return StreamingResponse(chunks, media_type=_ZIP, headers=headers)
 
 
-@router.delete("/{id}", status_code=204, responses=documented(404, 409))
+@router.delete("/{id}", status_code=204, responses=error_docs(404, 409))
 def delete_job(id: Id, service: Service) -> None:
-    """Refused until the job has ended. Its delta stays, and its export goes with it."""
+    """Delete a job and its export, but not its delta. This is refused until the job has ended."""
     service.store.jobs.delete(id)

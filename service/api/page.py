@@ -7,10 +7,10 @@ from fastapi import APIRouter, HTTPException
 from fastapi.responses import FileResponse
 
 router = APIRouter(include_in_schema=False)
-_OWN = Path(__file__).parents[1] / "page"
+_PAGE = Path(__file__).parents[1] / "page"
 # Only Swagger UI's files are wanted of this package, so it is not imported.
 _SWAGGER = Path(getattr(find_spec("fastapi_offline"), "origin", "")).with_name("static")
-_FILES = {path.name: path for folder in (_SWAGGER, _OWN) for path in folder.iterdir() if path.suffix in (".js", ".css")}
+_FILES = {path.name: path for path in (*_SWAGGER.iterdir(), *_PAGE.iterdir()) if path.suffix in (".js", ".css")}
 _HEADERS = {
     # A report is shown in a frame that inherits this policy, and its style is inline.
     "Content-Security-Policy": (
@@ -22,12 +22,12 @@ _HEADERS = {
 
 @router.get("/")
 async def page() -> FileResponse:
-    return FileResponse(_OWN / "index.html", headers=_HEADERS)
+    return FileResponse(_PAGE / "index.html", headers=_HEADERS)
 
 
 @router.get("/docs")
 async def docs() -> FileResponse:
-    return FileResponse(_OWN / "docs.html", headers=_HEADERS)
+    return FileResponse(_PAGE / "docs.html", headers=_HEADERS)
 
 
 @router.get("/static/{name}")

@@ -1,4 +1,4 @@
-"""Taking an uploaded file."""
+"""Saving an uploaded file to a scratch folder."""
 
 import shutil
 from collections.abc import Iterator
@@ -11,8 +11,8 @@ from worker.store import Store
 
 
 @contextmanager
-def received(store: Store, file: UploadFile) -> Iterator[tuple[Path, str]]:
-    """A local copy, and a name for messages. The client's name never becomes a path."""
+def saved_upload(store: Store, file: UploadFile) -> Iterator[tuple[Path, str]]:
+    """Yield a temporary copy of the upload, and a name for messages. The client's file name never becomes a path."""
     name = "".join(filter(str.isprintable, PureWindowsPath(file.filename or "").name))[-200:]
     with store.scratch.folder() as folder:
         with (folder / "upload").open("wb") as copy:

@@ -1,7 +1,7 @@
 """Dynamic batching. Requests that arrive while the model is busy run together next, so none waits on a timer.
 
-Short requests go first, and also between the packs of a long one. A long one is passed by at most its own cost in
-other work before it begins, so it is never starved.
+Short requests go first, and also run between the forward passes of a long one. A long request is overtaken by at most
+its own number of tokens before it begins, so it is never starved.
 """
 
 import threading
@@ -17,12 +17,12 @@ from worker.errors import OverloadedError
 P = TypeVar("P")
 A = TypeVar("A")
 Run = Callable[[Sequence[P], Tick], Sequence[A]]
-"""Answers prompts. It calls the tick whenever the model is free for other work."""
+"""A function that answers prompts, and calls its `Tick` whenever the model is free for other work."""
 _MAX_QUESTIONS = 64
-"""In one batch, unless one request alone has more. Nobody in a batch is answered before all are."""
+"""The most questions in a batch, unless one request alone has more. A whole batch is answered at once."""
 _MAX_TOKENS = 8192
-_LONG = 1024
-"""A request of more tokens runs alone."""
+_MAX_SHORT = 1024
+"""The number of tokens above which a request is long, and runs alone."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,26 +30,26 @@ class _Request(Generic[P, A]):
     run: Run[P, A]
     prompts: Sequence[P]
     tokens: int
-    due: int
-    """The tokens that the batcher had taken on when it came, and its own."""
+    deadline: int
+    """The request's place in the queue: the tokens that were scheduled before it arrived, plus its own."""
     answers: Future[Sequence[A]] = field(default_factory=Future)
 
 
 class Batcher(Generic[P, A]):
-    """One thread runs the batches. Requests share one if they have the same `run`."""
+    """Runs batches on one thread. Requests can share a batch if they have the same `run` function."""
 
     def __init__(self, capacity: int, observe: Callable[[int], object] = bool) -> None:
-        """`observe` is told the size of each batch."""
+        """Start the thread. `capacity` limits the admitted questions, and `observe` gets each batch's size."""
         self._capacity, self._observe, self.admitted = capacity, observe, 0
         self._waiting: list[_Request[P, A]] = []
         self._changed = threading.Condition()
-        self._closed, self._taken = False, 0
+        self._closed, self._scheduled_tokens = False, 0
         self._thread = threading.Thread(target=self._loop, name="batcher", daemon=True)
         self._thread.start()
 
     @contextmanager
     def admit(self, questions: int) -> Iterator[None]:
-        """Hold room for a request before any work is spent on it. An idle server takes one of any size."""
+        """Reserve queue capacity before any work is spent on a request. An idle server admits one of any size."""
         with self._changed:
             if self.admitted and self.admitted + questions > self._capacity:
                 raise OverloadedError(f"{self.admitted} questions are already waiting. Try again in a moment.")
@@ -61,9 +61,9 @@ class Batcher(Generic[P, A]):
                 self.admitted -= questions
 
     def submit(self, run: Run[P, A], prompts: Sequence[P], tokens: int) -> Future[Sequence[A]]:
-        """Cancelling the future drops the work, if it has not begun."""
+        """Queue prompts, and return a future of their answers. Cancelling it drops the work if it has not begun."""
         with self._changed:
-            self._waiting.append(request := _Request(run, prompts, tokens, self._taken + tokens))
+            self._waiting.append(request := _Request(run, prompts, tokens, self._scheduled_tokens + tokens))
             self._changed.notify()
         return request.answers
 
@@ -77,36 +77,36 @@ class Batcher(Generic[P, A]):
         while self._waiting or not self._closed:
             with self._changed:
                 self._changed.wait_for(lambda: self._waiting or self._closed)
-            self._serve(only_short=False)
+            self._step(only_short=False)
 
-    def _between_packs(self, done: int, total: int) -> None:
+    def _between_passes(self, done: int, total: int) -> None:
         if 0 < done < total:
-            self._serve(only_short=True)
+            self._step(only_short=True)
 
-    def _serve(self, *, only_short: bool) -> None:
-        batch = self._next(only_short)
-        if wanted := [request for request in batch if request.answers.set_running_or_notify_cancel()]:
-            self._observe(sum(len(request.prompts) for request in wanted))
-            self._run(wanted)
+    def _step(self, *, only_short: bool) -> None:
+        batch = self._next_batch(only_short)
+        if active := [request for request in batch if request.answers.set_running_or_notify_cancel()]:
+            self._observe(sum(len(request.prompts) for request in active))
+            self._run(active)
 
-    def _next(self, only_short: bool) -> list[_Request[P, A]]:
+    def _next_batch(self, only_short: bool) -> list[_Request[P, A]]:
         with self._changed:
-            waiting = sorted((own for own in self._waiting if not own.answers.cancelled()), key=lambda own: own.due)
+            waiting = sorted((r for r in self._waiting if not r.answers.cancelled()), key=lambda r: r.deadline)
             batch, self._waiting, questions, tokens = list[_Request[P, A]](), [], 0, 0
-            for own in waiting:
-                room = questions + len(own.prompts) <= _MAX_QUESTIONS and tokens + own.tokens <= _MAX_TOKENS
+            for request in waiting:
+                fits = questions + len(request.prompts) <= _MAX_QUESTIONS and tokens + request.tokens <= _MAX_TOKENS
                 if batch:
-                    joins = room and own.run == batch[0].run and max(own.tokens, batch[0].tokens) <= _LONG
+                    joins = fits and request.run == batch[0].run and max(request.tokens, batch[0].tokens) <= _MAX_SHORT
                 else:
-                    joins = own.tokens <= _LONG or not only_short
-                (batch if joins else self._waiting).append(own)
+                    joins = request.tokens <= _MAX_SHORT or not only_short
+                (batch if joins else self._waiting).append(request)
                 if joins:
-                    questions, tokens = questions + len(own.prompts), tokens + own.tokens
-            self._taken += tokens
+                    questions, tokens = questions + len(request.prompts), tokens + request.tokens
+            self._scheduled_tokens += tokens
             return batch
 
     def _run(self, batch: Sequence[_Request[P, A]]) -> None:
-        tick = self._between_packs if batch[0].tokens > _LONG else silent
+        tick = self._between_passes if batch[0].tokens > _MAX_SHORT else silent
         try:
             answers = batch[0].run([prompt for request in batch for prompt in request.prompts], tick)
         except Exception as error:

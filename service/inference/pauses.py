@@ -1,4 +1,4 @@
-"""Keeping the interpreter's own pauses away from requests."""
+"""Tuning Python's garbage collector and GIL switch interval, so that their pauses do not delay requests."""
 
 import gc
 import sys
@@ -8,24 +8,24 @@ from contextlib import contextmanager
 
 from worker.timer import every
 
-_TRY_SECONDS = 30
-_LONGEST_WAIT = 3600
+_GC_INTERVAL_SECONDS = 30
+_MAX_GC_DELAY_SECONDS = 3600
 _NEVER = 2**30
 
 
 @contextmanager
-def short_pauses(quiet: Callable[[], bool]) -> Iterator[None]:
-    """For the length of the block, which begins once the models are loaded.
+def short_pauses(is_idle: Callable[[], bool]) -> Iterator[None]:
+    """Shorten the interpreter's pauses until the block ends. Enter it once the models are loaded.
 
     A full collection would walk all of torch and transformers, so those are frozen. It would also walk every waiting
-    request, for over 100 ms when the queue is full, so it runs only when `quiet`, or after an hour without a chance.
-    And after each write to a socket, the HTTP thread would wait 5 ms for the model's thread to give the interpreter up.
+    request, for over 100 ms when the queue is full, so it runs only when `is_idle()`, or once it is an hour overdue.
+    The switch interval is cut because the HTTP thread would wait 5 ms for the GIL after each write to a socket.
     """
     thresholds, interval, last = gc.get_threshold(), sys.getswitchinterval(), time.monotonic()
 
     def collect() -> None:
         nonlocal last
-        if quiet() or time.monotonic() - last > _LONGEST_WAIT:
+        if is_idle() or time.monotonic() - last > _MAX_GC_DELAY_SECONDS:
             gc.collect()
             last = time.monotonic()
 
@@ -34,7 +34,7 @@ def short_pauses(quiet: Callable[[], bool]) -> Iterator[None]:
     gc.set_threshold(*thresholds[:2], _NEVER)
     sys.setswitchinterval(0.0005)
     try:
-        with every(_TRY_SECONDS, collect):
+        with every(_GC_INTERVAL_SECONDS, collect):
             yield
     finally:
         gc.set_threshold(*thresholds)

@@ -15,8 +15,8 @@ export async function call(method, path, body) {
     throw new Error("The service does not answer.");
   });
   if (response.ok) return response;
-  const refusal = await response.json().catch(() => null);
-  const message = refusal?.error?.message ?? `The service answered ${response.status}.`;
+  const failure = await response.json().catch(() => null);
+  const message = failure?.error?.message ?? `The service answered ${response.status}.`;
   throw Object.assign(new Error(message), { status: response.status });
 }
 

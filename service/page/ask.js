@@ -1,4 +1,4 @@
-// One question to a base and to a delta of it, side by side.
+// The form that puts one question to a base and to a delta of it, side by side.
 
 import { json } from "./api.js";
 import { $, element, onSubmit, showOptions } from "./dom.js";
@@ -8,14 +8,14 @@ let served = [];
 let chosenByUser = false;
 form.elements.model.onchange = () => (chosenByUser = true);
 
-export function offer(models) {
+export function setModels(models) {
   served = models;
   const aligned = models.filter((model) => model.delta);
   showOptions(form.elements.model, [...aligned, ...models.filter((model) => !model.delta)].map((model) => model.id));
   if (!chosenByUser) form.elements.model.selectedIndex = 0;
 }
 
-export function choose(name) {
+export function selectModel(name) {
   if (!served.some((model) => model.id === name)) throw new Error(`The base of ${name} is not loaded here.`);
   [form.elements.model.value, chosenByUser] = [name, true];
   form.elements.question.focus();
@@ -23,7 +23,7 @@ export function choose(name) {
 
 onSubmit(form, async ({ model, question, context, candidate }) => {
   const questions = [{ type: "predicate", instructions: question, candidate: candidate || null }];
-  const { base, delta } = served.find((own) => own.id === model);
+  const { base, delta } = served.find((entry) => entry.id === model);
   const ask = (name) => json("POST", "decisions", { model: name, input: context, questions });
   $("#answers").replaceChildren();
   const replies = await Promise.all((delta ? [base, model] : [model]).map(ask));

@@ -10,22 +10,22 @@ export function element(tag, properties, ...children) {
 
 export const button = (text, onclick) => element("button", { type: "button", className: "quiet", onclick }, text);
 
-// Touch only the entries that changed, so that the focus stays where it is.
+// Render `entries` into `list`. Only the entries that changed are touched, so that the focus stays where it is.
 export function showList(list, entries, build) {
   const old = new Map([...list.children].map((node) => [node.dataset.id, node]));
-  entries.forEach((entry, place) => {
+  entries.forEach((entry, index) => {
     const id = entry.id ?? entry.name;
     const state = JSON.stringify(entry);
     const node = old.get(id) ?? element("li", { tabIndex: -1 });
     old.delete(id);
-    if (list.children[place] !== node) list.insertBefore(node, list.children[place] ?? null);
+    if (list.children[index] !== node) list.insertBefore(node, list.children[index] ?? null);
     if (node.dataset.state === state) return;
     Object.assign(node.dataset, { id, state });
     const [text, ...buttons] = build(entry).filter(Boolean);
-    const labels = (nodes) => nodes.map((own) => own.textContent).join();
+    const labels = (nodes) => nodes.map((child) => child.textContent).join();
     if (node.firstChild && labels(buttons) === labels([...node.children].slice(1))) {
       node.firstChild.replaceWith(text);
-      buttons.forEach((own, at) => (node.children[at + 1].onclick = own.onclick));
+      buttons.forEach((child, i) => (node.children[i + 1].onclick = child.onclick));
     } else {
       const focused = node.contains(document.activeElement);
       node.replaceChildren(text, ...buttons);
@@ -42,8 +42,8 @@ export function showOptions(parent, values) {
   if (values.includes(chosen)) parent.value = chosen;
 }
 
-// Run what the user asked for, show its failure in `area`, and then have the lists read again.
-export async function attempt(area, work) {
+// Run a user's action, show any error in `area`, and then trigger a refresh of the lists.
+export async function runAction(area, work) {
   if (area.ariaBusy === "true") return;
   const alert = $(".error[role=alert]", area);
   [area.ariaBusy, alert.textContent] = ["true", ""];
@@ -59,8 +59,8 @@ export async function attempt(area, work) {
 export function onSubmit(form, work) {
   form.onsubmit = (event) => {
     event.preventDefault();
-    attempt(form, () => work(Object.fromEntries(new FormData(form)), event.submitter));
+    runAction(form, () => work(Object.fromEntries(new FormData(form)), event.submitter));
   };
 }
 
-export const when = (seconds) => new Date(seconds * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+export const formatTime = (seconds) => new Date(seconds * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });

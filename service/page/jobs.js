@@ -1,30 +1,30 @@
 // Submitting jobs, watching them, and opening their reports.
 
 import { call, json } from "./api.js";
-import { choose } from "./ask.js";
-import { $, attempt, button, element, onSubmit, showList, when } from "./dom.js";
+import { selectModel } from "./ask.js";
+import { $, runAction, button, element, onSubmit, showList, formatTime } from "./dom.js";
 
 const section = $("#jobs");
 const outcomes = new Map(); // a list of jobs has no results, so each alignment's is fetched once
 const isOpen = (job) => ["queued", "running"].includes(job.status);
-let shown = 10;
+let pageSize = 10;
 
-// Returns whether any job is still under way.
+// Refresh the list of jobs, and return whether any job is still under way.
 export async function refreshJobs() {
-  const page = await json("GET", `jobs?limit=${shown}`);
+  const page = await json("GET", `jobs?limit=${pageSize}`);
   const fresh = page.data.filter((job) => job.type === "align" && job.status === "succeeded" && !outcomes.has(job.id));
   for (const { id, result } of await Promise.all(fresh.map((job) => json("GET", `jobs/${job.id}`)))) {
     outcomes.set(id, { delta: result.delta, summary: result.evaluation.summary });
   }
   showList($("ul", section), page.data, row);
-  $("#older").hidden = !page.has_more || shown >= 1000;
+  $("#older").hidden = !page.has_more || pageSize >= 1000;
   return page.data.some(isOpen);
 }
 
 function row(job) {
   const { progress, error } = job;
   const outcome = outcomes.get(job.id);
-  const action = (text, work) => button(text, () => attempt(section, work));
+  const action = (text, work) => button(text, () => runAction(section, work));
   const running = job.status === "running";
   const stage = progress?.total ? `${progress.stage}: ${progress.done} of ${progress.total}` : progress?.stage;
   const amount = progress?.total ? { max: progress.total, value: progress.done } : {};
@@ -39,11 +39,11 @@ function row(job) {
       running && element("p", {}, stage ?? "Starting"),
       error && element("p", { className: "failed" }, error.message),
       outcome && element("p", {}, outcome.summary),
-      element("small", {}, [when(job.created_at), job.id, outcome?.delta].filter(Boolean).join(" · ")),
+      element("small", {}, [formatTime(job.created_at), job.id, outcome?.delta].filter(Boolean).join(" · ")),
     ),
     isOpen(job) && action("Cancel", () => call("POST", `jobs/${job.id}/cancel`)),
     job.status === "succeeded" && action("Report", () => openReport(job.id)),
-    outcome && action("Ask it", () => choose(outcome.delta)),
+    outcome && action("Ask it", () => selectModel(outcome.delta)),
   ];
 }
 
@@ -56,9 +56,9 @@ async function openReport(id) {
   $("#report iframe").srcdoc = report;
 }
 
-$("#older").onclick = () => attempt(section, () => (shown = Math.min(shown * 3, 1000)));
+$("#older").onclick = () => runAction(section, () => (pageSize = Math.min(pageSize * 3, 1000)));
 
-onSubmit($("#align"), async ({ model, file, method, limit, columns }, submitter) => {
+onSubmit($("#align"), async ({ model, file, method, limit, columns, encoding }, submitter) => {
   const status = $("#align [role=status]");
   const type = submitter?.value ?? "align";
   const options = { limit: Number(limit) || null, ...(type === "align" ? { method } : {}) };
@@ -69,12 +69,13 @@ onSubmit($("#align"), async ({ model, file, method, limit, columns }, submitter)
       const upload = new FormData();
       upload.append("file", file);
       if (columns.trim()) upload.append("columns", columns);
+      if (encoding.trim()) upload.append("encoding", encoding.trim());
       dataset = await json("POST", "datasets", upload);
     }
     await json("POST", "jobs", { type, model: model.trim(), dataset: dataset?.id, options });
   } finally {
     status.textContent = "";
   }
-  const read = dataset ? [`${dataset.name} has ${dataset.rows} rows.`, ...dataset.warnings] : [];
-  status.textContent = [...read, "The job is in the list below."].join(" ");
+  const notes = dataset ? [`${dataset.name} has ${dataset.rows} rows.`, ...dataset.warnings] : [];
+  status.textContent = [...notes, "The job is in the list below."].join(" ");
 });

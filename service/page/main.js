@@ -8,7 +8,7 @@ import { refreshAliases, refreshModels } from "./models.js";
 const BUSY_MS = 700;
 const IDLE_MS = 5000;
 let timer;
-let turn = Promise.resolve();
+let lastRefresh = Promise.resolve();
 
 async function refresh() {
   clearTimeout(timer);
@@ -19,13 +19,13 @@ async function refresh() {
   [$("#key").hidden, $("main").hidden, $("#forget").hidden] = [!locked, locked, locked || !key.get()];
   if (opening) $("#key input").focus();
   if (locked) $("#key .error").textContent = key.get() ? "The service does not know that key." : "";
-  const faults = new Set(locked ? [] : [jobs, models, aliases].map((part) => part.reason?.message).filter(Boolean));
-  const trouble = [...faults].join(" ");
-  if ($("#trouble").textContent !== trouble) $("#trouble").textContent = trouble;
-  if (!locked && !document.hidden) timer = setTimeout(again, jobs.value ? BUSY_MS : IDLE_MS);
+  const errors = new Set(locked ? [] : [jobs, models, aliases].map((result) => result.reason?.message).filter(Boolean));
+  const message = [...errors].join(" ");
+  if ($("#trouble").textContent !== message) $("#trouble").textContent = message;
+  if (!locked && !document.hidden) timer = setTimeout(queueRefresh, jobs.value ? BUSY_MS : IDLE_MS);
 }
 
-const again = () => (turn = turn.then(refresh));
+const queueRefresh = () => (lastRefresh = lastRefresh.then(refresh));
 
 onSubmit($("#key"), (fields) => {
   key.set(fields.key.trim());
@@ -35,6 +35,6 @@ $("#forget").onclick = () => {
   key.set(null);
   location.reload();
 };
-document.addEventListener("changed", again);
-document.addEventListener("visibilitychange", again);
-again();
+document.addEventListener("changed", queueRefresh);
+document.addEventListener("visibilitychange", queueRefresh);
+queueRefresh();

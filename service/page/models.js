@@ -1,8 +1,8 @@
 // The served models, and the aliases that point at them.
 
 import { json } from "./api.js";
-import { offer } from "./ask.js";
-import { $, attempt, button, element, onSubmit, showList, showOptions, when } from "./dom.js";
+import { setModels } from "./ask.js";
+import { $, runAction, button, element, onSubmit, showList, showOptions, formatTime } from "./dom.js";
 
 const form = $("#promote");
 const path = (name) => `aliases/${encodeURIComponent(name)}`;
@@ -16,7 +16,7 @@ export async function refreshModels() {
   showOptions(form.elements.target, [...targets.filter((model) => model.delta).map((model) => model.id), ...bases]);
   if (!$("#bases").options.length) $("#align").elements.model.value ||= bases[0] ?? "";
   showOptions($("#bases"), bases);
-  offer(served);
+  setModels(served);
 }
 
 export async function refreshAliases() {
@@ -26,20 +26,20 @@ export async function refreshAliases() {
 }
 
 function modelRow({ id, base, delta, created }) {
-  return [element("div", {}, id, element("small", {}, delta ? `Delta of ${base} · ${when(created)}` : "Base"))];
+  return [element("div", {}, id, element("small", {}, delta ? `Delta of ${base} · ${formatTime(created)}` : "Base"))];
 }
 
 function aliasRow({ name, target, previous, version, rollback, moved_at }) {
-  const back = () => confirm(`Roll ${name} back?`) && json("POST", `${path(name)}/rollback`, { expected: target });
-  const moved = `${rollback ? "Rolled back" : "Moved"} ${when(moved_at)} · version ${version}`;
+  const rollBack = () => confirm(`Roll ${name} back?`) && json("POST", `${path(name)}/rollback`, { expected: target });
+  const moved = `${rollback ? "Rolled back" : "Moved"} ${formatTime(moved_at)} · version ${version}`;
   return [
     element("div", {}, element("b", {}, name), element("p", {}, `→ ${target}`), element("small", {}, moved)),
-    previous && button("Roll back", () => attempt(form, back)),
+    previous && button("Roll back", () => runAction(form, rollBack)),
   ];
 }
 
-// The move is conditional on what the page shows, so that it cannot undo someone else's unseen.
+// The move is conditional on what the page shows, so that it cannot undo someone else's move unnoticed.
 onSubmit(form, ({ alias, target }) => {
-  const expected = aliases.find((own) => own.name === alias.trim())?.target ?? "";
+  const expected = aliases.find((entry) => entry.name === alias.trim())?.target ?? "";
   return json("PUT", path(alias.trim()), { target, expected });
 });

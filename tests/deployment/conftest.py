@@ -12,6 +12,6 @@ def redis():
 
 @pytest.fixture
 def cluster(tmp_path, database_url, redis):
-    """On each kind of database. A lease of 3 s would not outlast a stall of a busy machine."""
+    """Yield a cluster on each kind of database, with a lease long enough to outlast a stall of a busy machine."""
     with Cluster(tmp_path, database_url=database_url, broker_url=redis.url, lease_seconds=8) as running:
         yield running

@@ -32,9 +32,11 @@ def test_no_secret_has_a_default(missing):
 
 def test_only_the_gateway_is_published_and_every_service_is_checked():
     services = json.loads(compose(**SECRETS).stdout)["services"]
-    published = {name: [port["host_ip"] for port in own["ports"]] for name, own in services.items() if "ports" in own}
+    published = {
+        name: [port["host_ip"] for port in service["ports"]] for name, service in services.items() if "ports" in service
+    }
     assert published == {"gateway": ["127.0.0.1"]}
-    assert all(own["healthcheck"]["test"] for own in services.values())
+    assert all(service["healthcheck"]["test"] for service in services.values())
     assert services["gpu-worker"]["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
     assert re.findall(r"^USER (.*)", (ROOT / "Dockerfile").read_text(), re.MULTILINE) == ["nasa"]
 
@@ -48,7 +50,7 @@ def test_the_services_take_a_checkpoint_on_s3_to_a_decision(tmp_path, postgres, 
     postgres.new_database("nasa")
 
     def local(text):
-        return re.sub(r"\b(postgres|redis|inference):\d+", lambda found: hosts[found[0]], text)
+        return re.sub(r"\b(postgres|redis|inference):\d+", lambda match: hosts[match[0]], text)
 
     def start(name):
         verb, *flags = ({"0.0.0.0": "127.0.0.1", "8000": "0"}.get(word, word) for word in services[name]["command"])
@@ -68,7 +70,7 @@ def test_the_services_take_a_checkpoint_on_s3_to_a_decision(tmp_path, postgres, 
         report = json.loads(run.stdout)
         with Client(gateway.url, SECRETS["NASA_API_KEYS"]) as client:
             served = client.decide(report["delta"], ["Is it?"]).answers[0]
-            assert [one.id for one in client.models()] == [model, report["delta"]]
+            assert [entry.id for entry in client.models()] == [model, report["delta"]]
         assert report["model"] == model
         assert served.probability == pytest.approx(
             nasa.load(tiny, out).decide({"question": "Is it?"}).answers[0].probability, abs=1e-4

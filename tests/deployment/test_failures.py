@@ -25,44 +25,46 @@ def data(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def unbroken(tiny, data):
+def uninterrupted(tiny, data):
     options = {name: value for name, value in LONG.items() if name != "dtype"}
     return nasa.load(tiny, dtype="float32").align(data, out=data.with_name("delta"), **options).delta
 
 
-def reaches(gateway, id_, attempts, epoch):
+def wait_for_epoch(gateway, id_, attempts, epoch):
     """Wait until the job is tuning this epoch or a later one."""
 
-    def there():
+    def reached():
         job = gateway.job(id_)
         assert job["status"] in ("queued", "running"), job
         stage = (job["progress"] or {}).get("stage", "")
         return job["attempts"] == attempts and " epoch " in stage and int(stage.split()[-1]) >= epoch
 
-    eventually(there)
+    eventually(reached)
 
 
 @on_postgres
-def test_an_alignment_outlasts_the_death_of_each_process_and_resumes_to_the_same_delta(cluster, tiny, data, unbroken):
+def test_an_alignment_outlasts_the_death_of_each_process_and_resumes_to_the_same_delta(
+    cluster, tiny, data, uninterrupted
+):
     gateway, worker = cluster.gateway(), cluster.worker()
     id_ = gateway.submit("align", tiny, gateway.upload(data), **LONG)
-    reaches(gateway, id_, attempts=1, epoch=2)
+    wait_for_epoch(gateway, id_, attempts=1, epoch=2)
     worker.job_process().kill()
     gateway.process.kill()
     gateway = cluster.gateway()
-    reaches(gateway, id_, attempts=2, epoch=3)
+    wait_for_epoch(gateway, id_, attempts=2, epoch=3)
     orphan = worker.job_process()
     worker.process.kill()
     eventually(lambda: has_ended(orphan), 30)
     assert gateway.http.get("/v1/deltas").json()["data"] == []
     cluster.worker()
     job = gateway.finished(id_)
-    assert (job["status"], job["attempts"], job["result"]["delta"]) == ("succeeded", 3, unbroken)
+    assert (job["status"], job["attempts"], job["result"]["delta"]) == ("succeeded", 3, uninterrupted)
     last = [
         state["progress"]["stage"] for _, state in gateway.events(id_) if state["attempts"] == 3 and state["progress"]
     ]
     assert "Tuning, epoch 1" not in last
-    assert [delta["id"] for delta in gateway.http.get("/v1/deltas").json()["data"]] == [unbroken]
+    assert [delta["id"] for delta in gateway.http.get("/v1/deltas").json()["data"]] == [uninterrupted]
     eventually(lambda: len([path for path in (cluster.folder / "storage").rglob("*") if path.is_file()]) == 2, 30)
 
 
@@ -91,12 +93,12 @@ def test_a_message_that_is_delivered_again_during_a_job_runs_nothing_twice(tmp_p
     database = f"sqlite:///{tmp_path}/shared.db"
     with Redis() as redis, Cluster(tmp_path, database_url=database, broker_url=redis.url, lease_seconds=60) as cluster:
         gateway, workers = cluster.gateway(), [cluster.worker(), cluster.worker()]
-        doorbell, processes = WakeSignal(redis.url), set()
+        wake_signal, processes = WakeSignal(redis.url), set()
         ids = [gateway.submit("score", tiny, limit=4) for _ in range(3)]
 
         def done():
-            doorbell.ring("score")
-            processes.update(child.pid for own in workers for child in psutil.Process(own.process.pid).children())
+            wake_signal.notify("score")
+            processes.update(child.pid for worker in workers for child in psutil.Process(worker.process.pid).children())
             return len(cluster.successes()) >= 3
 
         eventually(done)

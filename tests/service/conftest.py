@@ -18,7 +18,7 @@ def service(tmp_path_factory, tiny):
 
 @pytest.fixture(scope="session")
 def aligned(service, tiny, rows_file):
-    """The result of an align job on `service`."""
+    """Return the result of an align job on `service`."""
     job = service.finished(service.submit("align", tiny, service.upload(rows_file), heads=4, dtype="float32"))
     assert job["status"] == "succeeded", job
     return job["result"]

@@ -82,7 +82,7 @@ def test_the_demo_aligns_a_real_model_and_its_curl_line_works(tmp_path):
         line = demo.says(r"curl .*\n", 400)[0]
         answer = json.loads(subprocess.run(line, shell=True, capture_output=True, check=True).stdout)
         assert demo.stop() == 0
-    assert [one["name"] for one in answer["answers"]] == ["spider", "sum"]
-    assert min(one["label_mass"] for one in answer["answers"]) > 0.05
+    assert [entry["name"] for entry in answer["answers"]] == ["spider", "sum"]
+    assert min(entry["label_mass"] for entry in answer["answers"]) > 0.05
     assert f"Stored as {answer['delta']}" in demo.log.read_text()
     assert "base + threshold" in demo.log.read_text()

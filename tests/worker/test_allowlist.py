@@ -48,7 +48,7 @@ def test_other_models_are_refused(allowed, tmp_path, model):
 def test_a_worker_checks_again_unless_the_gateway_serves_the_model(tmp_path):
     gateway, worker = (Store(Settings(home=tmp_path, allowed_models=listed)) for listed in ("a/*", "b/*"))
     resolve.submit(gateway, ScoreJob(type="score", model="c/served"), None, {"c/served"})
-    assert resolve.order_for(worker, worker.claims.claim(), tmp_path).base == "c/served"
+    assert resolve.fetch_job_input(worker, worker.claims.claim(), tmp_path).base == "c/served"
     resolve.submit(gateway, ScoreJob(type="score", model="a/listed"), None, ())
     with pytest.raises(ForbiddenError):
-        resolve.order_for(worker, worker.claims.claim(), tmp_path)
+        resolve.fetch_job_input(worker, worker.claims.claim(), tmp_path)

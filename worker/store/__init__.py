@@ -1,4 +1,4 @@
-"""What outlasts a restart: SQL rows, and the files that they point to."""
+"""The service's persistent state: SQL rows, and the files that they point to."""
 
 from worker.settings import Settings
 from worker.store.aliases import Aliases
@@ -12,7 +12,7 @@ from worker.store.scratch import Scratch
 
 
 class Store:
-    """Opening it creates or migrates the database."""
+    """Every part of the persistent state. Opening a store creates or migrates its database."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings

@@ -1,45 +1,35 @@
-"""Opening the database, bringing it up to date, and reading its clock."""
+"""The SQLite or Postgres database: connecting, migrating, transactions and one-off queries."""
 
 import logging
 import sqlite3
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
+import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
 from filelock import FileLock
-from sqlalchemy import (
-    URL,
-    ColumnElement,
-    Connection,
-    Double,
-    Engine,
-    create_engine,
-    event,
-    func,
-    literal_column,
-    make_url,
-    select,
-)
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
-from worker.errors import StoreError
+from worker.errors import NotFoundError, StoreError
 from worker.settings import Settings
 
 _log = logging.getLogger(__name__)
 _BUSY_SECONDS = 30
-_MIGRATION_LOCK = 0x4E415341
-_ALEMBIC = threading.Lock()
-"""Alembic keeps its context in a global."""
+_ADVISORY_LOCK_ID = 0x4E415341
+_ALEMBIC_LOCK = threading.Lock()
+"""The lock that keeps threads from migrating at once, since Alembic holds its context in a global."""
 _SQLITE_CLOCK = "((julianday('now') - 2440587.5) * 86400.0)"
 _POSTGRES_CLOCK = "extract(epoch from clock_timestamp())::float8"
+Query = sa.Select[*tuple[Any, ...]]
 
 
 class Database:
-    """A Postgres that is down at the start is migrated when it first answers."""
+    """A migrated database. If Postgres is down at start-up, it is migrated when it first answers."""
 
     def __init__(self, settings: Settings) -> None:
         self._migrated, self._sqlite = False, True
@@ -51,25 +41,37 @@ class Database:
             if self._sqlite or not isinstance(error, OperationalError):
                 raise StoreError(f"Cannot open the database: {getattr(error, 'orig', error)}.") from error
             _log.warning("The database does not answer yet", extra={"cause": str(error.orig)})
-        self.now: ColumnElement[float] = literal_column(_SQLITE_CLOCK if self._sqlite else _POSTGRES_CLOCK, Double)
+        self.now = sa.literal_column(_SQLITE_CLOCK if self._sqlite else _POSTGRES_CLOCK, sa.Double[float]())
         """The database's clock, on which workers on different machines agree."""
 
-    @contextmanager
-    def read(self) -> Iterator[Connection]:
+    def read(self) -> sa.Connection:
         self._migrate()
-        with self._engine.connect() as connection:
-            yield connection
+        return self._engine.connect()
 
-    @contextmanager
-    def write(self) -> Iterator[Connection]:
+    def write(self) -> AbstractContextManager[sa.Connection]:
         self._migrate()
-        with self._transaction() as connection:
-            yield connection
+        return self._transaction()
 
-    def answers(self) -> bool:
+    def scalar(self, query: Query) -> Any:
+        with self.read() as connection:
+            return connection.scalar(query)
+
+    def rows(self, query: Query) -> Sequence[sa.RowMapping]:
+        with self.read() as connection:
+            return connection.execute(query).mappings().all()
+
+    def page(self, table: sa.Table, query: Query, limit: int, after: str | None) -> tuple[list[sa.RowMapping], bool]:
+        """Return up to `limit` rows that follow the id `after`, newest first, and whether there are more."""
+        if after is not None:
+            if (created := self.scalar(sa.select(table.c.created_at).where(table.c.id == after))) is None:
+                raise NotFoundError(f"There is no {after} among the {table.name} to list after.", "after")
+            query = query.where(sa.tuple_(table.c.created_at, table.c.id) < (created, after))
+        rows = list(self.rows(query.order_by(table.c.created_at.desc(), table.c.id.desc()).limit(limit + 1)))
+        return rows[:limit], len(rows) > limit
+
+    def is_reachable(self) -> bool:
         try:
-            with self.read() as connection:
-                return connection.scalar(select(self.now)) is not None
+            return self.scalar(sa.select(self.now)) is not None
         except (SQLAlchemyError, StoreError):
             return False
 
@@ -77,46 +79,46 @@ class Database:
         self._engine.dispose()
 
     @contextmanager
-    def _transaction(self) -> Iterator[Connection]:
-        """SQLite takes its write lock first, since a reader that turns writer cannot wait for it."""
+    def _transaction(self) -> Iterator[sa.Connection]:
+        """Begin a transaction. SQLite takes its write lock first, since a reader that turns writer cannot wait."""
         with self._engine.begin() as connection:
             if self._sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
     def _migrate(self) -> None:
-        """Processes that start together take turns. SQLite needs a file lock: it does not wait to switch to WAL."""
+        """Migrate once, one process at a time. SQLite needs a file lock, since it does not wait to switch to WAL."""
         if self._migrated:
             return
         config = Config()
         config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-        turn = FileLock(f"{self._engine.url.database}.lock") if self._sqlite else nullcontext()
-        with turn, self._transaction() as connection:
+        file_lock = FileLock(f"{self._engine.url.database}.lock") if self._sqlite else nullcontext()
+        with file_lock, self._transaction() as connection:
             if not self._sqlite:
                 connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '60s'")
-                connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ADVISORY_LOCK_ID)))
             config.attributes["connection"] = connection
             try:
-                with _ALEMBIC:
+                with _ALEMBIC_LOCK:
                     command.upgrade(config, "head")
             except CommandError as error:
                 raise StoreError(f"A newer release of nasa-align wrote this database. Upgrade. ({error})") from error
         self._migrated = True
 
 
-def _connect(settings: Settings) -> Engine:
-    url = make_url(settings.database_url or URL.create("sqlite", database=str(settings.home / "nasa.db")))
+def _connect(settings: Settings) -> sa.Engine:
+    url = sa.make_url(settings.database_url or sa.URL.create("sqlite", database=str(settings.home / "nasa.db")))
     if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
-        engine = create_engine(url, hide_parameters=True, max_overflow=40)
-        event.listen(engine, "connect", _prepare_sqlite)
+        engine = sa.create_engine(url, hide_parameters=True, max_overflow=40)
+        sa.event.listen(engine, "connect", _prepare_sqlite)
         return engine
     if url.get_backend_name() not in ("postgres", "postgresql"):
         raise StoreError("NASA_DATABASE_URL must be postgresql://… or sqlite:///FILE.")
     # A process that freezes in a transaction must not hold a job's row for longer than its lease.
-    frozen = f"-c idle_in_transaction_session_timeout={int(max(settings.lease_seconds, 5) * 1000)}"
-    query = {"connect_timeout": "5", "tcp_user_timeout": "15000", "keepalives_idle": "10", "options": frozen}
+    options = f"-c idle_in_transaction_session_timeout={int(max(settings.lease_seconds, 5) * 1000)}"
+    query = {"connect_timeout": "5", "tcp_user_timeout": "15000", "keepalives_idle": "10", "options": options}
     url = url.set(drivername="postgresql+psycopg", query={**query, **url.query})
-    return create_engine(url, pool_pre_ping=True, hide_parameters=True)
+    return sa.create_engine(url, pool_pre_ping=True, hide_parameters=True)
 
 
 def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:

@@ -16,21 +16,24 @@ from worker.store.tables import datasets
 
 
 class Datasets(ContentStore[StoredDataset]):
-    table, noun, kind = datasets, "dataset", StoredDataset
+    table, noun, schema = datasets, "dataset", StoredDataset
 
     def __init__(self, database: Database, files: Files, settings: Settings) -> None:
         super().__init__(database, files)
         self._max_rows, self._max_bytes = settings.max_rows, min(settings.max_upload_bytes, MAX_BYTES)
 
-    def _describe(self, source: Path, name: str, columns: str | None = None) -> dict[str, Any]:
+    def _describe(
+        self, source: Path, name: str, columns: str | None = None, encoding: str | None = None
+    ) -> dict[str, Any]:
         try:
-            data = read_file(source, self._max_rows + 1, name, columns, self._max_bytes)
+            data = read_file(source, self._max_rows + 1, name, columns, self._max_bytes, encoding=encoding)
         except FileTooLargeError as error:
             raise TooLargeError(f"{error} NASA_MAX_UPLOAD_BYTES sets the limit, up to 1 GiB.") from error
         if data.rows > self._max_rows:
             raise TooLargeError(f"{name} has more than {self._max_rows:,} rows (NASA_MAX_ROWS). Split it.")
-        prefix = "".join(f"{part}\0" for part in (name, columns) if part)
+        # An option that is not given adds nothing to the hash, so a new option leaves the existing ids as they are.
+        prefix = "".join(f"{part}\0" for part in (name, columns, encoding and f"encoding={encoding}") if part)
         with source.open("rb") as file:
             digest = hashlib.file_digest(file, lambda: hashlib.sha256(prefix.encode())).hexdigest()
-        read = {"rows": data.rows, "items": len(data.items), "columns": data.columns, "warnings": data.warnings}
-        return {"id": f"dataset-{digest[:24]}", "name": name, "mapping": columns, **read}
+        summary = {"rows": data.rows, "items": len(data.items), "columns": data.columns, "warnings": data.warnings}
+        return {"id": f"dataset-{digest[:24]}", "name": name, "mapping": columns, "encoding": encoding, **summary}

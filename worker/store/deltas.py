@@ -14,17 +14,15 @@ from worker.store.tables import deltas
 
 
 class Deltas(ContentStore[StoredDelta]):
-    table, noun, kind = deltas, "delta", StoredDelta
-    users = f"an alias, or {ContentStore.users}"
+    table, noun, schema = deltas, "delta", StoredDelta
+    used_by = f"an alias, or {ContentStore.used_by}"
 
-    def of_bases(self, fingerprints: Collection[str]) -> list[StoredDelta]:
+    def for_bases(self, fingerprints: Collection[str]) -> list[StoredDelta]:
         query = select(deltas).where(deltas.c.fingerprint.in_(list(fingerprints))).order_by(deltas.c.created_at.desc())
-        with self._database.read() as connection:
-            return [self._value(row) for row in connection.execute(query).mappings()]
+        return [self._from_row(row) for row in self._database.rows(query)]
 
     def existing(self, ids: Collection[str]) -> set[str]:
-        with self._database.read() as connection:
-            return set(connection.scalars(select(deltas.c.id).where(deltas.c.id.in_(list(ids)))))
+        return {row["id"] for row in self._database.rows(select(deltas.c.id).where(deltas.c.id.in_(list(ids))))}
 
     def _describe(self, source: Path, name: str) -> dict[str, Any]:
         delta = read_delta(source, name)

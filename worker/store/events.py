@@ -1,4 +1,4 @@
-"""Every change that a job's watcher should see goes through here, and leaves a numbered event."""
+"""Updating jobs so that each change leaves a numbered event, which clients can follow."""
 
 from typing import Any
 
@@ -8,11 +8,11 @@ from nasa.schemas.jobs import OPEN, JobState, Status
 from worker.store.tables import job_events, job_inputs, jobs
 
 
-def change(connection: Connection, which: ColumnElement[bool], **values: Any) -> list[str]:
-    """Update the jobs that match, and return their ids."""
-    changed = update(jobs).where(which).values(events=jobs.c.events + 1, **values)
+def update_jobs(connection: Connection, condition: ColumnElement[bool], **values: Any) -> list[str]:
+    """Update the matching jobs, record an event for each, release the inputs of ended ones, and return the ids."""
+    statement = update(jobs).where(condition).values(events=jobs.c.events + 1, **values)
     columns = [jobs.c[name] for name in JobState.model_fields]
-    rows = connection.execute(changed.returning(jobs.c.events, *columns)).mappings().all()
+    rows = connection.execute(statement.returning(jobs.c.events, *columns)).mappings().all()
     for row in rows:
         state = {name: row[name] for name in JobState.model_fields}
         connection.execute(insert(job_events).values(job=row["id"], number=row["events"], state=state))
@@ -21,5 +21,5 @@ def change(connection: Connection, which: ColumnElement[bool], **values: Any) ->
     return [row["id"] for row in rows]
 
 
-def ending(status: Status, now: ColumnElement[float]) -> dict[str, Any]:
+def final_values(status: Status, now: ColumnElement[float]) -> dict[str, Any]:
     return {"status": status, "lease_until": None, "journal": None, "finished_at": now}

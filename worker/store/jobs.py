@@ -1,4 +1,4 @@
-"""Jobs as their submitter sees them. `claims` is the worker's side."""
+"""Submitting, reading, cancelling and deleting jobs. The worker's writes are in `claims.py`."""
 
 import secrets
 from collections.abc import Collection, Iterator
@@ -13,20 +13,19 @@ from nasa.schemas.jobs import OPEN, Job, JobState, Status
 from nasa.schemas.stored import Page
 from worker.errors import ConflictError, NotFoundError, OverloadedError
 from worker.store.database import Database
-from worker.store.events import change, ending
-from worker.store.files import Files, exports, journals
-from worker.store.pages import read_page
+from worker.store.events import final_values, update_jobs
+from worker.store.files import Files, export_folder, journal_folder
 from worker.store.tables import job_events, job_inputs, jobs
 
 
 @dataclass(frozen=True)
-class Needs:
-    """What a job must be able to count on until it ends."""
+class JobDependencies:
+    """The stored inputs that must not be deleted until a job ends, and how its model's name was resolved."""
 
     datasets: Collection[str] = ()
     delta: str | None = None
     served: bool = False
-    """Its model is one that the gateway serves, which is allowed whatever a worker's list says."""
+    """Whether the gateway serves the job's model, which is then allowed whatever a worker's allowlist says."""
     target: str | None = None
     origin: Base | None = None
 
@@ -35,108 +34,99 @@ class Jobs:
     def __init__(self, database: Database, files: Files, max_queued: int) -> None:
         self._database, self._files, self._max_queued = database, files, max_queued
 
-    def submit(self, spec: Spec, needs: Needs, key: str | None = None) -> Job:
-        """Queue a job. A second request under the same key gets the first one's job."""
+    def submit(self, spec: Spec, deps: JobDependencies, key: str | None = None) -> Job:
+        """Queue a job. A second request with the same idempotency key returns the first one's job."""
         try:
             with self._database.write() as connection:
-                return self._insert(connection, spec, needs, key)
+                return self._insert(connection, spec, deps, key)
         except (IntegrityError, OverloadedError) as error:
-            if first := self.repeated(spec, key):
-                return first
+            if existing := self.find_by_key(spec, key):
+                return existing
             if isinstance(error, OverloadedError):
                 raise
             raise NotFoundError("A dataset or delta of this job has just been deleted.") from error
 
-    def repeated(self, spec: Spec, key: str | None) -> Job | None:
-        if key is None:
-            return None
-        with self._database.read() as connection:
-            first = connection.execute(select(jobs).where(jobs.c.idempotency_key == key)).mappings().first()
-        if first and SPEC.validate_python(first["spec"]) != spec:
-            raise ConflictError(f"This Idempotency-Key was used for a different request, {first['id']}.")
-        return _job(first) if first else None
+    def find_by_key(self, spec: Spec, key: str | None) -> Job | None:
+        rows = self._database.rows(select(jobs).where(jobs.c.idempotency_key == key)) if key is not None else []
+        if rows and SPEC.validate_python(rows[0]["spec"]) != spec:
+            raise ConflictError(f"This Idempotency-Key was used for a different request, {rows[0]['id']}.")
+        return _job(rows[0]) if rows else None
 
     def get(self, id_: str) -> Job:
-        with self._database.read() as connection:
-            row = connection.execute(select(jobs).where(jobs.c.id == id_)).mappings().first()
-        if row is None:
-            raise _missing(id_)
-        return _job(row)
+        if not (rows := self._database.rows(select(jobs).where(jobs.c.id == id_))):
+            raise _not_found(id_)
+        return _job(rows[0])
 
     def is_open(self, id_: str) -> bool:
-        with self._database.read() as connection:
-            return connection.scalar(select(jobs.c.status).where(jobs.c.id == id_)) in OPEN
+        return self._database.scalar(select(jobs.c.status).where(jobs.c.id == id_)) in OPEN
 
     def events(self, id_: str, after: int) -> tuple[list[tuple[int, JobState]], bool]:
-        """The events past a number, and whether there will be no more."""
-        query = select(job_events.c.number, job_events.c.state).where(job_events.c.job == id_)
-        with self._database.read() as connection:
-            status = connection.scalar(select(jobs.c.status).where(jobs.c.id == id_))
-            rows = connection.execute(query.where(job_events.c.number > after).order_by(job_events.c.number)).all()
+        """Return the job's events numbered above `after`, and whether the job has ended."""
+        status = self._database.scalar(select(jobs.c.status).where(jobs.c.id == id_))  # first, so no last event is lost
         if status is None:
-            raise _missing(id_)
-        return [(number, JobState.model_validate(state)) for number, state in rows], status not in OPEN
+            raise _not_found(id_)
+        query = select(job_events).where(job_events.c.job == id_, job_events.c.number > after)
+        rows = self._database.rows(query.order_by(job_events.c.number))
+        return [(row["number"], JobState.model_validate(row["state"])) for row in rows], status not in OPEN
 
     def page(self, limit: int, after: str | None, status: Status | None = None) -> Page[Job]:
         query = select(*(column for column in jobs.c if column is not jobs.c.result))
         query = query.where(jobs.c.status == status) if status else query
-        with self._database.read() as connection:
-            rows, more = read_page(connection, jobs, query, limit, after)
-        return Page[Job](data=tuple(map(_job, rows)), has_more=more)
+        rows, has_more = self._database.page(jobs, query, limit, after)
+        return Page[Job](data=tuple(map(_job, rows)), has_more=has_more)
 
     def export_token(self, id_: str) -> int | None:
-        """That of the attempt whose zip file is the result."""
-        done = select(jobs.c.token).where(jobs.c.id == id_, jobs.c.type == "export", jobs.c.status == "succeeded")
-        with self._database.read() as connection:
-            token: int | None = connection.scalar(done)
+        """Return the token of the attempt whose zip file is the result, or None unless an export succeeded."""
+        query = select(jobs.c.token).where(jobs.c.id == id_, jobs.c.type == "export", jobs.c.status == "succeeded")
+        token: int | None = self._database.scalar(query)
         return token
 
     def export(self, id_: str) -> Iterator[bytes]:
         if (token := self.export_token(id_)) is None:
             job = self.get(id_)
             raise ConflictError(f"Only an export that has succeeded has content. {id_} is {job.type}, {job.status}.")
-        return self._files.stream(f"{exports(id_)}/{token}")
+        return self._files.stream(f"{export_folder(id_)}/{token}")
 
     def counts(self) -> dict[tuple[str, str], int]:
-        """By type and status."""
+        """Count the jobs by type and status."""
         query = select(jobs.c.type, jobs.c.status, func.count()).group_by(jobs.c.type, jobs.c.status)
         with self._database.read() as connection:
             return {(kind, status): count for kind, status, count in connection.execute(query)}
 
     def cancel(self, id_: str) -> Job:
-        """The row changes at once, and the worker's next heartbeat ends the process."""
+        """Mark the job as cancelled at once. The worker's next heartbeat then ends its process."""
+        cancelled = final_values("cancelled", self._database.now)
         with self._database.write() as connection:
-            change(connection, (jobs.c.id == id_) & jobs.c.status.in_(OPEN), **ending("cancelled", self._database.now))
+            update_jobs(connection, (jobs.c.id == id_) & jobs.c.status.in_(OPEN), **cancelled)
         job = self.get(id_)
         if job.status != "cancelled":
             raise ConflictError(f"The job {id_} has already {job.status}, so it cannot be cancelled.")
         return job
 
     def delete(self, id_: str) -> None:
-        """Its delta stays."""
+        """Delete an ended job with its journals and exports. A delta that it made stays."""
         with self._database.write() as connection:
             deleted = connection.execute(delete(jobs).where(jobs.c.id == id_, jobs.c.status.not_in(OPEN))).rowcount
         if not deleted:
             raise ConflictError(f"The job {id_} is {self.get(id_).status}. Cancel it first.")
-        self._files.discard(journals(id_))
-        self._files.discard(exports(id_))
+        self._files.discard(journal_folder(id_))
+        self._files.discard(export_folder(id_))
 
-    def _insert(self, connection: Connection, spec: Spec, needs: Needs, key: str | None) -> Job:
+    def _insert(self, connection: Connection, spec: Spec, deps: JobDependencies, key: str | None) -> Job:
         queued = connection.scalar(select(func.count()).where(jobs.c.status == "queued")) or 0
         if queued >= self._max_queued:
             raise OverloadedError(f"{queued} jobs are already queued (NASA_MAX_QUEUED_JOBS). Try again later.")
         id_ = f"job-{secrets.token_hex(12)}"
         row = insert(jobs).values(id=id_, type=spec.type, priority=spec.priority, spec=spec.model_dump(mode="json"))
-        row = row.values(served=needs.served, target=needs.target, idempotency_key=key, created_at=self._database.now)
-        row = row.values(
-            origin=needs.origin and needs.origin.model_dump(), status="queued", attempts=0, token=0, events=0
-        )
+        row = row.values(served=deps.served, target=deps.target, origin=deps.origin and deps.origin.model_dump())
+        row = row.values(idempotency_key=key, created_at=self._database.now, status="queued")
+        row = row.values(attempts=0, token=0, events=0)
         job = _job(connection.execute(row.returning(jobs)).mappings().one())
-        for dataset in needs.datasets:
+        for dataset in deps.datasets:
             connection.execute(insert(job_inputs).values(job=id_, dataset=dataset))
-        if needs.delta:
-            connection.execute(insert(job_inputs).values(job=id_, delta=needs.delta))
-        change(connection, jobs.c.id == id_)
+        if deps.delta:
+            connection.execute(insert(job_inputs).values(job=id_, delta=deps.delta))
+        update_jobs(connection, jobs.c.id == id_)
         return job
 
 
@@ -144,5 +134,5 @@ def _job(row: RowMapping) -> Job:
     return Job.model_validate({**row["spec"], **{name: row[name] for name in Job.model_fields if name in row}})
 
 
-def _missing(id_: str) -> NotFoundError:
+def _not_found(id_: str) -> NotFoundError:
     return NotFoundError(f"There is no job {id_}.")

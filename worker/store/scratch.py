@@ -1,4 +1,4 @@
-"""This machine's folders for work under way."""
+"""Temporary folders under NASA_HOME, each locked while it is in use so that a sweep leaves it alone."""
 
 import shutil
 import tempfile
@@ -21,7 +21,7 @@ class Scratch:
 
     @contextmanager
     def folder(self) -> Iterator[Path]:
-        """An empty folder for one upload, or for one attempt at a job."""
+        """Yield an empty folder for one upload or one attempt at a job, and remove it afterwards."""
         with FileLock(self._root / "sweep.lock"):
             folder = Path(tempfile.mkdtemp(dir=self._root))
             in_use = FileLock(folder / "in-use.lock", thread_local=False)

@@ -19,8 +19,9 @@ datasets = Table(
     Column("rows", Integer, nullable=False),
     Column("items", Integer, nullable=False),
     Column("warnings", JSON, nullable=False),
-    Column("columns", JSON, nullable=False, server_default="{}"),  # as they were read
-    Column("mapping", Text),  # as the uploader gave them
+    Column("columns", JSON, nullable=False, server_default="{}"),  # the column that each field is read from
+    Column("mapping", Text),  # the `columns` field of the upload
+    Column("encoding", Text),  # the `encoding` field of the upload
     Column("file", Text, nullable=False),
     Column("bytes", BigInteger, nullable=False),
     Column("created_at", Double, nullable=False),
@@ -55,7 +56,7 @@ jobs = Table(
     Column("token", Integer, nullable=False),  # rises with each claim; a write under an older one is ignored
     Column("lease_until", Double),
     Column("journal", Text),  # the stored file from which a retry resumes
-    Column("events", Integer, nullable=False),
+    Column("events", Integer, nullable=False),  # the number of its latest event
     Column("progress", JSON(none_as_null=True)),
     Column("error", JSON(none_as_null=True)),
     Column("result", JSON(none_as_null=True)),
@@ -73,7 +74,7 @@ job_events = Table(
     Column("state", JSON, nullable=False),
 )
 
-# Only while a job is queued or running. The foreign keys are what keeps its inputs from being deleted.
+# A job has rows here only while it is queued or running. The foreign keys keep its inputs from being deleted.
 job_inputs = Table(
     "job_inputs",
     metadata,
@@ -86,7 +87,7 @@ aliases = Table(
     "aliases",
     metadata,
     Column("name", Text, primary_key=True),
-    Column("version", Integer, nullable=False),  # of the move that stands
+    Column("version", Integer, nullable=False),  # the version of its latest move
     Column("delta", Text, ForeignKey("deltas.id")),  # keeps its target from being deleted
 )
 

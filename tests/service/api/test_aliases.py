@@ -19,9 +19,7 @@ def test_an_alias_moved_50_times_under_load_is_followed_by_every_replica(service
     """The moves go through a gateway, so neither replica is told of them. One has room for a single delta."""
     model, name = nasa.load(tiny, dtype="float32"), "load@test"
     deltas = [delta_of(model.fingerprint, tensors_of(seed=seed)) for seed in range(3)]
-    logits = {
-        own and own.id: model.with_delta(own).decide({"question": QUESTION}).answers[0].logit for own in (None, *deltas)
-    }
+    logits = {d and d.id: model.with_delta(d).decide({"question": QUESTION}).answers[0].logit for d in (None, *deltas)}
     assert min(np.diff(sorted(logits.values()))) > 1e-3
     shared = {"database_url": f"sqlite:///{service.log.parent}/nasa.db", "storage_url": service.log.parent / "files"}
     with ExitStack() as stack:
@@ -29,30 +27,28 @@ def test_an_alias_moved_50_times_under_load_is_followed_by_every_replica(service
             Service(tmp_path / "r", "--model", tiny, "--dtype", "float32", max_loaded_deltas=1, **shared)
         )
         gateway = stack.enter_context(Service(tmp_path / "g", inference_url=service.url, **shared))
-        client, over, replicas = stack.enter_context(Client(gateway.url)), threading.Event(), [gateway, replica.ready()]
+        client, stop, replicas = stack.enter_context(Client(gateway.url)), threading.Event(), [gateway, replica.ready()]
         for delta in deltas:
             write_delta(delta, tmp_path / "delta")
             client.import_delta(tmp_path / "delta")
 
         def ask(server):
             replies = []
-            while not over.wait(0.005):
+            while not stop.wait(0.005):
                 replies.append(server.decide(name, QUESTION))
             return replies
 
         client.move_alias(name, str(tiny))
         load = [stack.enter_context(ThreadPoolExecutor(1)).submit(ask, server) for server in replicas * 2]
-        stack.callback(over.set)
+        stack.callback(stop.set)
         for move in range(50):
             target = [*logits][(move + 1) % 4]
             client.move_alias(name, target or str(tiny))
             if move % 7 == 0:
-                eventually(
-                    lambda t=target: all(own.decide(name, QUESTION).json()["delta"] == t for own in replicas), 20
-                )
+                eventually(lambda t=target: all(r.decide(name, QUESTION).json()["delta"] == t for r in replicas), 20)
             time.sleep(0.03)
-        over.set()
-        replies = [reply for own in load for reply in own.result()]
+        stop.set()
+        replies = [reply for future in load for reply in future.result()]
         assert len(client.alias_history(name)) == 51
         assert gateway.http.put(f"/v1/aliases/{name}", json={"target": "owner/absent"}).status_code == 409
     assert {reply.status_code for reply in replies} == {200}
@@ -67,7 +63,7 @@ def test_an_alias_serves_at_once_is_listed_and_rolls_back_in_one_call(service, t
         assert service.http.put(path, json={"target": target}).json()["target"] == target
     reply = service.decide("verifier@staging", QUESTION).json()
     assert (reply["model"], reply["delta"], reply["fingerprint"]) == ("verifier@staging", delta, aligned["fingerprint"])
-    listed = next(own for own in service.http.get("/v1/models").json()["data"] if own["id"] == "verifier@staging")
+    listed = next(m for m in service.http.get("/v1/models").json()["data"] if m["id"] == "verifier@staging")
     assert (listed["kind"], listed["delta"], listed["base"]) == ("alias", delta, str(tiny))
     assert 'model="verifier@staging"' in service.http.get("/metrics").text
     assert service.http.post(f"{path}/rollback").json()["rollback"]

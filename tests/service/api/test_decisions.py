@@ -26,10 +26,10 @@ def test_the_openai_client_gets_the_librarys_answers(client, aligned, tiny, delt
     ]
     expected = nasa.load(tiny, delta_file, dtype="float32").decide(rows).answers
     assert [(answer.type, answer.name) for answer in decision.answers] == [("predicate", "size"), ("predicate", None)]
-    for served, own in zip(decision.answers, expected, strict=True):
-        assert served.decision == own.decision
+    for served, local in zip(decision.answers, expected, strict=True):
+        assert served.decision == local.decision
         for field in ("probability", "confidence", "logit", "label_mass"):
-            assert getattr(served, field) == pytest.approx(getattr(own, field), abs=1e-4)
+            assert getattr(served, field) == pytest.approx(getattr(local, field), abs=1e-4)
     assert decision.model == decision.delta == aligned["delta"]
     assert decision.usage.total_tokens == decision.usage.input_tokens > 40
     openai.types.Decision.model_validate(decision.model_dump())
@@ -66,14 +66,14 @@ def test_messages_are_read_as_their_text(service, tiny, messages, text):
 
 
 def test_concurrent_callers_each_get_their_own_models_answer(service, tiny, aligned):
-    asked = [(model, row["question"]) for row in labelled_rows(20) for model in (tiny, aligned["delta"])]
+    requests = [(model, row["question"]) for row in labelled_rows(20) for model in (tiny, aligned["delta"])]
 
     def logit(pair):
         return service.decide(*pair).json()["answers"][0]["logit"]
 
-    alone = [logit(pair) for pair in asked]
+    alone = [logit(pair) for pair in requests]
     with ThreadPoolExecutor(16) as pool:
-        assert list(pool.map(logit, asked)) == pytest.approx(alone, abs=1e-4)
+        assert list(pool.map(logit, requests)) == pytest.approx(alone, abs=1e-4)
     assert alone[0::2] != pytest.approx(alone[1::2], abs=1e-3)
 
 

@@ -8,17 +8,17 @@ def test_a_score_job_gives_the_librarys_report(service, tiny, rows_file, aligned
     job = service.finished(
         service.submit("score", aligned["delta"], service.upload(rows_file), limit=9, dtype="float32")
     )
-    own = nasa.load(tiny, delta_file, dtype="float32").score(rows_file, limit=9)
+    expected = nasa.load(tiny, delta_file, dtype="float32").score(rows_file, limit=9)
     assert (job["status"], job["attempts"], job["error"]) == ("succeeded", 1, None)
-    assert job["result"].keys() == own.model_dump().keys()
+    assert job["result"].keys() == expected.model_dump().keys()
     assert (job["result"]["items"], job["result"]["delta"]) == (9, aligned["delta"])
-    assert job["result"]["metrics"] == pytest.approx(own.metrics.model_dump(), abs=1e-4)
+    assert job["result"]["metrics"] == pytest.approx(expected.metrics.model_dump(), abs=1e-4)
     assert job["id"] in [listed["id"] for listed in service.http.get("/v1/jobs?status=succeeded").json()["data"]]
 
 
 def test_an_align_job_gives_the_librarys_delta(aligned, tiny, rows_file, tmp_path):
-    own = nasa.load(tiny, dtype="float32").align(rows_file, out=tmp_path / "own", heads=4)
-    assert (aligned["delta"], aligned["path"]) == (own.delta, None)
+    expected = nasa.load(tiny, dtype="float32").align(rows_file, out=tmp_path / "own", heads=4)
+    assert (aligned["delta"], aligned["path"]) == (expected.delta, None)
 
 
 def test_bad_input_fails_a_job_at_once_and_stores_nothing(service, tiny, tmp_path):

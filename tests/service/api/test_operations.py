@@ -72,9 +72,9 @@ def test_events_follow_a_job_and_resume_after_any_of_them(service, tmp_path):
 
 def test_a_full_queue_answers_429_and_work_for_a_client_that_left_is_dropped(tmp_path, tiny):
     with in_process(tmp_path, tiny, max_queued_questions=5) as (_, catalog, http), ThreadPoolExecutor(1) as pool:
-        stages, release, sizes = catalog.find(str(tiny)), threading.Event(), []
-        run = stages.run
-        stages.run = lambda prompts, tick: sizes.append(len(prompts)) or (release.wait(60) and run(prompts, tick))
+        model, release, sizes = catalog.find(str(tiny)), threading.Event(), []
+        answer = model.answer
+        model.answer = lambda prompts, tick: sizes.append(len(prompts)) or (release.wait(60) and answer(prompts, tick))
         first = pool.submit(ask, http, tiny, 2)
         eventually(lambda: sizes)
         refused = ask(http, tiny, 4)

@@ -1,5 +1,9 @@
 import gzip
 
+import pytest
+
+import nasa
+
 
 def upload(service, route, name, content):
     return service.http.post(f"/v1/{route}", files={"file": (name, content)})
@@ -44,6 +48,27 @@ def test_a_job_reads_an_upload_with_the_columns_that_came_with_it(service, tiny)
     job = service.finished(service.submit("score", tiny, stored["id"]))
     assert [item["label"] for item in job["result"]["per_item"]] == [True, False]
     assert "It says Yes to" in service.http.get(f"/v1/jobs/{job['id']}/report").text
+
+
+def test_a_job_decodes_an_upload_with_its_encoding_unless_the_job_names_another(service, tiny):
+    content = "question,label\nJe řeka široká?,yes\n".encode("cp1250")
+    stored = service.http.post("/v1/datasets", files={"file": ("a.csv", content)}, data={"encoding": "koi8-r"}).json()
+    assert stored["encoding"] == "koi8-r"
+    model, logits = nasa.load(tiny, dtype="float32"), []
+    for encoding, options in [("koi8-r", {}), ("cp1250", {"encoding": "cp1250"})]:
+        job = service.finished(service.submit("decide", tiny, stored["id"], dtype="float32", **options))
+        question = content.decode(encoding).splitlines()[1].removesuffix(",yes")
+        logits.append(model.decide({"question": question}).answers[0].logit)
+        assert job["result"]["answers"][0]["logit"] == pytest.approx(logits[-1], abs=1e-4)
+    assert abs(logits[0] - logits[1]) > 1e-3
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "no-such-codec", "hex", "x" * 41])
+def test_an_upload_that_its_encoding_cannot_decode_gets_a_422(service, encoding):
+    file = {"file": ("a.csv", "question\nJe řeka široká?\n".encode())}
+    response = service.http.post("/v1/datasets", files=file, data={"encoding": encoding})
+    assert response.status_code == 422
+    assert any(word in response.json()["error"]["message"].lower() for word in (encoding, "encoding"))
 
 
 def test_an_upload_that_unpacks_past_the_limit_gets_a_413(service):

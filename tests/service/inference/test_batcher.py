@@ -66,7 +66,8 @@ def test_a_full_queue_refuses_until_there_is_room(batcher):
     with batcher.admit(8), pytest.raises(OverloadedError, match="8 questions"), batcher.admit(3):
         pass
     with batcher.admit(400):
-        pass
+        assert batcher.admitted == 400
+    assert batcher.admitted == 0
 
 
 def test_short_requests_pass_a_long_one_that_came_first(batcher):
@@ -77,7 +78,7 @@ def test_short_requests_pass_a_long_one_that_came_first(batcher):
     assert model.batches == [[2, 3], [1]]
 
 
-def test_a_short_request_runs_between_the_packs_of_a_long_one(batcher):
+def test_a_short_request_runs_between_the_forward_passes_of_a_long_one(batcher):
     model = Doubler()
 
     def long(numbers, tick):

@@ -12,9 +12,9 @@ def test_old_garbage_is_collected_only_when_the_queue_is_short(monkeypatch):
         def __init__(self):
             self.me = self
 
-    monkeypatch.setattr(pauses, "_TRY_SECONDS", 0.01)
-    quiet, before = threading.Event(), gc.get_threshold()
-    with pauses.short_pauses(quiet.is_set):
+    monkeypatch.setattr(pauses, "_GC_INTERVAL_SECONDS", 0.01)
+    idle, before = threading.Event(), gc.get_threshold()
+    with pauses.short_pauses(idle.is_set):
         alive = weakref.ref(loop := Loop())
         gc.collect(1)
         del loop
@@ -22,7 +22,7 @@ def test_old_garbage_is_collected_only_when_the_queue_is_short(monkeypatch):
         time.sleep(0.05)
         assert alive()
         del kept
-        quiet.set()
+        idle.set()
         eventually(lambda: alive() is None, 20)
     gc.unfreeze()
     assert gc.get_threshold() == before

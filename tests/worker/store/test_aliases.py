@@ -71,5 +71,5 @@ def test_a_job_runs_what_its_alias_pointed_at_when_it_was_submitted(store, delta
     store.aliases.move(NAME, delta)
     job = resolve.submit(store, SPEC.validate_python({"type": "score", "model": NAME}), None, ())
     store.aliases.move(NAME, "owner/other")
-    order = resolve.order_for(store, store.claims.claim(), tmp_path)
-    assert (job.model, job.target, order.base, order.delta.name) == (NAME, delta, "owner/base", delta)
+    job_input = resolve.fetch_job_input(store, store.claims.claim(), tmp_path)
+    assert (job.model, job.target, job_input.base, job_input.delta.name) == (NAME, delta, "owner/base", delta)

@@ -3,12 +3,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import update
 
-from nasa.schemas.job_requests import SPEC as ANY
+from nasa.schemas.job_requests import SPEC as ANY_SPEC
 from nasa.schemas.job_requests import ScoreJob
 from nasa.schemas.jobs import JobError, JobProgress
 from worker.errors import ConflictError, OverloadedError
 from worker.store import Store
-from worker.store.jobs import Needs
+from worker.store.jobs import JobDependencies
 from worker.store.tables import jobs
 
 SPEC = ScoreJob(type="score", model="some/model")
@@ -21,14 +21,14 @@ def expire_leases(store):
 
 
 def test_racing_workers_claim_each_job_once(store):
-    ids = [store.jobs.submit(SPEC, Needs()).id for _ in range(40)]
+    ids = [store.jobs.submit(SPEC, JobDependencies()).id for _ in range(40)]
     with ThreadPoolExecutor(6) as pool:
         taken = pool.map(lambda _: [claim.id for claim in iter(store.claims.claim, None)], range(6))
-    assert sorted(id_ for own in taken for id_ in own) == sorted(ids)
+    assert sorted(id_ for claimed in taken for id_ in claimed) == sorted(ids)
 
 
 def test_a_live_lease_outlasts_a_sweep(store):
-    job = store.jobs.submit(SPEC, Needs())
+    job = store.jobs.submit(SPEC, JobDependencies())
     progress = JobProgress(stage="Scoring", done=1, total=2)
     assert store.claims.renew(store.claims.claim(), progress)
     store.claims.sweep()
@@ -36,12 +36,12 @@ def test_a_live_lease_outlasts_a_sweep(store):
 
 
 def test_a_worker_that_lost_its_lease_cannot_write(store):
-    job = store.jobs.submit(SPEC, Needs())
+    job = store.jobs.submit(SPEC, JobDependencies())
     old = store.claims.claim()
     expire_leases(store)
     new = store.claims.claim()
     assert not store.claims.renew(old)
-    assert not store.claims.keep_journal(old, "late")
+    assert not store.claims.set_journal(old, "late")
     assert not store.claims.succeed(old, {"by": "old"}, None)
     assert not store.claims.fail(old, JobError(type="late", message=""))
     assert store.claims.succeed(new, {"by": "new"}, None)
@@ -50,7 +50,7 @@ def test_a_worker_that_lost_its_lease_cannot_write(store):
 
 
 def test_a_job_fails_after_three_lost_attempts(store):
-    job = store.jobs.submit(SPEC, Needs())
+    job = store.jobs.submit(SPEC, JobDependencies())
     for _ in range(3):
         assert store.claims.claim().id == job.id
         expire_leases(store)
@@ -58,23 +58,23 @@ def test_a_job_fails_after_three_lost_attempts(store):
     assert (store.jobs.get(job.id).status, store.jobs.get(job.id).error.type) == ("failed", "worker_lost")
 
 
-def test_handing_a_job_back_costs_no_attempt(store):
-    job = store.jobs.submit(SPEC, Needs())
-    store.claims.hand_back(store.claims.claim())
+def test_releasing_a_job_costs_no_attempt(store):
+    job = store.jobs.submit(SPEC, JobDependencies())
+    store.claims.release(store.claims.claim())
     assert (store.jobs.get(job.id).status, store.jobs.get(job.id).attempts) == ("queued", 0)
 
 
 def test_a_cancelled_job_is_not_claimed_and_takes_no_result(store):
-    running = store.jobs.submit(SPEC, Needs())
+    running = store.jobs.submit(SPEC, JobDependencies())
     claim = store.claims.claim()
-    queued = store.jobs.submit(SPEC, Needs())
+    queued = store.jobs.submit(SPEC, JobDependencies())
     assert [store.jobs.cancel(job.id).status for job in (running, queued, queued)] == ["cancelled"] * 3
     assert store.claims.claim() is None
     assert not store.claims.succeed(claim, {}, None)
 
 
 def test_a_finished_job_cannot_be_cancelled(store):
-    job = store.jobs.submit(SPEC, Needs())
+    job = store.jobs.submit(SPEC, JobDependencies())
     store.claims.succeed(store.claims.claim(), {}, None)
     with pytest.raises(ConflictError, match="already succeeded"):
         store.jobs.cancel(job.id)
@@ -82,13 +82,13 @@ def test_a_finished_job_cannot_be_cancelled(store):
 
 def test_racing_requests_under_one_key_make_one_job(store):
     with ThreadPoolExecutor(6) as pool:
-        assert len(set(pool.map(lambda _: store.jobs.submit(SPEC, Needs(), "key").id, range(12)))) == 1
+        assert len(set(pool.map(lambda _: store.jobs.submit(SPEC, JobDependencies(), "key").id, range(12)))) == 1
     with pytest.raises(ConflictError, match="different request"):
-        store.jobs.submit(ScoreJob(type="score", model="other/model"), Needs(), "key")
+        store.jobs.submit(ScoreJob(type="score", model="other/model"), JobDependencies(), "key")
 
 
 def test_pages_list_every_job_once(store):
-    ids, seen, page = {store.jobs.submit(SPEC, Needs()).id for _ in range(7)}, [], None
+    ids, seen, page = {store.jobs.submit(SPEC, JobDependencies()).id for _ in range(7)}, [], None
     while page is None or page.has_more:
         page = store.jobs.page(3, seen[-1] if seen else None)
         seen += [job.id for job in page.data]
@@ -96,18 +96,22 @@ def test_pages_list_every_job_once(store):
 
 
 def test_jobs_are_claimed_by_priority_then_age_and_only_of_the_wanted_types(store):
-    asked = [("score", 0), ("decide", 9), ("score", 5), ("score", 0), ("score", -1)]
+    submitted = [("score", 0), ("decide", 9), ("score", 5), ("score", 0), ("score", -1)]
     ids = [
-        store.jobs.submit(ANY.validate_python({"type": kind, "model": "m", "priority": rank}), Needs()).id
-        for kind, rank in asked
+        store.jobs.submit(
+            ANY_SPEC.validate_python({"type": kind, "model": "m", "priority": priority}), JobDependencies()
+        ).id
+        for kind, priority in submitted
     ]
-    assert [claim.id for claim in iter(lambda: store.claims.claim(["score"]), None)] == [ids[at] for at in (2, 0, 3, 4)]
+    assert [claim.id for claim in iter(lambda: store.claims.claim(["score"]), None)] == [
+        ids[index] for index in (2, 0, 3, 4)
+    ]
 
 
 def test_a_full_queue_refuses_a_new_job_but_not_a_repeated_request(store):
     small = Store(store.settings.model_copy(update={"max_queued_jobs": 1}))
-    first = small.jobs.submit(SPEC, Needs(), "key")
+    first = small.jobs.submit(SPEC, JobDependencies(), "key")
     with pytest.raises(OverloadedError, match="NASA_MAX_QUEUED_JOBS"):
-        small.jobs.submit(SPEC, Needs())
-    assert small.jobs.submit(SPEC, Needs(), "key") == first
+        small.jobs.submit(SPEC, JobDependencies())
+    assert small.jobs.submit(SPEC, JobDependencies(), "key") == first
     small.close()

@@ -1,3 +1,4 @@
+import hashlib
 from contextlib import closing
 
 import pytest
@@ -8,7 +9,7 @@ from worker import resolve
 from worker.errors import ConflictError, NotFoundError, TooLargeError
 from worker.settings import Settings
 from worker.store import Store
-from worker.store.jobs import Needs
+from worker.store.jobs import JobDependencies
 
 
 @pytest.fixture
@@ -18,9 +19,9 @@ def data(tmp_path):
 
 @pytest.mark.parametrize("place", ["folder", "s3"])
 def test_a_file_is_stored_once_fetched_whole_and_deleted(request, tmp_path, data, place):
-    folder = request.getfixturevalue("s3").bucket / "shelf" if place == "s3" else tmp_path / "shelf"
+    folder = request.getfixturevalue("s3").bucket / "state" if place == "s3" else tmp_path / "state"
     with closing(
-        Store(Settings(home=tmp_path, storage_url="s3://bucket/shelf" if place == "s3" else str(folder)))
+        Store(Settings(home=tmp_path, storage_url="s3://bucket/state" if place == "s3" else str(folder)))
     ) as store:
         first, again = (store.datasets.add(data, "rows.jsonl") for _ in range(2))
         assert (again, len(list(folder.glob("datasets/*")))) == (first, 1)
@@ -30,6 +31,13 @@ def test_a_file_is_stored_once_fetched_whole_and_deleted(request, tmp_path, data
         assert not list(folder.glob("datasets/*"))
         with pytest.raises(NotFoundError):
             store.datasets.delete(first.id)
+
+
+def test_the_encoding_is_part_of_the_id_only_when_it_is_given(store, data):
+    plain, latin, czech = (store.datasets.add(data, "rows", encoding=name) for name in (None, "cp1252", "cp1250"))
+    assert plain.id == "dataset-" + hashlib.sha256(b"rows\0" + data.read_bytes()).hexdigest()[:24]
+    assert len({plain.id, latin.id, czech.id}) == 3
+    assert [dataset.encoding for dataset in (plain, latin, czech)] == [None, "cp1252", "cp1250"]
 
 
 def test_what_an_open_job_uses_cannot_be_deleted(store, data):
@@ -46,7 +54,7 @@ def test_what_an_open_job_uses_cannot_be_deleted(store, data):
 
 def test_a_job_whose_input_was_deleted_meanwhile_is_not_queued(store):
     with pytest.raises(NotFoundError, match="just been deleted"):
-        store.jobs.submit(ScoreJob(type="score", model="m"), Needs(datasets=["dataset-0"]))
+        store.jobs.submit(ScoreJob(type="score", model="m"), JobDependencies(datasets=["dataset-0"]))
     assert store.claims.claim() is None
 
 

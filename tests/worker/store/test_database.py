@@ -25,7 +25,7 @@ def test_the_migrations_make_the_tables_that_the_code_uses(store):
 def test_processes_that_start_together_migrate_once(tmp_path, database_url):
     code = (
         "import sys, worker.settings, worker.store; print(flush=True); sys.stdin.read(); "
-        "sys.exit(not worker.store.Store(worker.settings.read_settings()).database.answers())"
+        "sys.exit(not worker.store.Store(worker.settings.read_settings()).database.is_reachable())"
     )
     options = {"env": environment(home=tmp_path / "100% new", database_url=database_url), "stdin": PIPE, "stdout": PIPE}
     with ExitStack() as stack:
@@ -36,16 +36,29 @@ def test_processes_that_start_together_migrate_once(tmp_path, database_url):
     assert [process.returncode for process in processes] == [0] * 4
 
 
-def test_a_database_of_the_first_version_is_migrated_whole(tmp_path, database_url):
-    settings, config = Settings(home=tmp_path, database_url=database_url), Config()
+def open_old_database(home, database_url, version, insert):
+    """Make a database of an earlier version that holds one row, and open it as a store."""
+    settings, config = Settings(home=home, database_url=database_url), Config()
     config.set_main_option("script_location", str(Path(database.__file__).with_name("migrations")))
     with (engine := database._connect(settings)).begin() as connection:
         config.attributes["connection"] = connection
-        command.upgrade(config, "1")
-        connection.exec_driver_sql("INSERT INTO datasets VALUES ('d', 'rows', 2, 4, 'f', 9, '[]', 1)")
+        command.upgrade(config, version)
+        connection.exec_driver_sql(insert)
     engine.dispose()
-    with closing(Store(settings)) as store:
+    return closing(Store(settings))
+
+
+def test_a_database_of_the_first_version_is_migrated_whole(tmp_path, database_url):
+    insert = "INSERT INTO datasets VALUES ('d', 'rows', 2, 4, 'f', 9, '[]', 1)"
+    with open_old_database(tmp_path, database_url, "1", insert) as store:
         assert (store.datasets.get("d").items, store.datasets.get("d").columns, store.aliases.all()) == (4, {}, [])
+
+
+def test_a_dataset_of_version_3_keeps_its_columns_and_has_no_encoding(tmp_path, database_url):
+    insert = "INSERT INTO datasets VALUES ('d', 'rows', 2, 4, 'f', 9, '[]', 1, '{}', 'question=ask')"
+    with open_old_database(tmp_path, database_url, "3", insert) as store, store.database.read() as connection:
+        assert (store.datasets.get("d").mapping, store.datasets.get("d").encoding) == ("question=ask", None)
+        assert MigrationContext.configure(connection).get_current_revision() == "4"
 
 
 def test_a_database_of_a_newer_release_is_refused(store):
