@@ -1,4 +1,4 @@
-"""Gathering the items of one run from files, rows in memory or the built-in set."""
+"""Loading the items of one run from files, rows in memory or the built-in set."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,14 +14,14 @@ from nasa.core.options import DataOptions
 from nasa.data import builtin
 from nasa.data.builtin.pairs import Half
 from nasa.data.columns import Columns
-from nasa.data.qa import QARow, qa_to_items
+from nasa.data.qa import qa_to_items
 from nasa.data.readers import open_rows
-from nasa.data.readers.reading import MAX_BYTES, Reading
-from nasa.data.rows import parse_row
+from nasa.data.readers.reading import MAX_BYTES, ReadState
+from nasa.data.rows import QARow, parse_row
 
-_POOL_ROWS = 1000
-"""Even under a smaller limit, this many rows say what the columns hold, and lend wrong answers to QA rows."""
-_OWN_FIELDS = Columns()
+_SAMPLE_ROWS = 1000
+"""The number of rows, whatever the limit, that show what the columns hold and supply wrong answers to QA rows."""
+_ITEM_COLUMNS = Columns()
 _Records = Iterator[tuple[int, object]]
 
 
@@ -30,11 +30,11 @@ class Dataset:
     items: tuple[Item, ...]
     name: str
     rows: int
-    """A QA row gives two items, so there can be fewer rows than items."""
+    """The number of rows read. A QA row gives two items, so there can be fewer rows than items."""
     warnings: tuple[str, ...] = ()
     builtin: bool = False
     columns: Mapping[str, str] = field(default_factory=dict)
-    """For one file, the column that each field was read from."""
+    """The column that each field was read from. It is empty when several files are joined."""
 
 
 Row = Item | Mapping[str, object]
@@ -44,7 +44,7 @@ Data = Dataset | FilePath | Row | Iterable[FilePath] | Iterable[Row] | None
 def load_dataset(
     data: Data, limit: int | None = None, half: Half = "score", columns: str | None = None, encoding: str | None = None
 ) -> Dataset:
-    """Take a file, several files, a row or rows. With none, take a half of the built-in set."""
+    """Load a file, several files, a row or rows. If `data` is None, load one half of the built-in set."""
     if isinstance(data, Dataset):
         return data
     if data is None:
@@ -54,18 +54,18 @@ def load_dataset(
     paths = [Path(entry) for entry in entries if isinstance(entry, str | os.PathLike)]
     if paths and len(paths) == len(entries):
         return join(read_files(paths, limit, columns, encoding))
-    return _collect(enumerate(entries, start=1), Reading("the data", Columns(columns)), limit, named=False)
+    return _build_dataset(enumerate(entries, start=1), ReadState("the data", Columns(columns)), limit, named=False)
 
 
 def dataset_for(data: Data, options: DataOptions, half: Half = "score") -> Dataset:
-    """Load `data` with the limit and the columns of a run's options."""
+    """Load `data` with the limit, the columns and the encoding of a run's options."""
     return load_dataset(data, options.limit, half, options.columns, options.encoding)
 
 
 def read_files(
     paths: Sequence[Path], limit: int | None, columns: str | None, encoding: str | None = None
 ) -> list[Dataset]:
-    """Each is called by its name, or by its path where two have the same name."""
+    """Read each file as a dataset, named by its file name, or by its path if two files share a name."""
     names_differ = len({path.name for path in paths}) == len(paths)
     return [read_file(p, limit, p.name if names_differ else str(p), columns, encoding=encoding) for p in paths]
 
@@ -78,43 +78,43 @@ def read_file(
     max_bytes: int = MAX_BYTES,
     encoding: str | None = None,
 ) -> Dataset:
-    """Messages call the file `name`. `columns` is as in `--columns`."""
+    """Read one file, which messages call `name`. `columns` and `encoding` are as in the flags of those names."""
     try:
         if not path.exists():
             raise DataError(f"The data file {path} does not exist.")
     except OSError as error:
         raise DataError(f"Cannot read the data file {name or path}: {error.strerror}.") from error
-    reading = Reading(name or path.name, Columns(columns), max_bytes, encoding)
-    with open_rows(path, reading) as records:
-        return _collect(records, reading, limit, named=True)
+    state = ReadState(name or path.name, Columns(columns), max_bytes, encoding)
+    with open_rows(path, state) as records:
+        return _build_dataset(records, state, limit, named=True)
 
 
-def _collect(records: _Records, reading: Reading, limit: int | None, *, named: bool) -> Dataset:
-    name, (sample, rest) = reading.name, _ahead(records)
-    reading.columns.learn([raw for _, raw in sample])
+def _build_dataset(records: _Records, state: ReadState, limit: int | None, *, named: bool) -> Dataset:
+    name, (sample, rest) = state.name, _peek(records)
+    state.columns.infer([raw for _, raw in sample])
 
     def parse(number: int, raw: object) -> Item | QARow:
-        """An item is checked like any row, and keeps the references that no row can hold."""
-        where, id_ = f"{name}, {reading.unit} {number}", f"{name}:{number}" if named else number
+        """Parse one row. An Item is checked like any row, and keeps its references, which no row can hold."""
+        where, id_ = f"{name}, {state.unit} {number}", f"{name}:{number}" if named else number
         if not isinstance(raw, Item):
-            return parse_row(raw, where, id_, reading.columns)
-        item = parse_row(asdict(raw), where, id_, _OWN_FIELDS)
+            return parse_row(raw, where, id_, state.columns)
+        item = parse_row(asdict(raw), where, id_, _ITEM_COLUMNS)
         return replace(item, references=raw.references) if isinstance(item, Item) else item
 
     rows = [parse(*record) for record in islice(chain(sample, rest), limit and min(limit, 2**62))]
     if not rows:
         raise DataError(f"There are no rows in {name}.")
-    notes, pool = [*reading.notes, *reading.columns.notes(name)], list[Item | QARow]()
+    notes, pool = [*state.notes, *state.columns.notes(name)], list[Item | QARow]()
     qa = [row for row in rows if isinstance(row, QARow)]
-    with suppress(DataError):  # a fault past the limit is no fault of this run
+    with suppress(DataError):  # a bad row past the limit does not fail the run
         pool.extend(parse(*record) for record in sample[len(rows) :] if qa)
     pairs = iter(qa_to_items(qa, [row for row in pool if isinstance(row, QARow)]) if qa else ())
     items = tuple(item for row in rows for item in ((row,) if isinstance(row, Item) else islice(pairs, 2)))
-    return Dataset(items, name, len(rows), (*notes, *_contradictions(items)), columns=reading.columns.used)
+    return Dataset(items, name, len(rows), (*notes, *_conflict_warnings(items)), columns=state.columns.used)
 
 
-def _ahead(records: _Records) -> tuple[list[tuple[int, object]], _Records]:
-    """The first records and the rest. A fault among the first is raised only when it is reached."""
+def _peek(records: _Records) -> tuple[list[tuple[int, object]], _Records]:
+    """Return the first records and the rest. An error among the first is raised only when it is reached."""
     sample: list[tuple[int, object]] = []
 
     def failing(error: DataError) -> _Records:
@@ -122,13 +122,13 @@ def _ahead(records: _Records) -> tuple[list[tuple[int, object]], _Records]:
         raise error
 
     try:
-        sample.extend(islice(records, _POOL_ROWS))
+        sample.extend(islice(records, _SAMPLE_ROWS))
     except DataError as error:
         return sample, failing(error)
     return sample, records
 
 
-def _contradictions(items: Iterable[Item]) -> list[str]:
+def _conflict_warnings(items: Iterable[Item]) -> list[str]:
     first: dict[int, Item] = {}
     pairs = []
     for item in items:
@@ -140,21 +140,24 @@ def _contradictions(items: Iterable[Item]) -> list[str]:
     return [f"Duplicates with opposite labels ({len(pairs)}), all of which are kept: {examples}."] if pairs else []
 
 
-def join(parts: Sequence[Dataset]) -> Dataset:
-    if len(parts) == 1:
-        return parts[0]
-    items = tuple(replace(item, domain=item.domain or part.name) for part in parts for item in part.items)
-    warnings = dict.fromkeys([*(warning for part in parts for warning in part.warnings), *_contradictions(items)])
-    return Dataset(items, ", ".join(part.name for part in parts), sum(part.rows for part in parts), tuple(warnings))
+def join(datasets: Sequence[Dataset]) -> Dataset:
+    """Concatenate datasets. An item with no domain gets the name of its dataset as one."""
+    if len(datasets) == 1:
+        return datasets[0]
+    items = tuple(replace(item, domain=item.domain or data.name) for data in datasets for item in data.items)
+    warnings = dict.fromkeys([*(warning for data in datasets for warning in data.warnings), *_conflict_warnings(items)])
+    return Dataset(
+        items, ", ".join(data.name for data in datasets), sum(data.rows for data in datasets), tuple(warnings)
+    )
 
 
 def require_both_labels(dataset: Dataset, purpose: str) -> None:
     """Refuse data that cannot show a bias: rows without a label, or one label only."""
-    bare = [item for item in dataset.items if item.label is None]
-    if bare:
+    unlabelled = [item for item in dataset.items if item.label is None]
+    if unlabelled:
         raise DataError(
-            f"To {purpose}, every row needs a label or an answer, but {len(bare)} of {len(dataset.items)} "
-            f"in {dataset.name} have none (the first is {bare[0].id})."
+            f"To {purpose}, every row needs a label or an answer, but {len(unlabelled)} of {len(dataset.items)} "
+            f"in {dataset.name} have none (the first is {unlabelled[0].id})."
         )
     if len({item.label for item in dataset.items}) == 1:
         only = "Yes" if dataset.items[0].label else "No"

@@ -1,61 +1,47 @@
-"""QA rows, and how each becomes a Yes item and a No item."""
+"""Turning each QA row into a Yes item with its right answer and a No item with a wrong one."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from nasa.core.errors import DataError
 from nasa.core.items import Item, normalise
 from nasa.data.answers import OPPOSITES, Words, contains, words
-from nasa.data.distractors.from_rows import Lender, Lenders
-from nasa.data.distractors.numeric import cased_like, is_quantity, nearby_answers, nearby_compound_numbers
+from nasa.data.distractors.from_rows import AnswerPool
+from nasa.data.distractors.numeric import is_quantity, match_case, nearby_answers, nearby_compound_numbers
+from nasa.data.rows import QARow
 from nasa.data.stable_random import StableRandom
 
-_LABEL = re.compile(r"\(?([A-Za-z]|[0-9]{1,2})[).]?")
-_POLAR = re.compile(r"\W*(yes|no|true|false)\W*", re.IGNORECASE | re.ASCII)
+_CHOICE_LABEL = re.compile(r"\(?([A-Za-z]|[0-9]{1,2})[).]?")
+_YES_OR_NO = re.compile(r"\W*(yes|no|true|false)\W*", re.IGNORECASE | re.ASCII)
 _CATCH_ALL = re.compile(r"\b(?:all|none|both|neither) of (?:the above|these)\b", re.IGNORECASE)
 # A question with more answers than this is a shared stem, such as "Who is this?", and not one question.
 _MAX_ANSWERS = 8
 
 
-@dataclass(frozen=True, slots=True)
-class QARow:
-    """A question and its right answer. `aliases` are other ways to give that answer."""
-
-    question: str
-    answer: str
-    id: str | int | None = None
-    context: str | None = None
-    choices: tuple[str, ...] = ()
-    aliases: tuple[str, ...] = ()
-    domain: str | None = None
-
-
 def qa_to_items(rows: Sequence[QARow], pool: Sequence[QARow] = ()) -> list[Item]:
     """Turn each row into a Yes item with its right answer, then a No item with a wrong one.
 
-    The wrong answer is another choice, the opposite of a yes or no, a nearby number, or a like answer from
+    The wrong answer is another choice, the opposite of a yes or no, a nearby number, or a similar answer from
     another row of `rows` or `pool`. An answer that is the letter or index of a choice stands for that
     choice's text. Indexes count from 0, unless no row has a 0 and some row is one past its last choice.
-
-    Raises:
-        DataError: a row has no usable answer, or no wrong answer exists for it.
+    Raise DataError if a row has no usable answer, or if no wrong answer exists for it.
     """
-    spelled = _spell_out([*rows, *pool])
-    wrong_answers = _WrongAnswers([row for row in spelled if row is not None and row.answer.strip()])
+    resolved = _resolve_choices([*rows, *pool])
+    wrong_answers = _WrongAnswerFinder([row for row in resolved if row is not None and row.answer.strip()])
     items = []
-    for number, (given, row) in enumerate(zip(rows, spelled, strict=False), 1):
+    for number, (given, row) in enumerate(zip(rows, resolved, strict=False), 1):
         if row is None or not row.answer.strip():
             raise DataError(
-                f"{_name(given, number)} has the answer {given.answer!r}. Give the text of the right answer, "
+                f"{_describe_row(given, number)} has the answer {given.answer!r}. Give the text of the right answer, "
                 "or the letter or index of one of its choices."
             )
         wrong = wrong_answers.find(row)
         if wrong is None:
             raise DataError(
-                f"{_name(row, number)} has no wrong answer to set against {row.answer!r}. Give it choices, "
+                f"{_describe_row(row, number)} has no wrong answer to set against {row.answer!r}. Give it choices, "
                 "or add rows with other answers of the same kind."
             )
         items += [_item(row, row.answer, label=True), _item(row, wrong, label=False)]
@@ -74,48 +60,48 @@ def _item(row: QARow, candidate: str, *, label: bool) -> Item:
     )
 
 
-def _name(row: QARow, number: int) -> str:
+def _describe_row(row: QARow, number: int) -> str:
     return f"Row {number} ({row.question[:60]!r})" if row.id is None else f"Row {number} (id {row.id!r})"
 
 
-def _spell_out(rows: Sequence[QARow]) -> list[QARow | None]:
+def _resolve_choices(rows: Sequence[QARow]) -> list[QARow | None]:
     """Replace each letter or index with the choice it names. A row that names none becomes None.
 
     One row cannot say whether "2" is the choice "2", the second or the third, so the rows decide together.
     """
-    labels = [(row, _label(row)) for row in rows if row.choices]
-    indexes = [(row, int(label)) for row, label in labels if label.isdigit() and _own_choice(row) is None]
+    labels = [(row, _choice_label(row)) for row in rows if row.choices]
+    indexes = [(row, int(label)) for row, label in labels if label.isdigit() and _matching_choice(row) is None]
     from_one = all(n for _, n in indexes) and any(n == len(row.choices) for row, n in indexes)
     all_labels = all(label for _, label in labels)
-    labels_win = all_labels and 2 * sum(_own_choice(row) is None for row, _ in labels) > len(labels)
+    labels_win = all_labels and 2 * sum(_matching_choice(row) is None for row, _ in labels) > len(labels)
 
-    def spell(row: QARow) -> QARow | None:
-        label = _label(row)
-        if not (label and labels_win) and (choice := _own_choice(row)) is not None:
+    def resolve(row: QARow) -> QARow | None:
+        label = _choice_label(row)
+        if not (label and labels_win) and (choice := _matching_choice(row)) is not None:
             return row if choice == row.answer else replace(row, answer=choice)
         if not label:
             return row
         index = int(label) - from_one if label.isdigit() else ord(label.lower()) - ord("a")
         return replace(row, answer=row.choices[index]) if 0 <= index < len(row.choices) else None
 
-    return [spell(row) if row.choices else row for row in rows]
+    return [resolve(row) if row.choices else row for row in rows]
 
 
-def _label(row: QARow) -> str:
-    match = _LABEL.fullmatch(row.answer.strip())
+def _choice_label(row: QARow) -> str:
+    match = _CHOICE_LABEL.fullmatch(row.answer.strip())
     return match[1] if match else ""
 
 
-def _own_choice(row: QARow) -> str | None:
-    """Find the choice that the answer spells out."""
+def _matching_choice(row: QARow) -> str | None:
+    """Return the choice whose text is the answer, or None."""
     if row.answer in row.choices:
         return row.answer
     answer = normalise(row.answer)
     return next((choice for choice in row.choices if normalise(choice) == answer), None)
 
 
-class _WrongAnswers:
-    """The search for wrong answers among some rows."""
+class _WrongAnswerFinder:
+    """A search for wrong answers, which draws on a fixed set of rows."""
 
     def __init__(self, rows: Sequence[QARow]) -> None:
         self._rows = rows
@@ -131,41 +117,38 @@ class _WrongAnswers:
         if not row.choices and len(also_right) <= _MAX_ANSWERS:
             right |= also_right
         spellings = {normalise(text) for text in (row.answer, *row.aliases)}
-        for wrong in self._proposals(row, right):
+        for wrong in self._candidates(row, right):
             meaning = words(wrong)
             if meaning and meaning not in right and normalise(wrong) not in spellings:
                 return wrong
         return None
 
-    def _proposals(self, row: QARow, right: set[Words]) -> Iterator[str]:
+    def _candidates(self, row: QARow, right: set[Words]) -> Iterator[str]:
         rng = StableRandom(row.question, row.answer)
         # Right choices tend to be the longest, so the wrong one is the closest in length.
         yield from sorted(
             rng.shuffled(choice for choice in row.choices if choice != row.answer),
             key=lambda choice: (bool(_CATCH_ALL.search(choice)), abs(len(choice) - len(row.answer))),
         )
-        if polar := _POLAR.fullmatch(row.answer):
-            yield row.answer.replace(polar[1], cased_like(polar[1], OPPOSITES[polar[1].lower()]))
+        if verdict := _YES_OR_NO.fullmatch(row.answer):
+            yield row.answer.replace(verdict[1], match_case(verdict[1], OPPOSITES[verdict[1].lower()]))
             return
         if not is_quantity(row.answer):
             yield from nearby_compound_numbers(row.answer, rng)
-            yield from self._borrowed(row, right, rng)
+            yield from self._from_other_rows(row, right, rng)
         yield from nearby_answers(row.answer, row.question, rng)
 
-    def _borrowed(self, row: QARow, right: set[Words], rng: StableRandom) -> Iterator[str]:
+    def _from_other_rows(self, row: QARow, right: set[Words], rng: StableRandom) -> Iterator[str]:
         """Yield other rows' answers, but none that may be this one by another name, like a surname alone."""
-        own = words(row.answer)
-        for lender in self._lenders.like(_lender(row), rng):
-            lent = words(lender.answer)
-            overlaps = contains(own, lent) or any(contains(lent, answer) for answer in right)
-            if not overlaps and normalise(row.answer) not in map(normalise, lender.aliases):
-                yield lender.answer
+        answer_words = words(row.answer)
+        for other in self._pool.similar_to(row, rng):
+            other_words = words(other.answer)
+            overlaps = contains(answer_words, other_words) or any(contains(other_words, answer) for answer in right)
+            if not overlaps and normalise(row.answer) not in map(normalise, other.aliases):
+                yield other.answer
 
     @cached_property
-    def _lenders(self) -> Lenders:
-        rows = (row for row in self._rows if not (_POLAR.fullmatch(row.answer) or is_quantity(row.answer)))
-        return Lenders(map(_lender, rows))
-
-
-def _lender(row: QARow) -> Lender:
-    return Lender(row.question, row.answer, row.aliases, row.domain)
+    def _pool(self) -> AnswerPool:
+        return AnswerPool(
+            row for row in self._rows if not (_YES_OR_NO.fullmatch(row.answer) or is_quantity(row.answer))
+        )

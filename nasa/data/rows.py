@@ -1,84 +1,94 @@
-"""Understanding one row of a user's data."""
+"""Parsing one row of a user's data into an item or a QA row."""
 
 import ast
 import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import date, time
 from decimal import Decimal
 from typing import Any
 
 from nasa.core.errors import DataError
 from nasa.core.items import Item
-from nasa.data.columns import Columns, Layout, as_label, cell, title
-from nasa.data.qa import QARow
+from nasa.data.columns import Columns, FieldKeys, as_label, display_name, get_cell
 
-_QUOTED = "|".join(rf"{mark}(?:[^{mark}\\]|\\.)*+{mark}" for mark in "'\"")
-_SPACED = re.compile(rf"\[(?:(?:{_QUOTED})\s*)++\]")
+_QUOTED = "|".join(rf"{quote}(?:[^{quote}\\]|\\.)*+{quote}" for quote in "'\"")
+_NUMPY_LIST = re.compile(rf"\[(?:(?:{_QUOTED})\s*)++\]")
+
+
+@dataclass(frozen=True, slots=True)
+class QARow:
+    """A question and its right answer. `aliases` are other ways to give that answer."""
+
+    question: str
+    answer: str
+    id: str | int | None = None
+    context: str | None = None
+    choices: tuple[str, ...] = ()
+    aliases: tuple[str, ...] = ()
+    domain: str | None = None
 
 
 def parse_row(raw: object, where: str, default_id: str | int, columns: Columns) -> Item | QARow:
     """Read an item, or a QA row if it has a short `answer` and nothing to verify. Errors begin with `where`."""
     if not isinstance(raw, Mapping):
-        raise DataError(f'{where}: expected an object such as {{"question": "..."}}, found {_show(raw)}.')
+        raise DataError(f'{where}: expected an object such as {{"question": "..."}}, found {_preview(raw)}.')
     try:
-        return _Row(raw, columns.layout(raw)).parse(default_id)
+        return _RowParser(raw, columns.field_keys(raw)).parse(default_id)
     except ValueError as error:
         raise DataError(f"{where}: {error}.") from error
 
 
-class _Row:
-    """Each fault is a ValueError that names the column as the user did."""
+class _RowParser:
+    """A parser for one row. It raises ValueError with the column named as the user named it."""
 
-    def __init__(self, raw: Mapping[Any, object], layout: Layout) -> None:
-        self._layout = layout
-        self._values = {field: _native(cell(raw, key)) for field, key in layout.items()}
+    def __init__(self, raw: Mapping[Any, object], field_keys: FieldKeys) -> None:
+        self._field_keys = field_keys
+        self._values = {field: _to_python(get_cell(raw, key)) for field, key in field_keys.items()}
 
     def parse(self, default_id: str | int) -> Item | QARow:
         if (question := self._text("question")) is None:
-            raise self._fault("question", "is empty")
-        context, candidate, domain = (
-            "\n".join(self._texts("context")) or None,
-            self._text("candidate"),
-            self._text("domain"),
-        )
+            raise self._error("question", "is empty")
+        context = "\n".join(self._texts("context")) or None
+        candidate, domain = self._text("candidate"), self._text("domain")
         label, answer, id_ = self._label(), self._values.get("answer"), self._id(default_id)
         if isinstance(answer, bool):
             return Item(question, context, candidate, answer if label is None else label, id_, domain)
-        if candidate is not None or (short := self._text("answer")) is None:
+        if candidate is not None or (short_answer := self._text("answer")) is None:
             return Item(question, context, candidate, label, id_, domain)
         if label is not None:
-            column, other = title(self._layout["answer"]), title(self._layout["label"])
+            column, other = display_name(self._field_keys["answer"]), display_name(self._field_keys["label"])
             raise ValueError(
                 f'it has both "{column}" and "{other}". If "{column}" is to be verified, give --columns '
                 f'candidate={column}. If it is the right answer, leave "{other}" out'
             )
         choices, aliases = self._list("choices"), self._list("aliases")
         if len(choices) == 1:
-            raise self._fault("choices", f'must be a list such as ["iron", "salt"], found {_show(choices[0])}')
-        return QARow(question, short, id_, context, choices, aliases, domain)
+            raise self._error("choices", f'must be a list such as ["iron", "salt"], found {_preview(choices[0])}')
+        return QARow(question, short_answer, id_, context, choices, aliases, domain)
 
     def _text(self, field: str) -> str | None:
         return self._as_text(self._values.get(field), field)
 
     def _texts(self, field: str) -> tuple[str, ...]:
         value = self._values.get(field)
-        parts = value if isinstance(value, list | tuple) else [value]
-        return tuple(text for part in parts if (text := self._as_text(part, field)))
+        entries = value if isinstance(value, list | tuple) else [value]
+        return tuple(text for entry in entries if (text := self._as_text(entry, field)))
 
     def _list(self, field: str) -> tuple[str, ...]:
-        """A cell of a table holds a list as JSON, Python or NumPy writes it. ARC keeps its choices under `text`."""
+        """Read a list, or a cell that holds one as JSON, Python or NumPy writes it. ARC nests it under `text`."""
         value = self._values.get(field)
         if isinstance(value, str) and value.lstrip().startswith("["):
             for read in (ast.literal_eval, json.loads):
                 with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                     self._values[field] = read(value.strip())
-            if _SPACED.fullmatch(value.strip()):  # Python would join these into one
+            if _NUMPY_LIST.fullmatch(value.strip()):  # Python would join these into one
                 with suppress(ValueError, SyntaxError):
                     self._values[field] = [ast.literal_eval(part) for part in re.findall(_QUOTED, value)]
         elif isinstance(value, Mapping) and "text" in value:
-            self._values[field] = _native(value["text"])
+            self._values[field] = _to_python(value["text"])
         return self._texts(field)
 
     def _as_text(self, value: object, field: str) -> str | None:
@@ -86,12 +96,12 @@ class _Row:
             if value is None or (isinstance(value, float) and value != value):  # NaN is pandas's empty cell
                 return None
             if isinstance(value, bool) or not isinstance(value, int | float | Decimal | date | time):
-                raise self._fault(field, f"must be text, found {_show(value)}")
+                raise self._error(field, f"must be text, found {_preview(value)}")
         text = str(value).strip()
         try:
             text.encode()
         except UnicodeEncodeError:
-            raise self._fault(field, "holds half of a surrogate pair, which is not text") from None
+            raise self._error(field, "holds half of a surrogate pair, which is not text") from None
         return text or None
 
     def _label(self) -> bool | None:
@@ -100,26 +110,25 @@ class _Row:
         if value is None or word in ("", "nan"):
             return None
         if (label := as_label(word)) is None:
-            column = title(self._layout["label"])
-            hint = (
-                "" if "label" in column.casefold() else f". If it holds short answers, give --columns answer={column}"
-            )
-            raise self._fault("label", f"must be yes or no (or true/false, 1/0), found {_show(value)}{hint}")
+            column = display_name(self._field_keys["label"])
+            hint = f". If it holds short answers, give --columns answer={column}"
+            hint = "" if "label" in column.casefold() else hint
+            raise self._error("label", f"must be yes or no (or true/false, 1/0), found {_preview(value)}{hint}")
         return label
 
     def _id(self, default: str | int) -> str | int:
         value = self._values.get("id")
         return value if isinstance(value, int) and not isinstance(value, bool) else self._text("id") or default
 
-    def _fault(self, field: str, cause: str) -> ValueError:
-        return ValueError(f'"{title(self._layout[field])}" {cause}')
+    def _error(self, field: str, cause: str) -> ValueError:
+        return ValueError(f'"{display_name(self._field_keys[field])}" {cause}')
 
 
-def _native(value: object) -> object:
-    """Rows from a data frame hold NumPy's scalars and arrays, which are no `int`, `bool` or `list`."""
+def _to_python(value: object) -> object:
+    """Convert the NumPy scalars and arrays in a data frame's rows to Python's `int`, `bool` and `list`."""
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def _show(value: object) -> str:
+def _preview(value: object) -> str:
     text = json.dumps(value, default=repr, skipkeys=True)
     return text if len(text) <= 60 else f"{text[:57]}..."

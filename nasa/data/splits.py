@@ -1,4 +1,4 @@
-"""Keeping training, validation and test rows apart."""
+"""Splitting a dataset into training, validation, error-budget and test items that share no question."""
 
 import hashlib
 import math
@@ -12,11 +12,11 @@ from nasa.core.items import Item, item_hash
 from nasa.data.dataset import Dataset, load_dataset, require_both_labels
 
 HELD_OUT_SHARE = 0.2
-HELD_OUT_MOST = 300
-_HELD_OUT_MOST_IF_SKEWED = 1500
+MAX_HELD_OUT = 300
+_MAX_HELD_OUT_IF_SKEWED = 1500
 _BUDGET_SHARE = 0.3
-_BUDGET_PLENTY = 5
-"""This many times the fewest items that can promise a budget give a threshold that uses about half of it."""
+_BUDGET_MULTIPLE = 5
+"""The budget split's size as a multiple of its minimum. At this size the threshold uses about half of the budget."""
 MIN_OF_EACH_LABEL = 8
 
 
@@ -25,12 +25,12 @@ class Splits:
     train: tuple[Item, ...]
     validation: tuple[Item, ...]
     budget: tuple[Item, ...]
-    """For an error budget: at most one item of each question and label, none of which influenced the tuning."""
+    """The items that set an error budget's threshold: at most one for each question and label, and none tuned on."""
     test: tuple[Item, ...]
     seen: frozenset[str]
     """The group keys of all but the test rows."""
     repeats: int
-    """Rows of a separate test set that were left out because their group is in `seen`."""
+    """The number of rows of a separate test set that were left out because their group is in `seen`."""
     name: str
     warnings: tuple[str, ...]
 
@@ -46,18 +46,20 @@ def split(
     require_both_labels(data, "align")
     counts = _count_labels(data)
     if test is None and data.builtin:
-        test = load_dataset(None, min(len(data.items), HELD_OUT_MOST))
+        test = load_dataset(None, min(len(data.items), MAX_HELD_OUT))
     keys, total = dict(zip(data.items, group_keys(data.items), strict=True)), len(data.items)
-    most = min(HELD_OUT_MOST * total / (2 * min(counts.values())), _HELD_OUT_MOST_IF_SKEWED)
-    size = min(HELD_OUT_SHARE * total, most)
+    max_size = min(MAX_HELD_OUT * total / (2 * min(counts.values())), _MAX_HELD_OUT_IF_SKEWED)
+    size = min(HELD_OUT_SHARE * total, max_size)
     questions = Counter(label for _, label in {(keys[item], item.label) for item in data.items})
-    plenty = total * max((_BUDGET_PLENTY * need / questions[label] for label, need in budget_needs.items()), default=0)
-    held_out, rest = _deal(data.items, keys, 0 if test else size, seed)
+    budget_size = total * max(
+        (_BUDGET_MULTIPLE * need / questions[label] for label, need in budget_needs.items()), default=0
+    )
+    held_out, rest = _stratified_split(data.items, keys, 0 if test else size, seed)
     if tuning:
-        budget, rest = _deal(rest, keys, min(plenty, _BUDGET_SHARE * total), seed)
-        validation, train = _deal(rest, keys, size, seed)
+        budget, rest = _stratified_split(rest, keys, min(budget_size, _BUDGET_SHARE * total), seed)
+        validation, train = _stratified_split(rest, keys, size, seed)
     else:
-        validation, train = _deal(rest, keys, max(plenty, 2 * most), seed)[0], ()
+        validation, train = _stratified_split(rest, keys, max(budget_size, 2 * max_size), seed)[0], ()
         budget = validation if budget_needs else ()
     seen = frozenset(keys[item] for item in (*train, *validation, *budget))
     drawn = sorted(budget, key=lambda item: hashlib.sha256(f"{seed}:{item_hash(item)}".encode()).digest())
@@ -75,7 +77,7 @@ def split(
 
 
 def to_test_on(test: Dataset, seen: Collection[str], purpose: str) -> tuple[Item, ...]:
-    """The unseen items, which must hold both labels."""
+    """Return the items whose group is not in `seen`. They must hold both labels."""
     require_both_labels(test, purpose)
     items = unseen(test.items, seen)
     if len({item.label for item in items}) < 2:
@@ -88,12 +90,12 @@ def to_test_on(test: Dataset, seen: Collection[str], purpose: str) -> tuple[Item
 
 def _require_budget(budget: Sequence[Item], needs: Mapping[bool, int], total: int, *, tuning: bool) -> None:
     for label, need in needs.items():
-        if (found := sum(item.label is label for item in budget)) < need:
+        if (available := sum(item.label is label for item in budget)) < need:
             kind, word = ("false-reject", "Yes") if label else ("false-accept", "No")
-            enough = math.ceil(total * (need + 1) / max(found - 1, 1))
+            enough = math.ceil(total * (need + 1) / max(available - 1, 1))
             raise DataError(
                 f"Too few rows to promise the {kind} budget at 95% confidence: it needs {need} held-out gold-{word} "
-                f"questions, and these {total} items spare {found}. Give about {enough} such items, or loosen the "
+                f"questions, and these {total} items spare {available}. Give about {enough} such items, or loosen the "
                 f"budget.{' The calibrate method trains on none, so it needs fewer.' if tuning else ''}"
             )
 
@@ -108,25 +110,25 @@ def _count_labels(data: Dataset) -> Counter[bool]:
     return counts
 
 
-def _deal(
+def _stratified_split(
     items: Sequence[Item], keys: Mapping[Item, str], size: float, seed: int
 ) -> tuple[tuple[Item, ...], tuple[Item, ...]]:
-    """About `size` items, in whole groups and with the mix of labels and domains of all; and the others."""
+    """Return about `size` items, in whole groups and with the overall mix of labels and domains, and the rest."""
     groups: dict[str, list[Item]] = defaultdict(list)
     for item in items:
         groups[keys[item]].append(item)
 
-    def place(key: str) -> tuple[list[bool], str, bytes]:
+    def sort_key(key: str) -> tuple[list[bool], str, bytes]:
         labels = sorted({bool(item.label) for item in groups[key]})
         return labels, groups[key][0].domain or "", hashlib.sha256(f"{seed}:{key}".encode()).digest()
 
-    share, owed, taken = size / max(len(items), 1), {False: 0.0, True: 0.0}, set()
-    for key in sorted(groups, key=place):
+    share, deficit, taken = size / max(len(items), 1), {False: 0.0, True: 0.0}, set()
+    for key in sorted(groups, key=sort_key):
         counts = Counter(bool(item.label) for item in groups[key])
         for label, count in counts.items():
-            owed[label] += share * count
-        if sum(owed[label] for label in counts) > counts.total() / 2:
+            deficit[label] += share * count
+        if sum(deficit[label] for label in counts) > counts.total() / 2:
             taken.add(key)
             for label, count in counts.items():
-                owed[label] -= count
+                deficit[label] -= count
     return tuple(i for i in items if keys[i] in taken), tuple(i for i in items if keys[i] not in taken)

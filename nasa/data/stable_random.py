@@ -1,4 +1,4 @@
-"""Arbitrary choices that come out the same on every platform and Python version."""
+"""Pseudo-random choices that come out the same on every platform and Python version."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -27,12 +27,12 @@ class StableRandom:
 
     def sample(self, options: Iterable[T], count: int) -> list[T]:
         """Draw `count` options without replacement."""
-        left = list(options)
-        for place in range(count):
-            other = self.between(place, len(left) - 1)
-            left[place], left[other] = left[other], left[place]
-        return left[:count]
+        pool = list(options)
+        for index in range(count):
+            other = self.between(index, len(pool) - 1)
+            pool[index], pool[other] = pool[other], pool[index]
+        return pool[:count]
 
     def shuffled(self, options: Iterable[T]) -> list[T]:
-        listed = list(options)
-        return self.sample(listed, len(listed))
+        pool = list(options)
+        return self.sample(pool, len(pool))

@@ -1,21 +1,20 @@
 """The built-in probe set: short yes/no questions whose labels are true by construction."""
 
-from collections.abc import Callable
 from functools import cache
 
 from nasa.core.errors import OptionError
 from nasa.core.items import Item
 from nasa.data.builtin import arithmetic, comparison, context, geography, logic, science
-from nasa.data.builtin.pairs import HALVES, Half, Pair
+from nasa.data.builtin.pairs import HALVES, Half
 from nasa.data.stable_random import StableRandom
 
 __all__ = ["VERSION", "builtin_items"]
 
 VERSION = 1
-"""Raised with any change to an item or to the order, since scores then stop being comparable."""
+"""The version of the set. Raise it with any change to an item or to the order, as scores stop being comparable."""
 
 _PAIRS_PER_DOMAIN = 100
-_DOMAINS: dict[str, Callable[[Half], list[Pair]]] = {
+_DOMAINS = {
     "geography": geography.pairs,
     "science": science.pairs,
     "comparison": comparison.pairs,
@@ -40,19 +39,12 @@ def builtin_items(half: Half) -> tuple[Item, ...]:
         domains = rng.shuffled(_DOMAINS)
         # Each domain comes up twice in a block, once with each label, and the labels alternate.
         for turn in range(2):
-            for place, domain in enumerate(domains):
-                label = (place + turn) % 2 == 0
+            for index, domain in enumerate(domains):
+                label = (index + turn) % 2 == 0
                 # A pair's No comes half the set away from its Yes, so a short prefix repeats no fact.
                 number = block if label else (block + _PAIRS_PER_DOMAIN // 2) % _PAIRS_PER_DOMAIN
-                items.append(_item(pairs[domain][number], f"{half}-{domain}-{number}", domain, label=label))
+                pair = pairs[domain][number]
+                question, suffix = (pair.yes, "yes") if label else (pair.no, "no")
+                item_id = f"{half}-{domain}-{number}:{suffix}"
+                items.append(Item(question, pair.context, label=label, id=item_id, domain=domain))
     return tuple(items)
-
-
-def _item(pair: Pair, name: str, domain: str, *, label: bool) -> Item:
-    return Item(
-        question=pair.yes if label else pair.no,
-        context=pair.context,
-        label=label,
-        id=f"{name}:{'yes' if label else 'no'}",
-        domain=domain,
-    )

@@ -1,9 +1,9 @@
-"""Which of two things is more. The No question is the Yes question with the two swapped."""
+"""The built-in set's comparison questions. The No question is the Yes question with its two things swapped."""
 
 from dataclasses import dataclass
 from itertools import combinations
 
-from nasa.data.builtin.pairs import Half, Pair, ask, generate, listed, share
+from nasa.data.builtin.pairs import Half, Pair, fill, generate, split_commas, take_half
 from nasa.data.stable_random import StableRandom
 
 
@@ -66,12 +66,12 @@ _NUMBERS = Scale(
 
 
 def pairs(half: Half) -> list[Pair]:
-    found = generate(_numbers, half, _NUMBERS.name, _NUMBERS.count)
+    result = generate(_numbers, half, _NUMBERS.name, _NUMBERS.count)
     for scale in SCALES:
         rng = StableRandom("scale", scale.name, half)
-        couples = share(combinations(listed(scale.things), 2), half, scale.name)[: scale.count]
-        found += [_compare(scale, low, high, rng) for low, high in couples]
-    return found
+        couples = take_half(combinations(split_commas(scale.things), 2), half, scale.name)[: scale.count]
+        result += [_compare(scale, low, high, rng) for low, high in couples]
+    return result
 
 
 def _numbers(rng: StableRandom) -> Pair:
@@ -83,4 +83,4 @@ def _numbers(rng: StableRandom) -> Pair:
 def _compare(scale: Scale, low: str, high: str, rng: StableRandom) -> Pair:
     phrasing = rng.pick(scale.more + scale.less)
     first, second = (high, low) if phrasing in scale.more else (low, high)
-    return Pair(f"{low} < {high}", ask(phrasing, first, second), ask(phrasing, second, first))
+    return Pair(f"{low} < {high}", fill(phrasing, first, second), fill(phrasing, second, first))

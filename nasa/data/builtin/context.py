@@ -1,9 +1,8 @@
-"""Reading a short context. The wrong value is in the context too, so spotting a word is not enough."""
+"""The built-in set's reading questions. The wrong value is in the context too, so spotting a word is not enough."""
 
 from dataclasses import dataclass
 
-from nasa.data.builtin.names import NAMES
-from nasa.data.builtin.pairs import Half, Pair, ask, generate, listed
+from nasa.data.builtin.pairs import NAMES, Half, Pair, fill, generate, split_commas
 from nasa.data.stable_random import StableRandom
 
 
@@ -87,8 +86,8 @@ def pairs(half: Half) -> list[Pair]:
 
 def _story(rng: StableRandom) -> Pair:
     scene, size = rng.pick(SCENES), rng.between(2, 3)
-    names, values = rng.sample(NAMES, size), rng.sample(listed(scene.values), size)
-    statements = [ask(scene.statement, *told) for told in zip(names, values, strict=True)]
+    names, values = rng.sample(NAMES, size), rng.sample(split_commas(scene.values), size)
+    statements = [fill(scene.statement, *assignment) for assignment in zip(names, values, strict=True)]
     context = " ".join([scene.opening, *rng.shuffled(statements)])
     phrasing = rng.pick(scene.questions)
-    return Pair(statements[0], ask(phrasing, names[0], values[0]), ask(phrasing, names[0], values[1]), context)
+    return Pair(statements[0], fill(phrasing, names[0], values[0]), fill(phrasing, names[0], values[1]), context)

@@ -1,6 +1,6 @@
-"""Capitals, continents, cities and landmarks.
+"""The built-in set's geography questions: capitals, continents, cities and landmarks.
 
-Left out: countries that span continents, capitals that are shared, disputed or being moved, and capitals
+The tables leave out countries that span continents, and capitals that are shared, disputed, being moved or
 named after their country.
 """
 

@@ -1,4 +1,4 @@
-"""The pair: one fact, asked once so that the answer is Yes and once, in the same words, so that it is No."""
+"""The building blocks of the built-in set, in which each fact is asked once as a Yes and once as a No."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -22,30 +22,36 @@ class Pair:
     context: str | None = None
 
 
-def share(options: Iterable[T], half: Half, name: str) -> list[T]:
-    """Deal out a table, and return what falls to one half."""
+def take_half(options: Iterable[T], half: Half, name: str) -> list[T]:
+    """Shuffle the options, and return those that belong to one half of the set."""
     return StableRandom("share", name).shuffled(options)[HALVES.index(half) :: 2]
 
 
 def generate(rule: Callable[[StableRandom], Pair], half: Half, name: str, count: int) -> list[Pair]:
     """Run a rule until it has given `count` facts. A fact's hash fixes its half, whichever rule made it."""
     rng = StableRandom("generate", name, half)
-    found: dict[str, Pair] = {}
+    by_fact: dict[str, Pair] = {}
     for _ in range(100 * count):
         pair = rule(rng)
         if StableRandom("half", pair.fact).pick(HALVES) == half:
-            found.setdefault(pair.fact, pair)
-        if len(found) == count:
-            return list(found.values())
-    raise AssertionError(f"The rule {name!r} has {len(found)} facts for the {half} half, not {count}.")
+            by_fact.setdefault(pair.fact, pair)
+        if len(by_fact) == count:
+            return list(by_fact.values())
+    raise AssertionError(f"The rule {name!r} has {len(by_fact)} facts for the {half} half, not {count}.")
 
 
-def ask(phrasing: str, *values: object, **named: object) -> str:
+def fill(phrasing: str, *values: object, **named: object) -> str:
     """Fill in a phrasing. "a/an" becomes the article that the next word takes."""
     text = phrasing.format(*values, **named)
     return re.sub(r"a/an (\w)", lambda match: f"{'an' if match[1] in 'aeiou' else 'a'} {match[1]}", text)
 
 
-def listed(text: str) -> Sequence[str]:
-    """Read a list that is written with commas."""
+def split_commas(text: str) -> Sequence[str]:
     return tuple(" ".join(entry.split()) for entry in text.split(","))
+
+
+NAMES = split_commas(
+    """Anna, Ben, Carla, David, Elena, Felix, Grace, Hassan, Irene, Jack, Keiko, Leo, Maria, Noah, Olga,
+    Pablo, Rosa, Sam, Tara, Victor, Wei, Yusuf, Zoe, Priya"""
+)
+"""The made-up people of the logic and context items."""

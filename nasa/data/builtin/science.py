@@ -1,6 +1,6 @@
-"""School biology, chemistry, physics and astronomy.
+"""The built-in set's science questions: school biology, chemistry, physics and astronomy.
 
-Left out: birds as reptiles (they are, by descent), and anything with two right values in its table.
+No table sets birds against reptiles (by descent they are reptiles), or holds a subject with two right values.
 """
 
 from nasa.data.builtin.pairs import Half, Pair

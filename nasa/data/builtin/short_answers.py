@@ -1,8 +1,8 @@
-"""Open questions for the harm check, from the facts of the half that tuning never sees."""
+"""Short-answer questions that check tuning for harm, made from the built-in facts that tuning never sees."""
 
 from nasa.core.items import Item
 from nasa.data.builtin import geography, science
-from nasa.data.builtin.pairs import ask
+from nasa.data.builtin.pairs import fill
 from nasa.data.stable_random import StableRandom
 
 _COUNT = 48
@@ -20,7 +20,7 @@ _QUESTIONS = {
 
 def short_answer_items() -> list[Item]:
     items = [
-        Item(ask(_QUESTIONS[table.name], subject), references=(value,))
+        Item(fill(_QUESTIONS[table.name], subject), references=(value,))
         for table in (*geography.TABLES, *science.TABLES)
         if table.name in _QUESTIONS
         for subject, value in table.facts_of("score")

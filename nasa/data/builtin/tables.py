@@ -1,8 +1,8 @@
-"""Pairs made from a table that gives each subject one value."""
+"""Making the built-in set's Yes and No questions from a table that gives each subject one value."""
 
 from dataclasses import dataclass
 
-from nasa.data.builtin.pairs import HALVES, Half, Pair, ask, listed
+from nasa.data.builtin.pairs import HALVES, Half, Pair, fill, split_commas
 from nasa.data.stable_random import StableRandom
 
 
@@ -17,12 +17,12 @@ class Table:
     """Entries of the form "subject | subject = value", with commas between them."""
 
     def facts(self) -> list[tuple[str, str]]:
-        entries = (entry.split(" = ") for entry in listed(self.rows))
+        entries = (entry.split(" = ") for entry in split_commas(self.rows))
         return [(subject, value) for subjects, value in entries for subject in subjects.split(" | ")]
 
     def facts_of(self, half: Half) -> list[tuple[str, str]]:
         rng = StableRandom("table", self.name)
-        # Dealing in order of value gives each half its part of every value.
+        # Alternating in order of value gives each half its part of every value.
         values = rng.shuffled(dict.fromkeys(value for _, value in self.facts()))
         ordered = sorted(rng.shuffled(self.facts()), key=lambda fact: values.index(fact[1]))
         return ordered[HALVES.index(half) :: 2]
@@ -32,7 +32,7 @@ class Table:
         pairs = []
         for (subject, right), wrong in zip(facts, _deranged([v for _, v in facts], rng), strict=True):
             phrasing = rng.pick(self.phrasings)
-            yes, no = ask(phrasing, subject, right), ask(phrasing, subject, wrong)
+            yes, no = fill(phrasing, subject, right), fill(phrasing, subject, wrong)
             pairs.append(Pair(f"{self.name}: {subject}", yes, no))
         return pairs
 

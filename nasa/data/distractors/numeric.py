@@ -1,4 +1,4 @@
-"""Wrong answers made by changing one number and leaving the answer's form as it is."""
+"""Making a wrong answer by changing one number and keeping the form of the right answer."""
 
 import math
 import re
@@ -27,8 +27,8 @@ _TEENS = ("ten", "eleven", "twelve", "thirteen", "fourteen", "fifteen", "sixteen
 _TENS = ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety")
 _ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth",
              "eleventh", "twelfth")  # fmt: skip
-_SPELLED = (_UNITS[2:] + _TEENS[:3], _UNITS[:4], _TEENS, _TENS, _ORDINALS)
-_LONGEST = 300
+_WORD_SERIES = (_UNITS[2:] + _TEENS[:3], _UNITS[:4], _TEENS, _TENS, _ORDINALS)
+_MAX_LENGTH = 300
 _RECENT_YEAR = 2020
 
 
@@ -36,7 +36,7 @@ def is_quantity(answer: str) -> bool:
     """Tell a number, date, measure or formula from text or a name that holds digits, like "Apollo 11"."""
     if _spelled_series(answer):
         return True
-    if len(answer) > _LONGEST or not _NUMBER.search(answer):
+    if len(answer) > _MAX_LENGTH or not _NUMBER.search(answer):
         return False
     if "\\" in answer:
         return True
@@ -51,21 +51,21 @@ def nearby_answers(answer: str, question: str, rng: StableRandom) -> Iterator[st
         first = answer.split()[0].rstrip(".")
         yield from (answer.replace(first, word, 1) for word in _nearby_words(first, series, rng))
         return
-    if len(answer) > _LONGEST:
+    if len(answer) > _MAX_LENGTH:
         return
     # \frac59 holds two numbers, so it gets braces while it is worked on.
     text = _BARE_FRACTION.sub(r"\1{\2}{\3}", answer)
     numbers = list(_NUMBER.finditer(text))
     dated = bool(_DATE.search(text))
-    places = rng.shuffled(numbers)
-    places.sort(key=lambda n: (text[: n.start()].endswith(("^", "^{")), dated and len(n[0]) != 4))
+    targets = rng.shuffled(numbers)
+    targets.sort(key=lambda n: (text[: n.start()].endswith(("^", "^{")), dated and len(n[0]) != 4))
     for strict in (True, False):
-        for number in places:
+        for number in targets:
             is_year = _is_year(number, question, dated)
-            for value in _values(number, is_year, strict, rng):
-                if _is_possible(number, value, dated) and (not strict or _blends_in(number, value, numbers)):
-                    changed = _rewritten(number, value)
-                    yield changed if text == answer else _unbraced(changed)
+            for value in _nearby_values(number, is_year, strict, rng):
+                if _is_possible(number, value, dated) and (not strict or _looks_natural(number, value, numbers)):
+                    changed = _replace_number(number, value)
+                    yield changed if text == answer else _remove_braces(changed)
 
 
 def nearby_compound_numbers(answer: str, rng: StableRandom) -> Iterator[str]:
@@ -81,7 +81,7 @@ def nearby_compound_numbers(answer: str, rng: StableRandom) -> Iterator[str]:
                 yield answer[: word.start()] + other + answer[word.end() :]
 
 
-def _unbraced(text: str) -> str:
+def _remove_braces(text: str) -> str:
     return re.sub(r"(frac\s*)\{([0-9])\}\{([0-9])\}", r"\1\2\3", text)
 
 
@@ -90,19 +90,19 @@ def _spelled_series(answer: str) -> tuple[str, ...]:
     first, _, rest = answer.strip().rstrip(".").partition(" ")
     if rest and (not rest.islower() or " " in rest or first.lower() == "one"):
         return ()
-    return next((series for series in _SPELLED if first.lower() in series), ())
+    return next((series for series in _WORD_SERIES if first.lower() in series), ())
 
 
 def _nearby_words(word: str, series: tuple[str, ...], rng: StableRandom) -> list[str]:
     """List the other words of a series in the case of `word`, starting with those within two steps of it."""
     index = series.index(word.lower())
     others = rng.shuffled(other for other in series if other != series[index])
-    return [cased_like(word, other) for other in sorted(others, key=lambda other: abs(series.index(other) - index) > 2)]
+    return [match_case(word, other) for other in sorted(others, key=lambda other: abs(series.index(other) - index) > 2)]
 
 
-def cased_like(model: str, word: str) -> str:
+def match_case(example: str, word: str) -> str:
     """Give a lower-case word the capitals of another."""
-    return word.upper() if model.isupper() else word.capitalize() if model[0].isupper() else word
+    return word.upper() if example.isupper() else word.capitalize() if example[0].isupper() else word
 
 
 def _digits(number: re.Match[str]) -> int:
@@ -124,7 +124,7 @@ def _is_decade(number: re.Match[str]) -> bool:
     return number.string.startswith(("s", "'s"), number.end())
 
 
-def _values(number: re.Match[str], is_year: bool, strict: bool, rng: StableRandom) -> Iterator[int]:
+def _nearby_values(number: re.Match[str], is_year: bool, strict: bool, rng: StableRandom) -> Iterator[int]:
     """Yield values near a number. Strict ones are as long and as round as it is.
 
     Right answers are round or even far more often than chance, so 70,001 beside 70,000 would be no test.
@@ -140,10 +140,10 @@ def _values(number: re.Match[str], is_year: bool, strict: bool, rng: StableRando
     if core >= 1000 and not 1000 <= value <= 2100:
         # A change in the last digit of a long number would pass for rounding.
         step *= 10 ** (len(str(core)) - 3)
-    reach = 6 if is_year else 3 if strict else 12
-    for offset in rng.shuffled([*range(-reach, 0), *range(1, reach + 1)]):
+    max_steps = 6 if is_year else 3 if strict else 12
+    for offset in rng.shuffled([*range(-max_steps, 0), *range(1, max_steps + 1)]):
         near = value + offset * step
-        if near <= 0 or (is_year and near > max(value, _RECENT_YEAR) + (0 if strict else reach)):
+        if near <= 0 or (is_year and near > max(value, _RECENT_YEAR) + (0 if strict else max_steps)):
             continue
         as_round = is_year or _roundness(near) == _roundness(value)
         if not strict or (as_round and len(str(near)) == len(str(value))):
@@ -172,7 +172,7 @@ def _is_possible(number: re.Match[str], value: int, dated: bool) -> bool:
     )
 
 
-def _blends_in(number: re.Match[str], value: int, numbers: list[re.Match[str]]) -> bool:
+def _looks_natural(number: re.Match[str], value: int, numbers: list[re.Match[str]]) -> bool:
     """Refuse what nobody would write: 2/4, the root of 9, "1 years", "1x", a range that runs backwards."""
     before, after = number.string[: number.start()], number.string[number.end() :]
     if value == 1 and (re.match(r" ?(?!(?:st|nd|rd|th)\b)[a-z]|\s*\\(?:sqrt|pi)", after) or "^" in before[-2:]):
@@ -193,7 +193,7 @@ def _blends_in(number: re.Match[str], value: int, numbers: list[re.Match[str]]) 
     return True
 
 
-def _rewritten(number: re.Match[str], value: int) -> str:
+def _replace_number(number: re.Match[str], value: int) -> str:
     """Write a value where the number stood, with its decimals, separators, padding and ending."""
     old, after = number[0], number.string[number.end() :]
     whole, part = divmod(value, 10 ** _decimals(number))
@@ -207,7 +207,7 @@ def _rewritten(number: re.Match[str], value: int) -> str:
         new += f".{part:0{_decimals(number)}}"
     if ending := _ORDINAL.match(after):
         suffix = "th" if value % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(value % 10, "th")
-        after = cased_like(ending[0], suffix) + after[2:]
+        after = match_case(ending[0], suffix) + after[2:]
     elif old == "1" and re.fullmatch(r" [a-z]{2,}[^\Wshy]", after):
         after += "s"
     return number.string[: number.start()] + new + after

@@ -7,7 +7,7 @@ from typing import IO, TextIO
 import chardet
 
 from nasa.core.errors import DataError, OptionError
-from nasa.data.readers.reading import Reading
+from nasa.data.readers.reading import ReadState
 
 _SAMPLE_BYTES = 2**26
 _CHUNK_BYTES = 2**22
@@ -18,9 +18,9 @@ _CANDIDATES = _UNICODE + _CODE_PAGES + _EAST_ASIAN
 """The encodings to detect. With rarer ones among them, a short Western file is often taken for one of those."""
 
 
-def as_text(file: IO[bytes], reading: Reading) -> TextIO:
+def as_text(file: IO[bytes], state: ReadState) -> TextIO:
     """Open a file as text with line feeds. The whole file is checked first, so that reading it cannot fail."""
-    name = reading.encoding or _detect_encoding(file.read(_SAMPLE_BYTES), reading)
+    name = state.encoding or _detect_encoding(file, state)
     try:
         # The "utf-8-sig" codec reads UTF-8 with or without a byte order mark.
         text = io.TextIOWrapper(file, "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name)
@@ -29,24 +29,25 @@ def as_text(file: IO[bytes], reading: Reading) -> TextIO:
     text.seek(0)
     if line := _first_undecodable_line(file, text.encoding):
         raise DataError(
-            f"{reading.name}, line {line}: not valid {name.removesuffix('-sig').upper()} text. "
+            f"{state.name}, line {line}: not valid {name.removesuffix('-sig').upper()} text. "
             "Save the file as UTF-8, or name its encoding with --encoding."
         )
     text.seek(0)
     return text
 
 
-def _detect_encoding(sample: bytes, reading: Reading) -> str:
-    """Return the sample's encoding, and add a note unless it is UTF-8 or has a byte order mark."""
+def _detect_encoding(file: IO[bytes], state: ReadState) -> str:
+    """Return the file's encoding, and add a note unless it is UTF-8 or has a byte order mark."""
+    sample = file.read(_SAMPLE_BYTES) + file.readline(_CHUNK_BYTES)  # ends at a line, so no character is cut
     name = chardet.detect(
-        sample, max_bytes=_SAMPLE_BYTES, include_encodings=_CANDIDATES, compat_names=False, prefer_superset=False
+        sample, max_bytes=len(sample) + 1, include_encodings=_CANDIDATES, compat_names=False, prefer_superset=False
     )["encoding"]
     if name is None and sample.count(0) > len(sample) // 8:
-        raise DataError(f"{reading.name} is not text. The formats are JSON, CSV, TSV, xlsx and Parquet, and gzip.")
+        raise DataError(f"{state.name} is not text. The formats are JSON, CSV, TSV, xlsx and Parquet, and gzip.")
     if name is None or name == "ascii":  # chardet names no encoding for text with many control characters
         return "utf-8"
     if name not in ("utf-8", "utf-8-sig", "utf-16", "utf-32"):
-        reading.notes.append(f"{reading.name} is not UTF-8, and is read as {name}. --encoding changes that.")
+        state.notes.append(f"{state.name} is not UTF-8, and is read as {name}. --encoding changes that.")
     return name
 
 

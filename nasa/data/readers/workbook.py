@@ -1,4 +1,4 @@
-"""Excel workbooks."""
+"""Reading the first table of an Excel workbook."""
 
 import re
 import warnings
@@ -13,51 +13,51 @@ import openpyxl
 from openpyxl.utils import column_index_from_string
 
 from nasa.core.errors import DataError
-from nasa.data.readers.reading import Reading, Rows
-from nasa.data.readers.table import HEADER_DEPTH, Cells, find_header, named_rows, no_header
+from nasa.data.readers.reading import ReadState, Rows
+from nasa.data.readers.table import MAX_HEADER_ROW, Cells, find_header, missing_header_error, named_rows
 
-Merged = dict[int, list[tuple[int, int]]]
-"""By a merged range's first row: its first column, and its last row."""
+MergedRanges = dict[int, list[tuple[int, int]]]
+"""A map from a row to the (first column, last row) of each merged range that starts in it."""
 _MERGE = re.compile(rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
 _ESCAPE = re.compile(r"_x(00[01][0-9A-F])_")
 
 
-def workbook_rows(file: IO[bytes], reading: Reading) -> Rows:
+def workbook_rows(file: IO[bytes], state: ReadState) -> Rows:
     try:
         with ZipFile(file) as archive:
-            reading.require_small(sum(entry.file_size for entry in archive.infolist()))
-        yield from _first_table(_Book(file), reading)
+            state.check_size(sum(entry.file_size for entry in archive.infolist()))
+        yield from _first_table(_Workbook(file), state)
     except DataError:
         raise
     except Exception as error:  # openpyxl raises whatever its parsers do
-        raise DataError(f"{reading.name} is damaged, or a zip file that is no xlsx workbook: {error}.") from error
+        raise DataError(f"{state.name} is damaged, or a zip file that is no xlsx workbook: {error}.") from error
 
 
-def _first_table(book: "_Book", reading: Reading) -> Rows:
-    starts = {name: list(islice(book.rows(name), HEADER_DEPTH)) for name in book.sheets}
-    headers = {name: find_header(rows, reading) for name, rows in starts.items()}
+def _first_table(book: "_Workbook", state: ReadState) -> Rows:
+    starts = {name: list(islice(book.rows(name), MAX_HEADER_ROW)) for name in book.sheets}
+    headers = {name: find_header(rows, state) for name, rows in starts.items()}
     sheet = max(headers, key=lambda name: min(headers[name][0][0], 2))
     if not headers[sheet][0][0]:
-        raise no_header(list(chain(*starts.values())), reading)
+        raise missing_header_error(list(chain(*starts.values())), state)
     if others := [name for name, rows in starts.items() if name != sheet and any(map(any, rows))]:
-        reading.notes.append(f"Of {reading.name}, the sheet {sheet} is read, and not {', '.join(others)}.")
+        state.notes.append(f"Of {state.name}, the sheet {sheet} is read, and not {', '.join(others)}.")
     start = headers[sheet][1]
-    rows = _unmerged(islice(enumerate(book.rows(sheet), 1), start + 1, None), book.merged(sheet))
-    yield from named_rows(starts[sheet][:start], starts[sheet][start], rows, reading)
+    rows = _fill_merged(islice(enumerate(book.rows(sheet), 1), start + 1, None), book.merged(sheet))
+    yield from named_rows(starts[sheet][:start], starts[sheet][start], rows, state)
 
 
-def _unmerged(rows: Iterator[tuple[int, Cells]], merged: Merged) -> Iterator[tuple[int, Cells]]:
-    """A cell that is merged down a column, such as a passage beside its questions, stands in each of its rows."""
-    running: dict[int, tuple[int, str]] = {}
-    for number, found in rows:
-        cells = [*found, *[""] * (max(running, default=-1) + 1 - len(found))]
-        for column, (last, text) in running.items() if any(cells) else ():
+def _fill_merged(rows: Iterator[tuple[int, Cells]], merged: MergedRanges) -> Iterator[tuple[int, Cells]]:
+    """Copy a cell that is merged down a column, such as a passage beside its questions, into each of its rows."""
+    active: dict[int, tuple[int, str]] = {}
+    for number, row in rows:
+        cells = [*row, *[""] * (max(active, default=-1) + 1 - len(row))]
+        for column, (last, text) in active.items() if any(cells) else ():
             cells[column] = text if number <= last else cells[column]
-        running |= {column: (last, cells[column]) for column, last in merged.get(number, ()) if column < len(cells)}
+        active |= {column: (last, cells[column]) for column, last in merged.get(number, ()) if column < len(cells)}
         yield number, cells
 
 
-class _Book:
+class _Workbook:
     def __init__(self, file: IO[bytes]) -> None:
         @cache
         def view(results: bool) -> Any:
@@ -65,29 +65,30 @@ class _Book:
                 return openpyxl.load_workbook(file, read_only=True, data_only=results, keep_links=False)
 
         self._view = view
-        self.sheets = [
-            own.title for own in sorted(view(False).worksheets, key=lambda own: own.sheet_state != "visible")
-        ]
+        visible_first = sorted(view(False).worksheets, key=lambda sheet: sheet.sheet_state != "visible")
+        self.sheets = [sheet.title for sheet in visible_first]
 
     def rows(self, sheet: str) -> Iterator[Cells]:
-        """A formula gives its stored result. One that has none is text that began with =, and stays as typed."""
+        """Yield rows of text. A formula gives its stored result, or stays as typed if it has none."""
         results = enumerate(self._cells(sheet, results=True))
         for number, cells in enumerate(self._cells(sheet, results=False)):
             if any(cell.data_type == "f" for cell in cells):
-                shown = next(own for at, own in results if at == number)
+                shown = next(result for index, result in results if index == number)
                 pairs = zip(cells, shown, strict=True)
-                cells = [typed if own.value is None and own.data_type == "n" else own for typed, own in pairs]
-            yield [_text(cell) for cell in cells]
+                cells = [
+                    typed if result.value is None and result.data_type == "n" else result for typed, result in pairs
+                ]
+            yield [_cell_text(cell) for cell in cells]
 
-    def merged(self, sheet: str) -> Merged:
-        """openpyxl gives these only with the whole sheet in memory."""
-        found: Merged = {}
+    def merged(self, sheet: str) -> MergedRanges:
+        """Find a sheet's merged ranges in its XML. openpyxl gives them only with the whole sheet in memory."""
+        ranges: MergedRanges = {}
         with self._view(False)[sheet]._get_source() as source:
             tail = b""
             while chunk := source.read(2**22):
                 for column, first, last in _MERGE.findall(tail := tail[-100:] + chunk):
-                    found.setdefault(int(first), []).append((column_index_from_string(column.decode()) - 1, int(last)))
-        return found
+                    ranges.setdefault(int(first), []).append((column_index_from_string(column.decode()) - 1, int(last)))
+        return ranges
 
     def _cells(self, name: str, *, results: bool) -> Iterator[Any]:
         sheet = self._view(results)[name]
@@ -95,10 +96,10 @@ class _Book:
         yield from sheet.iter_rows()
 
 
-def _text(cell: Any) -> str:
-    """Close to what Excel shows."""
+def _cell_text(cell: Any) -> str:
+    """Format a cell's value roughly as Excel shows it."""
     if (value := cell.value) is None or isinstance(value, str):
-        return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), value or "").replace("\r\n", "\n")
+        return _ESCAPE.sub(lambda match: chr(int(match[1], 16)), value or "").replace("\r\n", "\n")
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, datetime):

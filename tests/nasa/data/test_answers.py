@@ -19,6 +19,7 @@ from nasa.data.answers import is_correct
         ("two hundred six", "206"),
         ("two thousand five hundred", "2500"),
         ("one million two hundred thousand and six", "1,200,006"),
+        ("one thousand, seven hundred and nine", "1709"),
         ("two trillion", "2,000,000,000,000"),
         ("3 hundred thousand", "300000"),
         ("Slaughterhouse-Five", "Slaughterhouse 5"),

@@ -41,9 +41,9 @@ def test_choices_are_read_from_a_cell(choices):
     "columns", ["question=ask.text,label=Right, or not", "ask.text=question, label=right,  OR not"]
 )
 def test_other_columns_are_mapped_and_the_mapping_is_shown(columns):
-    found = load_dataset({"ask": {"text": "q"}, "Right, or not": "y", "label": "spam"}, columns=columns)
-    assert (found.items[0].question, found.items[0].label) == ("q", True)
-    assert "question=ask.text, label=Right, or not" in found.warnings[0]
+    dataset = load_dataset({"ask": {"text": "q"}, "Right, or not": "y", "label": "spam"}, columns=columns)
+    assert (dataset.items[0].question, dataset.items[0].label) == ("q", True)
+    assert "question=ask.text, label=Right, or not" in dataset.warnings[0]
 
 
 @pytest.mark.parametrize("columns", ["text", "colour=red", "label=a,label=b", "label="])
@@ -64,17 +64,17 @@ def test_what_is_ambiguous_is_refused_until_it_is_mapped():
 
 
 def test_duplicates_with_opposite_labels_are_reported_and_kept():
-    found = load_dataset(
+    dataset = load_dataset(
         [{"question": text, "label": label} for text, label in [("Is it?", 1), ("b", 0), ("is  IT", 0), ("b", 0)]]
     )
-    assert found.rows == 4
-    assert found.warnings == ("Duplicates with opposite labels (1), all of which are kept: 1 and 3.",)
+    assert dataset.rows == 4
+    assert dataset.warnings == ("Duplicates with opposite labels (1), all of which are kept: 1 and 3.",)
 
 
 def test_a_mapped_column_may_be_missing_from_some_rows_but_not_from_all():
     rows = [{"question": "a"}, {"question": "b", "request": {"doc": "d"}, "\ud83d": 1}]
-    found = load_dataset(rows, columns="context=request.doc")
-    assert [item.context for item in found.items] == [None, "d"]
-    assert found.warnings[-1].endswith("not used: \\ud83d.")
+    dataset = load_dataset(rows, columns="context=request.doc")
+    assert [item.context for item in dataset.items] == [None, "d"]
+    assert dataset.warnings[-1].endswith("not used: \\ud83d.")
     with pytest.raises(DataError, match=r'no column "request\.docs"'):
         load_dataset(rows, columns="context=request.docs")

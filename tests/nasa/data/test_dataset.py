@@ -20,7 +20,7 @@ def test_a_file_rows_and_items_give_the_same_items(tmp_path):
     assert load_dataset(rows[0]).items == load_dataset(items[0]).items == items[:1]
 
 
-def test_items_made_from_qa_rows_keep_their_references_when_gathered_again():
+def test_items_made_from_qa_rows_keep_their_references_when_loaded_again():
     items = load_dataset(CAPITALS).items
     assert items[0].references == ("Paris",)
     again = load_dataset(items)
@@ -47,9 +47,9 @@ def test_an_item_is_checked_like_a_row():
 
 
 def test_the_limit_counts_the_rows_of_each_file_and_files_become_domains(tmp_path):
-    found = load_dataset([write_rows(tmp_path / "a", labelled_rows(5)), write_rows(tmp_path / "b", CAPITALS)], 2)
-    assert (found.rows, found.name) == (4, "a, b")
-    assert [item.domain for item in found.items] == ["a"] * 2 + ["b"] * 4
+    dataset = load_dataset([write_rows(tmp_path / "a", labelled_rows(5)), write_rows(tmp_path / "b", CAPITALS)], 2)
+    assert (dataset.rows, dataset.name) == (4, "a, b")
+    assert [item.domain for item in dataset.items] == ["a"] * 2 + ["b"] * 4
 
 
 def test_files_of_one_name_are_told_apart(tmp_path):
@@ -58,7 +58,7 @@ def test_files_of_one_name_are_told_apart(tmp_path):
     assert [item.id for item in load_dataset(paths).items] == [f"{path}:1" for path in paths]
 
 
-def test_qa_rows_borrow_wrong_answers_from_past_the_limit_where_a_fault_does_no_harm(tmp_path):
+def test_qa_rows_take_wrong_answers_from_past_the_limit_where_a_bad_row_does_no_harm(tmp_path):
     right, wrong = load_dataset(write_rows(tmp_path / "a", [*CAPITALS, "broken"]), 1).items
     assert (right.candidate, right.label, wrong.label) == ("Paris", True, False)
     assert wrong.candidate in {"Rome", "Lima", "Oslo"}

@@ -10,7 +10,8 @@ from nasa.core.errors import DataError
 from nasa.core.items import Item, normalise
 from nasa.data import answers
 from nasa.data.distractors.numeric import is_quantity, nearby_answers
-from nasa.data.qa import QARow, qa_to_items
+from nasa.data.qa import qa_to_items
+from nasa.data.rows import QARow
 from nasa.data.stable_random import StableRandom
 
 COLOURS = ("red", "green", "blue", "pink")

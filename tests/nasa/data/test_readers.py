@@ -31,7 +31,7 @@ def texts(dataset):
     return [(item.question, item.context, item.candidate, item.label) for item in dataset.items]
 
 
-def wanted(rows):
+def expected_texts(rows):
     return [(r["question"], r["context"] or None, r["candidate"] or None, r["label"] == "yes") for r in rows]
 
 
@@ -56,7 +56,7 @@ def workbook(*sheets, change=None):
     return file.getvalue()
 
 
-def columnar(rows):
+def parquet_bytes(rows):
     parquet.write_table(pyarrow.Table.from_pylist(rows), file := io.BytesIO())
     return file.getvalue()
 
@@ -82,7 +82,7 @@ TEXT_FORMS = {
 }
 FORMS = {name: lambda rows, form=form: form(rows).encode() for name, form in TEXT_FORMS.items()} | {
     "xlsx": lambda rows: workbook([["Notes"]], [["A title"], [], *([None, *row] for row in grid(rows))]),
-    "parquet": columnar,
+    "parquet": parquet_bytes,
     "gzip": lambda rows: gzip.compress(delimited(grid(rows)).encode("utf-16")),
 }
 
@@ -100,14 +100,14 @@ def read(tmp_path_factory):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_items(read, form):
-    assert texts(read(FORMS[form](ROWS))) == wanted(ROWS)
+    assert texts(read(FORMS[form](ROWS))) == expected_texts(ROWS)
 
 
 @pytest.mark.parametrize("form", TEXT_FORMS)
 def test_every_encoding_and_line_ending_gives_the_same_items(read, form):
     for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"):
         for ending in ("\n", "\r\n", "\r"):
-            assert texts(read(TEXT_FORMS[form](ROWS).replace("\n", ending).encode(encoding))) == wanted(ROWS)
+            assert texts(read(TEXT_FORMS[form](ROWS).replace("\n", ending).encode(encoding))) == expected_texts(ROWS)
 
 
 _TEXT = st.text(" ab,;\t|\"'\\\n{[é😀\u2028=0.", max_size=12).map(str.strip)
@@ -118,7 +118,7 @@ _ROW = {"question": _TEXT.filter(bool), "context": _TEXT, "candidate": _TEXT, "l
 @given(st.lists(st.fixed_dictionaries(_ROW), min_size=1, max_size=4), st.sampled_from(sorted(FORMS)))
 def test_any_text_comes_back_as_it_was_written(read, rows, form):
     rows = [{key: row[key] for key in _ROW} for row in rows]
-    assert texts(read(FORMS[form](rows))) == wanted(rows)
+    assert texts(read(FORMS[form](rows))) == expected_texts(rows)
 
 
 REFUSED = "refused"
@@ -148,7 +148,9 @@ def test_json_objects_that_are_cut_short_are_read_only_if_the_last_is_whole(read
     content = FORMS[form](ROWS)
     for end in range(len(content)):
         kept = content[:end].rstrip()
-        assert outcome(read, content[:end]) == (wanted(ROWS[: kept.count(b"}")]) if kept[-1:] == b"}" else REFUSED), end
+        assert outcome(read, content[:end]) == (
+            expected_texts(ROWS[: kept.count(b"}")]) if kept[-1:] == b"}" else REFUSED
+        ), end
 
 
 @pytest.mark.parametrize(
@@ -163,13 +165,13 @@ def test_json_objects_that_are_cut_short_are_read_only_if_the_last_is_whole(read
 )
 def test_a_table_that_is_cut_short_keeps_what_is_left_unless_a_quote_or_label_is_cut(read, last_line, expected):
     result = outcome(read, TEXT_FORMS["comma"](ROWS) + last_line)
-    assert result == (REFUSED if expected == REFUSED else wanted(ROWS) + expected)
+    assert result == (REFUSED if expected == REFUSED else expected_texts(ROWS) + expected)
 
 
 @settings(max_examples=250)
 @given(st.sampled_from(sorted(FORMS)), st.floats(0, 1), st.binary(max_size=3))
 def test_a_damaged_file_is_refused_by_name_or_its_undamaged_part_is_read_rightly(read, form, position, junk):
-    content, rows = FORMS[form](PLAIN_ROWS), wanted(PLAIN_ROWS)
+    content, rows = FORMS[form](PLAIN_ROWS), expected_texts(PLAIN_ROWS)
     by_row = form in [*TABLES, "jsonl", "jq"]
     start = content.index(b"Is it 2") if by_row else 0
     at = start + int(position * (len(content) - start))
@@ -307,10 +309,10 @@ def test_files_as_people_type_and_join_them(read, content, expected):
         ('# exported\n{"question": "a"}', "looks like JSON, but begins with something else"),
         ("[" * 100_000, "not valid JSON"),
         ('{"train": [{"question": "a"}], "test": [{"question": "b"}]}', 'both "train" and "test"'),
-        ("question\nété à Noël\n".encode("utf-8-sig") + b"\xff", "f, line 3: not valid UTF-8"),
+        ("question\nété à Noël\n".encode("utf-8-sig") + b"\xff", "f, line 3: not valid .* text.*--encoding"),
         ("question\n".encode("utf-16") + b"{", "not valid UTF-16"),
         (gzip.compress(b"question\na" * 99)[:-9], "damaged gzip"),
-        (columnar(ROWS)[:-20], "damaged Parquet"),
+        (parquet_bytes(ROWS)[:-20], "damaged Parquet"),
         (workbook(grid(ROWS))[:-30], "no xlsx workbook"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1", "old or encrypted Excel"),
         (b"\0" * 99, "not text"),
@@ -344,14 +346,14 @@ def test_a_workbooks_cells_are_read_as_they_show(read):
         sheet["B2"].number_format, sheet["B3"].number_format = "000", "0%"
 
     cells = [["question", "candidate", "label"], ["a", 7, True], ["b", 0.25, 0], ["c", date(2026, 1, 2), 1.0]]
-    found = [(item.candidate, item.label) for item in read(workbook(cells, change=style)).items]
-    assert found == [("007", True), ("25%", False), ("2026-01-02", True)]
+    values = [(item.candidate, item.label) for item in read(workbook(cells, change=style)).items]
+    assert values == [("007", True), ("25%", False), ("2026-01-02", True)]
 
 
 def test_a_cell_merged_down_a_column_stands_in_each_of_its_rows(read):
     cells = [["question", "passage"], ["a", "Shared."], ["b"], ["c"], ["d", "Own."]]
-    found = read(workbook(cells, change=lambda sheet: sheet.merge_cells("B2:B3")))
-    assert [item.context for item in found.items] == ["Shared.", "Shared.", None, "Own."]
+    dataset = read(workbook(cells, change=lambda sheet: sheet.merge_cells("B2:B3")))
+    assert [item.context for item in dataset.items] == ["Shared.", "Shared.", None, "Own."]
 
 
 def test_parquet_classes_are_read_by_name_and_other_columns_are_left_alone(read):
@@ -376,6 +378,6 @@ def test_a_file_past_the_limit_is_refused_packed_or_not(read, form):
 def test_a_pipe_is_read_and_a_folder_is_refused(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_bytes, args=[FORMS["comma"](ROWS)], daemon=True).start()
-    assert texts(read_file(pipe)) == wanted(ROWS)
+    assert texts(read_file(pipe)) == expected_texts(ROWS)
     with pytest.raises(DataError, match="Cannot read the data file"):
         read_file(tmp_path)

@@ -4,8 +4,7 @@ import pytest
 from nasa.core.errors import DataError
 from nasa.core.items import Item
 from nasa.data.columns import Columns
-from nasa.data.qa import QARow
-from nasa.data.rows import parse_row
+from nasa.data.rows import QARow, parse_row
 
 
 def parse(**row):

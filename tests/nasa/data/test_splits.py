@@ -62,7 +62,7 @@ def test_the_held_out_sides_of_large_data_are_capped():
     assert [len(side) for side in sides(split(load_dataset(labelled_rows(2000)), None, 0))] == [1400, 300, 300]
 
 
-def test_the_least_data_that_is_accepted_has_both_labels_on_every_side():
+def test_the_smallest_data_that_is_accepted_has_both_labels_on_every_side():
     assert all(
         {item.label for item in side} == {True, False}
         for side in sides(split(load_dataset(labelled_rows(16)), None, 0))
