@@ -1,4 +1,4 @@
-"""The client under the name that the first release gave it. It lives in `nasa.client`."""
+"""The first release's import path for the client, which is defined in `nasa.client`."""
 
 from nasa.client import Client, ServiceError
 
