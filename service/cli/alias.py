@@ -1,21 +1,20 @@
 """The commands that list and move a service's aliases."""
 
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from nasa.checkpoints.locations import canonical_name
+from nasa.client import Client
+from nasa.schemas.responses import AliasList
+from nasa.schemas.stored import Alias
 from service.cli import flags
 from service.cli.terminal import print_json, say, table
 
-if TYPE_CHECKING:
-    from nasa.client import Client
-    from nasa.schemas.stored import Alias
-
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="List, move and roll back a service's aliases.")
-_HERE = "http://127.0.0.1:8000"
+_LOCAL_URL = "http://127.0.0.1:8000"
 Name = Annotated[str, typer.Argument(metavar="NAME", help="Such as verifier@production.")]
 Server = Annotated[str, typer.Option(metavar="URL", help="The service, with the key in NASA_API_KEY.")]
 Expected = Annotated[str | None, typer.Option(metavar="TARGET", help="Move only if it points here now.")]
@@ -24,9 +23,9 @@ Note = Annotated[str | None, typer.Option(help="Kept in the alias's history.")]
 
 
 @app.command("list")
-def list_(server: Server = _HERE, as_json: flags.Json = False) -> None:
+def list_(server: Server = _LOCAL_URL, as_json: flags.Json = False) -> None:
     """Show where each alias points."""
-    with _client(server) as client:
+    with Client(server) as client:
         _show_all(client.aliases(), as_json)
 
 
@@ -37,15 +36,13 @@ def set_(
     expected: Expected = None,
     note: Note = None,
     force: Force = False,
-    server: Server = _HERE,
+    server: Server = _LOCAL_URL,
     as_json: flags.Json = False,
 ) -> None:
     """Create or move an alias."""
-    from nasa.checkpoints.locations import canonical_name
-
-    with _client(server) as client:
-        named = client.import_delta(target).id if Path(target).is_file() else canonical_name(target)
-        _show(client.move_alias(name, named, expected=expected, note=note, force=force), as_json)
+    with Client(server) as client:
+        target = client.import_delta(target).id if Path(target).is_file() else canonical_name(target)
+        _show(client.move_alias(name, target, expected=expected, note=note, force=force), as_json)
 
 
 @app.command()
@@ -54,39 +51,31 @@ def rollback(
     expected: Expected = None,
     note: Note = None,
     force: Force = False,
-    server: Server = _HERE,
+    server: Server = _LOCAL_URL,
     as_json: flags.Json = False,
 ) -> None:
     """Undo an alias's last move."""
-    with _client(server) as client:
+    with Client(server) as client:
         _show(client.roll_back(name, expected=expected, note=note, force=force), as_json)
 
 
 @app.command()
-def history(name: Name, server: Server = _HERE, as_json: flags.Json = False) -> None:
+def history(name: Name, server: Server = _LOCAL_URL, as_json: flags.Json = False) -> None:
     """Show an alias's last 100 moves."""
-    with _client(server) as client:
+    with Client(server) as client:
         _show_all(client.alias_history(name), as_json)
 
 
-def _client(server: str) -> "Client":
-    from nasa.client import Client
-
-    return Client(server)
-
-
-def _show(alias: "Alias", as_json: bool) -> None:
+def _show(alias: Alias, as_json: bool) -> None:
     if as_json:
         print_json(alias.model_dump_json())
     else:
         say(f"{alias.name} points at {alias.target}{f', in place of {alias.previous}' if alias.previous else ''}.")
 
 
-def _show_all(aliases: Sequence["Alias"], as_json: bool) -> None:
-    from nasa.schemas.responses import AliasList
-
+def _show_all(aliases: list[Alias], as_json: bool) -> None:
     if as_json:
-        return print_json(AliasList(data=list(aliases)).model_dump_json())
+        return print_json(AliasList(data=aliases).model_dump_json())
     rows = [
         [a.name, a.version, a.target, f"{datetime.fromtimestamp(a.moved_at, UTC):%F %T}", a.note or ""] for a in aliases
     ]

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from nasa.client import Client
 from nasa.core.options import LoadOptions
 from nasa.reports.alignment import AlignReport
 from nasa.workflows.source import ModelSource
@@ -30,7 +31,6 @@ def demo(
     loading: LoadOptions,
 ) -> None:
     """Start the service, align a model through its API, show before and after, and stay up."""
-    from nasa.client import Client
     from service.server import serving
     from worker.settings import read_settings
     from worker.store import Store

@@ -23,8 +23,7 @@ def export(
     form: ExportOptions,
     model: Annotated[str | None, typer.Option(help="The base, if it is no longer where the delta says.")] = None,
     data: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="FILE", help="Items to check the export on: by default 60 rows, of the built-in set."),
+        list[Path] | None, flags.file_option("Items to check the export on: by default 60 rows, of the built-in set.")
     ] = None,
     options: DataOptions,
     loading: LoadOptions,

@@ -31,8 +31,8 @@ for command in (
 app.add_typer(alias.app, name="alias")
 
 
-def _version(wanted: bool) -> None:
-    if wanted:
+def _version(requested: bool) -> None:
+    if requested:
         say(f"nasa-align {nasa.__version__}")
         raise typer.Exit
 

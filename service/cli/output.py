@@ -1,4 +1,4 @@
-"""Handing a result to the user."""
+"""Presenting a command's result: as JSON or tables, with its warnings, and optionally as an HTML file."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -1,12 +1,12 @@
-"""The workflows as jobs on a service: upload, submit, wait, and give the same result."""
+"""Running a workflow in this process, or as a job on a service with the same arguments and the same result."""
 
 from collections.abc import Mapping
 from pathlib import Path
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar
 from zipfile import ZipFile
 
 from nasa.checkpoints.locations import canonical_name
+from nasa.client import Client
 from nasa.core.files import atomic_folder, check_writable
 from nasa.core.options import DataOptions, ExportOptions, ScoreOptions
 from nasa.core.progress import Progress
@@ -19,6 +19,7 @@ from nasa.reports.answers import Decisions
 from nasa.reports.evaluation import Evaluation
 from nasa.reports.export import ExportReport
 from nasa.reports.score import ScoreReport
+from nasa.schemas.stored import is_delta_id
 from nasa.workflows.align.run import align
 from nasa.workflows.decide import decide
 from nasa.workflows.evaluate import evaluate
@@ -26,55 +27,56 @@ from nasa.workflows.export.run import export
 from nasa.workflows.score import score
 from nasa.workflows.source import ModelSource
 
-if TYPE_CHECKING:
-    from nasa.client import Client
-
 V = TypeVar("V", bound=FrozenModel)
-Given = list[Path] | Mapping[str, object] | Dataset | None
-"""A dataset that has been read already is only for a local run."""
+DataInput = list[Path] | Mapping[str, object] | Dataset | None
+"""A command's data: files, one row, the built-in set (None), or for a local run a dataset that is already read."""
 
 
-def runs_on(server: str | None) -> "Remote":
-    """Return the workflows of this process, or with a `server` a `Remote`, whose methods take the same arguments."""
-    local = SimpleNamespace(score=score, decide=decide, evaluate=evaluate, align=align, export=export)
-    return cast(Remote, local) if server is None else Remote(server)
+def runs_on(server: str | None) -> "Local | Remote":
+    return Local() if server is None else Remote(server)
+
+
+class Local:
+    score = staticmethod(score)
+    decide = staticmethod(decide)
+    evaluate = staticmethod(evaluate)
+    align = staticmethod(align)
+    export = staticmethod(export)
 
 
 class Remote:
     def __init__(self, url: str) -> None:
-        from nasa.client import Client
+        self._client = Client(url)  # shared by all steps, as a client waits out a restart only after a first answer
 
-        self._client = Client(url)  # one for all steps: it waits out a restart only once it has had an answer
+    def score(self, source: ModelSource, data: DataInput, options: ScoreOptions, progress: Progress) -> ScoreReport:
+        return self._run(ScoreReport, "score", source, data, options, progress)
 
-    def score(self, source: ModelSource, data: Given, options: ScoreOptions, progress: Progress) -> ScoreReport:
-        return self.run(ScoreReport, "score", source, data, options, progress)
+    def decide(self, source: ModelSource, data: DataInput, options: DataOptions, progress: Progress) -> Decisions:
+        return self._run(Decisions, "decide", source, data, options, progress)
 
-    def decide(self, source: ModelSource, data: Given, options: DataOptions, progress: Progress) -> Decisions:
-        return self.run(Decisions, "decide", source, data, options, progress)
-
-    def evaluate(self, source: ModelSource, data: Given, options: DataOptions, progress: Progress) -> Evaluation:
-        return self.run(Evaluation, "evaluate", source, data, options, progress)
+    def evaluate(self, source: ModelSource, data: DataInput, options: DataOptions, progress: Progress) -> Evaluation:
+        return self._run(Evaluation, "evaluate", source, data, options, progress)
 
     def align(
         self,
         source: ModelSource,
-        data: Given,
+        data: DataInput,
         options: AlignOptions,
         progress: Progress,
         *,
-        test: Given,
-        harm_data: Given,
+        test: DataInput,
+        harm_data: DataInput,
         out: Path,
     ) -> AlignReport:
         check_writable(out)
-        report = self.run(AlignReport, "align", source, data, options, progress, test=test, harm_data=harm_data)
+        report = self._run(AlignReport, "align", source, data, options, progress, test=test, harm_data=harm_data)
         self._client.download_delta(report.delta, out)
         return report.model_copy(update={"path": str(out)})
 
     def export(
         self,
         source: ModelSource,
-        data: Given,
+        data: DataInput,
         options: DataOptions,
         progress: Progress,
         *,
@@ -82,7 +84,7 @@ class Remote:
         out: Path,
     ) -> ExportReport:
         with atomic_folder(out) as draft:
-            report = self.run(ExportReport, "export", source, data, {**dict(options), **dict(form)}, progress)
+            report = self._run(ExportReport, "export", source, data, {**dict(options), **dict(form)}, progress)
             progress("Downloading", 0, 0)
             self._client.download_export(str(report.path).split("/")[-2], file := draft / ".zip")
             with ZipFile(file) as archive:
@@ -90,40 +92,39 @@ class Remote:
             file.unlink()
         return report.model_copy(update={"path": str(out)})
 
-    def run(
+    def _run(
         self,
-        kind: type[V],
+        schema: type[V],
         verb: str,
         source: ModelSource,
-        data: Given,
+        data: DataInput,
         options: FrozenModel | dict[str, Any],
         progress: Progress,
-        **files: Given,
+        **files: DataInput,
     ) -> V:
         client = self._client
         progress("Uploading", 0, 0)
-        asked = dict(options) | _loading(client, source)
-        columns = asked.pop("columns")
-        asked |= {name: _upload(client, own, columns if name == "test" else None) for name, own in files.items()}
-        job = client.submit(verb, canonical_name(source.model), _upload(client, data, columns), asked)
-        return kind.model_validate(client.see_through(job.id, progress), extra="ignore")
+        job_options = dict(options) | _load_options(client, source)
+        columns, encoding = job_options.pop("columns"), job_options.pop("encoding")  # these go with each upload
+        for name, paths in files.items():
+            job_options[name] = _upload(client, paths, columns if name == "test" else None, encoding)
+        job = client.submit(verb, canonical_name(source.model), _upload(client, data, columns, encoding), job_options)
+        return schema.model_validate(client.see_through(job.id, progress), extra="ignore")
 
 
-def _loading(client: "Client", source: ModelSource) -> dict[str, Any]:
-    from nasa.schemas.stored import is_delta_id
-
-    asked = source.options.model_dump()
-    asked |= {name: canonical_name(asked[name]) for name in ("tokenizer", "adapter_base") if asked[name]}
+def _load_options(client: Client, source: ModelSource) -> dict[str, Any]:
+    options = source.options.model_dump()
+    options |= {name: canonical_name(options[name]) for name in ("tokenizer", "adapter_base") if options[name]}
     if source.template is not None:
-        asked["template"] = find_template(source.template).model_dump()
+        options["template"] = find_template(source.template).model_dump()
     if source.delta:
         delta = str(source.delta)
-        asked["delta"] = delta if is_delta_id(delta) else client.import_delta(delta).id
-    return asked
+        options["delta"] = delta if is_delta_id(delta) else client.import_delta(delta).id
+    return options
 
 
-def _upload(client: "Client", data: Given, columns: str | None) -> list[str] | None:
+def _upload(client: Client, data: DataInput, columns: str | None, encoding: str | None) -> list[str] | None:
     assert not isinstance(data, Dataset)
     if isinstance(data, Mapping):
         return [client.upload([{"id": 1, **data}]).id]
-    return [client.upload(path, columns=columns).id for path in data or []] or None
+    return [client.upload(path, columns=columns, encoding=encoding).id for path in data or []] or None

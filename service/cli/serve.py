@@ -24,9 +24,7 @@ def serve(
     ] = None,
     delta: Annotated[
         list[Path] | None,
-        typer.Option(
-            metavar="FILE", help="A delta to store and serve under its id. Without --model, its base is loaded."
-        ),
+        flags.file_option("A delta to store and serve under its id. Without --model, its base is loaded."),
     ] = None,
     host: flags.Host = "127.0.0.1",
     port: flags.Port = 8000,
@@ -42,7 +40,7 @@ def serve(
 
     start_logging()
     deltas = {path: read_delta(path) for path in delta or []}
-    origins = {found.manifest.base.model: found.manifest.base for found in deltas.values()}
+    origins = {file.manifest.base.model: file.manifest.base for file in deltas.values()}
     names = dict.fromkeys(model or origins)
     sources = [ModelSource(name, None, template, loading, origins.get(canonical_name(name))) for name in names]
     with until_signalled(), closing(Store(read_settings())) as store, serving(store, sources, host, port) as server:
@@ -50,10 +48,10 @@ def serve(
         for path in deltas:
             store.deltas.add(path, str(path))
         server.catalog.load()
-        for path, found in deltas.items():
-            for warning in server.catalog.find(found.id).warnings:
+        for path, file in deltas.items():
+            for warning in server.catalog.find(file.id).warnings:
                 _log.warning(warning)
-            _log.info("%s is served as %s", path, found.id)
+            _log.info("%s is served as %s", path, file.id)
         with short_pauses(server.quiet):
             _log.info("Ready", extra={"models": list(names)})
             server.wait()

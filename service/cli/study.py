@@ -6,23 +6,19 @@ from typing import Annotated
 import typer
 
 from nasa.core.options import LoadOptions, StudyOptions
-from nasa.reports.study import StudyReport
 from nasa.workflows.source import ModelSource
-from service.cli import flags
+from service.cli import flags, tables
 from service.cli.output import present
-from service.cli.terminal import note, progress_bar, say, table
+from service.cli.terminal import note, progress_bar
 
 
 def study(
     model: flags.Model,
     *,
     data: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="FILE", help="A dataset to test on. Repeatable. Without it, the built-in set's topics."),
+        list[Path] | None, flags.file_option("A dataset to test on. Repeatable. Without it, the built-in set's topics.")
     ] = None,
-    train: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="Rows to tune on. Without it, the built-in set.")
-    ] = None,
+    train: Annotated[list[Path] | None, flags.file_option("Rows to tune on. Without it, the built-in set.")] = None,
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="For the reports. A run that was cut off goes on from what is there.")
     ] = Path("study"),
@@ -37,26 +33,5 @@ def study(
     with progress_bar() as progress:
         source = ModelSource(model, None, template, loading)
         report = run_study(source, data or (), options, progress, train=train or (), out=out)
-    present(report, _show, as_json)
+    present(report, tables.show_study, as_json)
     note(f"The tables are in {out / 'study.html'} and {out / 'study.json'}.")
-
-
-def _show(report: StudyReport) -> None:
-    say(report.summary, "bold")
-    say(f"{report.model}, tuned on {report.train} and tested on {', '.join(report.datasets)}.")
-    table(
-        ["claim", "verdict", "figure", "value", "95% interval"],
-        [
-            [
-                own.claim,
-                own.verdict,
-                own.figure,
-                f"{own.value.value:+.3f}",
-                f"{own.value.low:+.3f} to {own.value.high:+.3f}",
-            ]
-            for own in report.claims
-        ],
-        left=(0, 1, 2),
-    )
-    for text in dict.fromkeys(text for experiment in report.experiments for text in experiment.notes):
-        say(text)

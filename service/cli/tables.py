@@ -1,4 +1,4 @@
-"""Each result, laid out for a person."""
+"""Printing each command's result as text and tables, which is what a command shows without `--json`."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,6 +10,8 @@ from nasa.reports.export import ExportReport
 from nasa.reports.formatting import FIGURES, TREATMENTS, figure, lean, promise, subject, worth_showing
 from nasa.reports.gate import GateReport
 from nasa.reports.score import ScoreReport
+from nasa.reports.study import StudyReport
+from nasa.stats.bootstrap import Interval
 from nasa.stats.metrics import Metrics
 from service.cli.terminal import say, table
 
@@ -43,7 +45,7 @@ def show_score(report: ScoreReport) -> None:
     balanced = report.order_balanced_nas
     both = "" if balanced is None else f"; {balanced:+.1f} over both orders of the label words"
     say(f"NAS {report.nas:+.1f} ({report.nas_per_token:+.2f} a token){both}.")
-    _metrics({"all items": report.metrics})
+    _show_metrics({"all items": report.metrics})
     if report.domains:
         names = ["accuracy", "bias", "yes_rate", "auroc", "nas"]
         table(
@@ -60,25 +62,17 @@ def show_score(report: ScoreReport) -> None:
 
 
 def show_evaluation(result: Evaluation) -> None:
-    _metrics({title: getattr(result, name) for name, title in TREATMENTS.items()})
+    _show_metrics({title: getattr(result, name) for name, title in TREATMENTS.items()})
     if result.gain:
-        gains = {name: getattr(result.gain, name) for name in ("accuracy", "auroc", "recall_at_5pct_false_accept")}
-        table(
-            ["gain over the threshold", "", "95% interval"],
-            [[FIGURES[name][0], f"{g.value:+.3f}", f"{g.low:+.3f} to {g.high:+.3f}"] for name, g in gains.items()],
-        )
+        names = ["accuracy", "auroc", "recall_at_5pct_false_accept"]
+        rows = [[FIGURES[name][0], *_interval_cells(getattr(result.gain, name))] for name in names]
+        table(["gain over the threshold", "", "95% interval"], rows)
     if result.domains:
-        table(
-            ["domain: base → served", "items", "accuracy", "bias", "AUROC"],
-            [
-                [domain, own.items]
-                + [
-                    f"{figure(own.base, name)} → {figure(own.aligned_calibrated, name)}"
-                    for name in ("accuracy", "bias", "auroc")
-                ]
-                for domain, own in result.domains.items()
-            ],
-        )
+        names, rows = ["accuracy", "bias", "auroc"], []
+        for title, domain in result.domains.items():
+            changes = [f"{figure(domain.base, name)} → {figure(domain.aligned_calibrated, name)}" for name in names]
+            rows.append([title, str(domain.items), *changes])
+        table(["domain: base → served", "items", "accuracy", "bias", "AUROC"], rows)
     say()
     if result.yes_share:
         say(f"Calibrated probabilities assume that {100 * result.yes_share:.3g}% of items are Yes.")
@@ -129,6 +123,19 @@ def show_export(report: ExportReport) -> None:
     say(report.summary, "bold")
 
 
-def _metrics(columns: Mapping[str, Metrics]) -> None:
+def show_study(report: StudyReport) -> None:
+    say(report.summary, "bold")
+    say(f"{report.model}, tuned on {report.train} and tested on {', '.join(report.datasets)}.")
+    rows = [[claim.claim, claim.verdict, claim.figure, *_interval_cells(claim.value)] for claim in report.claims]
+    table(["claim", "verdict", "figure", "value", "95% interval"], rows, left=(0, 1, 2))
+    for text in dict.fromkeys(text for experiment in report.experiments for text in experiment.notes):
+        say(text)
+
+
+def _interval_cells(interval: Interval) -> tuple[str, str]:
+    return f"{interval.value:+.3f}", f"{interval.low:+.3f} to {interval.high:+.3f}"
+
+
+def _show_metrics(columns: Mapping[str, Metrics]) -> None:
     names = worth_showing(columns.values())
-    table(["", *columns], [[FIGURES[name][0], *(figure(own, name) for own in columns.values())] for name in names])
+    table(["", *columns], [[FIGURES[name][0], *(figure(m, name) for m in columns.values())] for name in names])

@@ -13,17 +13,17 @@ from nasa.core.progress import Progress
 from nasa.core.text import printable
 
 
-def plain(text: object) -> Text:
-    """Users' text as text: no markup, and no character that would steer the terminal."""
+def _escape(text: object) -> Text:
+    """Return a user's text with no markup, and with control characters escaped."""
     return Text(printable(text))
 
 
 def say(text: str = "", style: str = "") -> None:
-    Console().print(plain(text), style=style, soft_wrap=True)
+    Console().print(_escape(text), style=style, soft_wrap=True)
 
 
 def note(text: str, style: str = "") -> None:
-    Console(stderr=True).print(plain(text), style=style, soft_wrap=True)
+    Console(stderr=True).print(_escape(text), style=style, soft_wrap=True)
 
 
 def warn(warnings: Iterable[str]) -> None:
@@ -32,12 +32,12 @@ def warn(warnings: Iterable[str]) -> None:
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]], left: Sequence[int] = (0,)) -> None:
-    """Columns are set to the right, as numbers are, except those in `left`."""
+    """Print a table whose columns are right-aligned, except those whose index is in `left`."""
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, name in enumerate(columns):
-        grid.add_column(plain(name), justify="left" if index in left else "right", overflow="fold")
+        grid.add_column(_escape(name), justify="left" if index in left else "right", overflow="fold")
     for row in rows:
-        grid.add_row(*map(plain, row))
+        grid.add_row(*map(_escape, row))
     console = Console(width=None if sys.stdout.isatty() else 160)
     console.line()
     console.print(grid)
@@ -50,7 +50,7 @@ def print_json(document: str) -> None:
 
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
-    """A bar for the current stage on a terminal, and a line for each stage in a log."""
+    """Yield a callback that draws a bar for the current stage on a terminal, or writes a line per stage in a log."""
     console = Console(stderr=True)
     columns = (
         progress.SpinnerColumn(),

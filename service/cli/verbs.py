@@ -15,7 +15,7 @@ from nasa.methods.registry import AlignOptions
 from nasa.workflows.source import ModelSource
 from service.cli import flags, tables
 from service.cli.output import present
-from service.cli.remote import Given, runs_on
+from service.cli.remote import DataInput, runs_on
 from service.cli.terminal import print_json, progress_bar
 
 Question = Annotated[str | None, typer.Option(help="One question, in place of a file.")]
@@ -37,10 +37,10 @@ def prompt(
     as_json: flags.Json = False,
 ) -> None:
     """Show what the model is given, and where its label words are. Loads no weights."""
-    items = dataset_for(_asked(data, question, context, candidate), options).items
+    items = dataset_for(_data_input(data, question, context, candidate), options).items
     prompts = list(map(ModelSource(model, delta, template, loading).load_prompter().build, items))
     if as_json:
-        print_json(json.dumps({"items": [asdict(one) for one in prompts]}))
+        print_json(json.dumps({"items": [asdict(prompt) for prompt in prompts]}))
     else:
         tables.show_prompts(prompts)
 
@@ -79,9 +79,9 @@ def decide(
     as_json: flags.Json = False,
 ) -> None:
     """Answer yes/no questions, each with its probability."""
-    asked = _asked(data, question, context, candidate)
+    inputs = _data_input(data, question, context, candidate)
     with progress_bar() as progress:
-        result = runs_on(server).decide(ModelSource(model, delta, template, loading), asked, options, progress)
+        result = runs_on(server).decide(ModelSource(model, delta, template, loading), inputs, options, progress)
     present(result, tables.show_decisions, as_json)
 
 
@@ -91,14 +91,13 @@ def align(
     out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the delta.", show_default=False)],
     data: flags.Data = None,
     test: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="FILE", help="Report on all of this file, not on rows held out of --data. Repeatable."),
+        list[Path] | None, flags.file_option("Report on all of this file, not on rows held out of --data. Repeatable.")
     ] = None,
     harm_data: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="QA rows for the harm check, in place of built-in ones.")
+        list[Path] | None, flags.file_option("QA rows for the harm check, in place of built-in ones.")
     ] = None,
     options: AlignOptions,
-    delta: Annotated[Path | None, typer.Option(metavar="FILE", help="The delta to recentre.")] = None,
+    delta: Annotated[Path | None, flags.file_option("The delta to recentre.")] = None,
     template: flags.TemplateName = None,
     loading: LoadOptions,
     server: flags.Server = None,
@@ -134,7 +133,7 @@ def evaluate(
     present(result, tables.show_evaluation, as_json, html)
 
 
-def _asked(data: list[Path] | None, question: str | None, context: str | None, candidate: str | None) -> Given:
+def _data_input(data: list[Path] | None, question: str | None, context: str | None, candidate: str | None) -> DataInput:
     if question is None:
         if context is not None or candidate is not None:
             raise OptionError("--context and --candidate belong to --question. In a file, each row has its own.")

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from nasa.core.errors import OptionError
+from nasa.schemas.job_requests import TYPES
 from service.cli.signals import until_signalled
 
 _log = logging.getLogger(__name__)
@@ -21,7 +22,6 @@ def worker(
     gpus_per_job: Annotated[int, typer.Option(min=1, help="For models that are too large for one card.")] = 1,
 ) -> None:
     """Run jobs, one at a time for each GPU. SIGTERM hands running ones back."""
-    from nasa.schemas.job_requests import TYPES
     from worker import gpus
     from worker.logs import start_logging
     from worker.poller import polling, sweeping
@@ -29,17 +29,17 @@ def worker(
     from worker.settings import read_settings
     from worker.store import Store
 
-    taken = [name.strip() for given in types or TYPES for name in given.split(",")]
-    if unknown := [name for name in taken if name not in TYPES]:
+    job_types = [name.strip() for value in types or TYPES for name in value.split(",")]
+    if unknown := [name for name in job_types if name not in TYPES]:
         raise OptionError(f"There is no job type {unknown[0]!r}. The types are {', '.join(TYPES)}.")
     start_logging()
     with until_signalled(), closing(Store(read_settings())) as store:
-        runner = Runner(store, gpus.slots(gpus_per_job), taken)
+        runner = Runner(store, gpus.slots(gpus_per_job), job_types)
         with sweeping(store), polling(store, runner):
             if store.settings.broker_url:
                 from worker.broker import listen
 
                 listen(store.settings.broker_url, runner)
-            _log.info("Ready", extra={"slots": runner.slots, "types": taken})
+            _log.info("Ready", extra={"slots": runner.slots, "types": job_types})
             while True:  # a signal that lands on another thread is handled only when this one wakes
                 time.sleep(0.5)

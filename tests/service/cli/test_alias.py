@@ -2,7 +2,7 @@ def test_the_alias_commands_move_list_and_roll_back(cli, service, tiny, aligned)
     def alias(*arguments):
         return cli("alias", *arguments, "--server", service.url)
 
-    alias("set", "cli@test", tiny)
+    assert alias("set", "cli@test", tiny).status == 0
     assert alias("set", "cli@test", aligned["delta"], "--expected", "other").status == 2
     assert alias("set", "cli@test", aligned["delta"], "--expected", tiny, "--note", "[bold]<b>").status == 0
     assert aligned["delta"] in alias("list").out

@@ -16,7 +16,7 @@ EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
 @pytest.fixture(autouse=True)
-def elsewhere(tmp_path, monkeypatch):
+def isolated_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("NASA_HOME", str(tmp_path / "home"))
 
@@ -88,7 +88,7 @@ def test_a_damaged_or_newer_baseline_is_refused(gate, baseline, change, cause):
 
 def test_nan_weights_and_a_lost_server_replace_an_earlier_pass(gate, tiny):
     weights = shutil.copytree(tiny, Path("broken")) / "model.safetensors"
-    save_file({name: own * float("nan") for name, own in load_file(weights).items()}, weights)
+    save_file({name: tensor * float("nan") for name, tensor in load_file(weights).items()}, weights)
     lost = ["--server", f"http://127.0.0.1:{free_port()}"]
     for arguments, model, cause in [([], "broken", "NaN"), (lost, tiny, "Cannot reach")]:
         assert (gate("--max-bias", 1, "--junit", "gate.xml").status, errors_in("gate.xml")) == (0, "0")
@@ -126,7 +126,7 @@ def test_a_failure_saves_no_baseline_and_a_bad_flag_leaves_no_pass(gate):
 
 
 def test_a_served_checkpoint_is_a_baseline_only_until_it_is_overwritten(gate, cli, tiny, other_tiny, tmp_path):
-    """It has no tokenizer and is not on the allow list, and its jobs need neither."""
+    """The checkpoint has no tokenizer and is not on the allow list, and its jobs need neither."""
     folder = shutil.copytree(tiny, tmp_path / "final", ignore=shutil.ignore_patterns("tok*"))
     with Service(tmp_path / "served", "--model", folder, "--tokenizer", tiny, allowed_models="none/*") as served:
         assert cli("alias", "set", "v@prod", folder, "--server", served.ready().url).status == 0

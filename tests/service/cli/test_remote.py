@@ -1,3 +1,6 @@
+from types import SimpleNamespace
+
+from nasa.client import Client, ServiceError
 from tests.processes import Running, Service
 from tests.servers import free_port
 
@@ -5,8 +8,8 @@ from tests.servers import free_port
 def test_a_run_on_a_server_prints_and_writes_what_a_local_one_does(cli, service, tiny, rows_file, tmp_path):
     flags = ["align", tiny, "--data", rows_file, "--out", tmp_path / "delta", "--template", "true-false", "--epochs", 1]
     remote = cli(*flags, "--json", "--server", service.url).json
-    asked = ["decide", tiny, "--delta", tmp_path / "delta", "--question", "Is it?"]
-    assert cli(*asked, "--server", service.url).out == cli(*asked).out != ""
+    decide = ["decide", tiny, "--delta", tmp_path / "delta", "--question", "Is it?"]
+    assert cli(*decide, "--server", service.url).out == cli(*decide).out != ""
     assert remote == cli(*flags, "--json").json
 
 
@@ -27,3 +30,29 @@ def test_a_cancelled_ci_run_cancels_its_job(tmp_path, tiny):
         run.says("Waiting for a worker")
         assert run.stop() not in (0, 1)
         assert [job["status"] for job in idle.http.get("/v1/jobs").json()["data"]] == ["cancelled"]
+
+
+def test_the_encoding_goes_with_every_upload_and_not_with_the_job(cli, tiny, rows_file, tmp_path, monkeypatch):
+    uploads, jobs = [], []
+
+    def upload(_, path, **form):
+        uploads.append(form)
+        return SimpleNamespace(id="dataset-1")
+
+    def submit(_, type, model, dataset, options):
+        jobs.append(options)
+        raise ServiceError("Stopped here.", "test")
+
+    monkeypatch.setattr(Client, "upload", upload)
+    monkeypatch.setattr(Client, "submit", submit)
+    files = ["--data", rows_file, "--test", rows_file, "--harm-data", rows_file, "--out", tmp_path / "delta"]
+    reading = ["--encoding", "cp1250", "--columns", "question=Q"]
+    assert "Stopped here" in cli("align", tiny, *files, *reading, "--server", f"http://127.0.0.1:{free_port()}").err
+    assert uploads == [{"columns": columns, "encoding": "cp1250"} for columns in ("question=Q", None, "question=Q")]
+    assert not {"columns", "encoding"} & set(jobs[0])
+
+
+def test_a_service_reads_a_file_in_the_given_encoding(cli, service, tiny, tmp_path):
+    (tmp_path / "rows.csv").write_text("id,question\nжжж,Is it?\n", encoding="koi8-r")
+    flags = ["--data", tmp_path / "rows.csv", "--encoding", "koi8-r", "--server", service.url, "--json"]
+    assert cli("decide", tiny, *flags).json["answers"][0]["id"] == "жжж"
