@@ -22,7 +22,7 @@ from nasa.core.values import FrozenModel
 from nasa.schemas.job_requests import Name
 
 
-def _whole(text: str) -> str:
+def _require_encodable(text: str) -> str:
     try:
         text.encode()
     except UnicodeEncodeError:
@@ -30,16 +30,16 @@ def _whole(text: str) -> str:
     return text
 
 
-def _shape(value: Any) -> str:
-    """Choosing the union's member first gives one error for a fault, not one for each member."""
+def _union_tag(value: Any) -> str:
+    """Pick the union's member before validating, so that a fault gives one error and not one for each member."""
     return "<text>" if isinstance(value, str) else "<list>"
 
 
-Text = Annotated[str, AfterValidator(_whole)]
+Text = Annotated[str, AfterValidator(_require_encodable)]
 
 
-def _only(kinds: tuple[str, ...], hint: str, default: str | None = None) -> BeforeValidator:
-    """Refuse another `type` as a whole, and not by each field that it has or lacks."""
+def _require_type(kinds: tuple[str, ...], hint: str, default: str | None = None) -> BeforeValidator:
+    """Return a validator that refuses an object of another `type` with one error, and not one for each field."""
 
     def check(value: Any) -> Any:
         if isinstance(value, dict) and (kind := value.get("type", default)) not in kinds:
@@ -52,15 +52,15 @@ def _only(kinds: tuple[str, ...], hint: str, default: str | None = None) -> Befo
     return BeforeValidator(check)
 
 
-_PARTS = {"input_text": "text", "output_text": "text", "refusal": "refusal", "input_json": "data"}
-_TURNS = {
+# These map each type of part, and each type of turn, to the field that holds its content.
+_PART_FIELDS = {"input_text": "text", "output_text": "text", "refusal": "refusal", "input_json": "data"}
+_TURN_FIELDS = {
     "message": "content",
     "function_call": "arguments",
     "custom_tool_call": "input",
     "function_call_output": "output",
     "custom_tool_call_output": "output",
 }
-"""With `_PARTS`, the field that holds each type's content."""
 
 
 class Part(FrozenModel):
@@ -73,21 +73,21 @@ class Part(FrozenModel):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if getattr(self, _PARTS[self.type]) is None:
-            raise ValueError(f"a part of type {self.type} needs {_PARTS[self.type]}")
-        _whole(str(self))
+        if getattr(self, _PART_FIELDS[self.type]) is None:
+            raise ValueError(f"a part of type {self.type} needs {_PART_FIELDS[self.type]}")
+        _require_encodable(str(self))
         return self
 
     def __str__(self) -> str:
-        content = getattr(self, _PARTS[self.type])
+        content = getattr(self, _PART_FIELDS[self.type])
         return json.dumps(content, ensure_ascii=False) if self.type == "input_json" else str(content)
 
 
-_Parts = list[Annotated[Part, _only(tuple(_PARTS), "The models here read text, and no images or files")]]
-Content = Annotated[Annotated[Text, Tag("<text>")] | Annotated[_Parts, Tag("<list>")], Discriminator(_shape)]
+_Parts = list[Annotated[Part, _require_type(tuple(_PART_FIELDS), "The models here read text, and no images or files")]]
+Content = Annotated[Annotated[Text, Tag("<text>")] | Annotated[_Parts, Tag("<list>")], Discriminator(_union_tag)]
 
 
-def _joined(content: Content) -> str:
+def _content_text(content: Content) -> str:
     return (content if isinstance(content, str) else "\n".join(map(str, content))).strip()
 
 
@@ -108,9 +108,9 @@ class Turn(FrozenModel):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        for needed in (_TURNS[self.type], *(["role"] if self.type == "message" else [])):
-            if getattr(self, needed) is None:
-                raise ValueError(f"an entry of type {self.type} needs {needed}")
+        for field in (_TURN_FIELDS[self.type], *(["role"] if self.type == "message" else [])):
+            if getattr(self, field) is None:
+                raise ValueError(f"an entry of type {self.type} needs {field}")
         return self
 
     @property
@@ -121,10 +121,12 @@ class Turn(FrozenModel):
 
     @property
     def text(self) -> str:
-        return _joined(getattr(self, _TURNS[self.type]))
+        return _content_text(getattr(self, _TURN_FIELDS[self.type]))
 
 
-_Turns = list[Annotated[Turn, _only(tuple(_TURNS), "The input is a string, or a list of text messages", "message")]]
+_Turns = list[
+    Annotated[Turn, _require_type(tuple(_TURN_FIELDS), "The input is a string, or a list of text messages", "message")]
+]
 
 
 class Question(FrozenModel):
@@ -138,26 +140,28 @@ class Question(FrozenModel):
     @field_validator("instructions")
     @classmethod
     def _not_blank(cls, instructions: Content) -> Content:
-        if not _joined(instructions):
+        if not _content_text(instructions):
             raise ValueError("the question is empty")
         return instructions
 
 
-def _not_bare(question: Any) -> Any:
+def _reject_str(question: Any) -> Any:
     if isinstance(question, str):
         raise ValueError('found a string, where a question is {"type": "predicate", "instructions": "Is it so?"}')
     return question
 
 
-_PREDICATES = _only(("predicate",), "Ask each choice or level as a yes/no question")
+_IS_PREDICATE = _require_type(("predicate",), "Ask each choice or level as a yes/no question")
 
 
 class DecisionRequest(FrozenModel):
     model: Name
     """A name from GET /v1/models."""
-    input: Annotated[Annotated[Text, Tag("<text>")] | Annotated[_Turns, Tag("<list>")], Discriminator(_shape)] = ""
+    input: Annotated[Annotated[Text, Tag("<text>")] | Annotated[_Turns, Tag("<list>")], Discriminator(_union_tag)] = ""
     """The context of every question. It may be empty."""
-    questions: list[Annotated[Question, _PREDICATES, BeforeValidator(_not_bare)]] = Field(min_length=1, max_length=400)
+    questions: list[Annotated[Question, _IS_PREDICATE, BeforeValidator(_reject_str)]] = Field(
+        min_length=1, max_length=400
+    )
     prompt_cache_key: str | None = None
     """Accepted for OpenAI's clients, and not used."""
     prompt_cache_options: dict[str, JsonValue] | None = None
@@ -169,7 +173,7 @@ class DecisionRequest(FrozenModel):
         context = self._context() or None
         return [
             Item(
-                question=_joined(question.instructions),
+                question=_content_text(question.instructions),
                 context=context,
                 candidate=None if question.candidate is None else str(question.candidate).strip() or None,
                 id=question.name or number,
@@ -178,8 +182,8 @@ class DecisionRequest(FrozenModel):
         ]
 
     def _context(self) -> str:
-        """Messages become a transcript, which names the speakers unless the user is the only one."""
+        """Return the input as text. A transcript of messages names the speakers, unless the user is the only one."""
         if isinstance(self.input, str):
             return self.input.strip()
-        named = any(turn.speaker != "User" for turn in self.input)
-        return "\n".join(f"{turn.speaker}: {turn.text}" if named else turn.text for turn in self.input).strip()
+        name_speakers = any(turn.speaker != "User" for turn in self.input)
+        return "\n".join(f"{turn.speaker}: {turn.text}" if name_speakers else turn.text for turn in self.input).strip()

@@ -16,26 +16,26 @@ TemplateName = Literal["yes-no", "no-yes", "true-false"]
 DatasetIds = Name | Annotated[tuple[Name, ...], Field(min_length=1, max_length=100)]
 
 
-class _Loading(LoadOptions):
+class _JobLoadOptions(LoadOptions):
     delta: Name | None = None
     """The id of a stored delta to apply to `model`."""
     template: TemplateName | Template | None = None
     """A built-in template's name, or a template. A delta brings its own."""
 
 
-class ReadJobOptions(DataOptions, _Loading):
+class ReadJobOptions(DataOptions, _JobLoadOptions):
     pass
 
 
-class ScoreJobOptions(ScoreOptions, _Loading):
+class ScoreJobOptions(ScoreOptions, _JobLoadOptions):
     pass
 
 
-class ExportJobOptions(ExportOptions, DataOptions, _Loading):
+class ExportJobOptions(ExportOptions, DataOptions, _JobLoadOptions):
     pass
 
 
-class AlignJobOptions(AlignOptions, _Loading):
+class AlignJobOptions(AlignOptions, _JobLoadOptions):
     test: DatasetIds | None = None
     """The datasets to report on. By default rows are held out of `dataset`."""
     harm_data: DatasetIds | None = None

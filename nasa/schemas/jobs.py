@@ -14,7 +14,7 @@ class JobProgress(FrozenModel):
     stage: str
     done: int
     total: int
-    """The units of this stage, not of the whole job. Zero where they cannot be counted."""
+    """The number of units in this stage, not in the whole job. It is zero where they cannot be counted."""
 
 
 class JobError(FrozenModel):
@@ -28,14 +28,14 @@ class JobState(FrozenModel):
     attempts: int
     progress: JobProgress | None
     error: JobError | None
-    """While the job is queued or running, what ended its last attempt."""
+    """Why the job failed. While the job is queued or running, this is what ended its last attempt."""
 
 
 class Job(JobState):
     type: str
     model: str
     target: str | None
-    """If `model` is an alias, what it pointed at when the job was submitted. That is what runs."""
+    """The model that runs if `model` is an alias: the alias's target when the job was submitted."""
     dataset: str | tuple[str, ...] | None
     options: dict[str, JsonValue]
     priority: int

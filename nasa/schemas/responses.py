@@ -1,4 +1,4 @@
-"""What the routes answer with. The API and the client share these."""
+"""The response bodies of the service's routes, which the API and the client share."""
 
 from typing import Literal
 
@@ -17,7 +17,7 @@ RESULTS: dict[str, type[ScoreReport | AlignReport | Evaluation | Decisions | Exp
     "decide": Decisions,
     "export": ExportReport,
 }
-"""By the job's type."""
+"""The class of a job's result, for each job type."""
 
 
 class PredicateAnswer(Answer):
@@ -35,7 +35,7 @@ class OutputDetails(FrozenModel):
 
 
 class Usage(FrozenModel):
-    """Counts every question's whole prompt, though shared tokens are computed once. Nothing is generated."""
+    """Token usage. It counts every question's whole prompt, though shared tokens run once. Nothing is generated."""
 
     input_tokens: int
     total_tokens: int
@@ -50,7 +50,7 @@ class DecisionResponse(FrozenModel):
     delta: str | None
     """The delta that answered, or null for a base."""
     fingerprint: str
-    """That of the base that answered."""
+    """The fingerprint of the base that answered."""
     answers: list[PredicateAnswer]
     usage: Usage
     warnings: tuple[str, ...]
@@ -62,12 +62,12 @@ class ServedModel(FrozenModel):
     kind: Literal["base", "delta", "alias"]
     base: str
     source: str | None = None
-    """For a base, its hub id or full path."""
+    """The hub id or full path of a base."""
     delta: str | None = None
     fingerprint: str
     """The base's fingerprint."""
     created: int
-    """When it was loaded, stored or last moved, in seconds since 1970."""
+    """When the model was loaded, stored or last moved, in seconds since 1970."""
     owned_by: str = "nasa-align"
 
 

@@ -12,7 +12,7 @@ V = TypeVar("V", bound=FrozenModel)
 class Page(FrozenModel, Generic[V]):
     data: tuple[V, ...]
     has_more: bool
-    """If so, ask again with `after` set to the last id."""
+    """Whether another page follows. Ask for it with `after` set to this page's last id."""
 
 
 class StoredDataset(FrozenModel):
@@ -20,7 +20,7 @@ class StoredDataset(FrozenModel):
     name: str
     rows: int
     items: int
-    """A QA row gives two items."""
+    """The number of items. A QA row gives two."""
     bytes: int
     columns: dict[str, str]
     """The column that each field is read from."""
@@ -48,14 +48,14 @@ def is_delta_id(name: str) -> bool:
 
 
 class Alias(FrozenModel):
-    """An alias as one move left it."""
+    """The state of an alias after one move."""
 
     name: str
     target: str
     """A delta's id, or a base's name."""
     previous: str | None
     version: int
-    """Counts the moves, from 1."""
+    """The number of this move, counted from 1."""
     rollback: bool
     note: str | None
     moved_at: float
