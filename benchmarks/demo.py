@@ -26,8 +26,8 @@ def main() -> None:
         minutes = (time.monotonic() - start) / 60
         print(demo.log.read_text())
     targets = Targets()
-    targets.check("minutes", minutes, most=10)
-    targets.check("peak resident GiB, over all its processes", peak / 2**30, most=10)
+    targets.check("minutes", minutes, maximum=10)
+    targets.check("peak resident GiB, over all its processes", peak / 2**30, maximum=10)
     targets.exit()
 
 

@@ -25,21 +25,21 @@ from tests.tiny import backend_of
 GROWTH = 0.2
 
 
-def command(*arguments: object) -> tuple[int, dict, float]:
+def run_json(*arguments: object) -> tuple[int, dict, float]:
     start = time.monotonic()
     done = subprocess.run([NASA, *map(str, arguments), "--json"], stdout=subprocess.PIPE)
     return done.returncode, json.loads(done.stdout), time.monotonic() - start
 
 
-def nudge(name: str, lean: float, folder: Path) -> None:
-    """Step one late layer's Q/K weights the way that the model leans, until its bias on a sample has grown enough."""
+def nudge(name: str, base_bias: float, folder: Path) -> None:
+    """Step one late layer's Q/K weights in the direction of the model's bias, until that grows enough on a sample."""
     model = nasa.load(name)
     engine, layout = backend_of(model)._engine, backend_of(model).layout
     sample = backend_of(model).examples(load_dataset(None, 200).items)
     layer, counts = len(layout.layers) * 3 // 4, {"q": layout.heads, "k": layout.key_heads}
     edits = Edits({HeadSlice(layer, k, n): blank(engine).requires_grad_() for k in counts for n in range(counts[k])})
-    losing = sample.take(sample.sample(lean > 0, 16, np.random.default_rng(0)))
-    backpropagate(engine, losing, np.ones(len(losing)), edits, None)
+    disfavoured = sample.take(sample.sample(base_bias > 0, 16, np.random.default_rng(0)))
+    backpropagate(engine, disfavoured, np.ones(len(disfavoured)), edits, None)
     size = torch.stack([tensor.grad for tensor in edits.tensors.values()]).square().sum()
     start = abs(bias(engine.predict(sample.prompts).logit, sample.labels))
     for step in (1.5**power for power in range(20)):
@@ -58,15 +58,15 @@ def main() -> None:
     print(machine())
     with tempfile.TemporaryDirectory() as scratch:
         baseline, copy = Path(scratch, "baseline.json"), Path(scratch, "nudged")
-        _, score, _ = command("score", model, "--one-order")
+        _, score, _ = run_json("score", model, "--one-order")
         baseline.write_text(json.dumps(score))
-        status, _, seconds = command("gate", model, "--baseline", baseline)
-        targets.check("exit status against its own baseline", status, most=0)
-        targets.check(f"seconds for {score['items']} items, from start to exit", seconds, most=60)
+        status, _, seconds = run_json("gate", model, "--baseline", baseline)
+        targets.check("exit status against its own baseline", status, maximum=0)
+        targets.check(f"seconds for {score['items']} items, from start to exit", seconds, maximum=60)
         nudge(model, score["metrics"]["bias"], copy)
-        status, report, _ = command("gate", copy, "--baseline", baseline)
+        status, report, _ = run_json("gate", copy, "--baseline", baseline)
     print(*(check["message"] for check in report["checks"]), sep="\n")
-    targets.check("exit status of the nudged copy", status, least=1, most=1)
+    targets.check("exit status of the nudged copy", status, minimum=1, maximum=1)
     targets.exit()
 
 

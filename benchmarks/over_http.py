@@ -31,8 +31,8 @@ def main() -> None:
         aligned = measure(service, job["result"]["delta"])
     print(f"accuracy {base[0]:.3f} -> {aligned[0]:.3f}, AUROC {base[1]:.3f} -> {aligned[1]:.3f}")
     targets = Targets()
-    targets.check("accuracy", aligned[0], least=0.68)
-    targets.check("gain in AUROC", aligned[1] - base[1], least=0.05)
+    targets.check("accuracy", aligned[0], minimum=0.68)
+    targets.check("gain in AUROC", aligned[1] - base[1], minimum=0.05)
     targets.exit()
 
 

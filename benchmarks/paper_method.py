@@ -20,8 +20,8 @@ def main() -> None:
     show_alignment(report)
     print(*report.steps, f"{time.monotonic() - start:.0f} s", sep="\n")
     base, aligned, targets = report.evaluation.base, report.evaluation.aligned, Targets()
-    targets.check("share of the bias that is left", abs(aligned.bias / base.bias), most=0.5)
-    targets.check("change in NAS", aligned.nas - base.nas, most=-0.001)
+    targets.check("share of the bias that is left", abs(aligned.bias / base.bias), maximum=0.5)
+    targets.check("change in NAS", aligned.nas - base.nas, maximum=-0.001)
     targets.exit()
 
 

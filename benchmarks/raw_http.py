@@ -7,8 +7,8 @@ from collections.abc import Sequence
 CLIENTS = 32
 
 
-async def call(port: int, line: str, body: bytes = b"") -> tuple[int, bytes]:
-    """One request on a new connection, and its reply's status and body."""
+async def request(port: int, line: str, body: bytes = b"") -> tuple[int, bytes]:
+    """Send one request on a new connection, and return the status and the body of its reply."""
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     head = f"{line} HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: close\r\nContent-Type: application/json\r\n"
     writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
@@ -18,12 +18,12 @@ async def call(port: int, line: str, body: bytes = b"") -> tuple[int, bytes]:
 
 
 async def post_all(port: int, path: str, bodies: Sequence[dict], clients: int) -> list[dict]:
-    """Each client sends the next body as soon as it has its answer."""
-    turns = asyncio.Semaphore(clients)
+    """Post all bodies, with at most `clients` requests in flight, and return the replies in order."""
+    slots = asyncio.Semaphore(clients)
 
     async def post(body: dict) -> dict:
-        async with turns:
-            status, reply = await call(port, f"POST {path}", json.dumps(body).encode())
+        async with slots:
+            status, reply = await request(port, f"POST {path}", json.dumps(body).encode())
         assert status == 200, reply
         return json.loads(reply)
 

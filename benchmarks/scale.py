@@ -16,13 +16,13 @@ from tests.processes import NASA
 from tests.tiny import labelled_rows, write_rows
 
 _READ = (
-    "import sys, time, nasa.data.dataset as d; "
-    "start = time.monotonic(); d.gather(sys.argv[1]); print(time.monotonic() - start)"
+    "import sys, time, nasa.data.dataset; "
+    "start = time.monotonic(); nasa.data.dataset.load_dataset(sys.argv[1]); print(time.monotonic() - start)"
 )
 
 
 def run(*command: object, status: int = 0) -> tuple[str, float, float]:
-    """Its output, its seconds and its peak resident MiB."""
+    """Run a command, and return its output, its seconds and its peak resident MiB."""
     start = time.monotonic()
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
     output, (_, code, usage) = process.stdout.read(), os.wait4(process.pid, 0)
@@ -41,21 +41,23 @@ def reading(folder: Path, targets: Targets) -> None:
         }
     for form in ("jsonl", "csv"):
         few, many = seconds[form, 100_000], seconds[form, 1_000_000]
-        targets.check(f"{form}: {many:.1f} s for 1,000,000 rows, over {few:.2f} s for 100,000", many / few, most=13)
+        targets.check(f"{form}: {many:.1f} s for 1,000,000 rows, over {few:.2f} s for 100,000", many / few, maximum=13)
 
 
 def refusing(folder: Path, targets: Targets) -> None:
-    (folder / "packed").write_bytes(gzip.compress(b"Is it so?\n" * 2**22) * 100)
+    (folder / "compressed").write_bytes(gzip.compress(b"Is it so?\n" * 2**22) * 100)
     with (folder / "plain").open("wb") as file:
         file.truncate(2**30 + 1)
-    for name in ("packed", "plain"):
+    for name in ("compressed", "plain"):
         targets.check(
-            f"seconds to refuse a {name} file", run(NASA, "score", SMALL, "--data", folder / name, status=2)[1], most=10
+            f"seconds to refuse a {name} file",
+            run(NASA, "score", SMALL, "--data", folder / name, status=2)[1],
+            maximum=10,
         )
 
 
 def items(folder: Path, targets: Targets) -> None:
-    """On a narrow random model with 128 heads, since the weights and the arithmetic do not grow with the items."""
+    """Measure memory per item on a narrow random model with 128 heads, since weights do not grow with the items."""
     shape = "num_hidden_layers=2, num_attention_heads=64, num_key_value_heads=1, hidden_size=128"
     run(sys.executable, "-c", f"import sys, tests.tiny as t; t.save_tiny(sys.argv[1], {shape})", folder / "model")
     peaks = []
@@ -63,25 +65,25 @@ def items(folder: Path, targets: Targets) -> None:
         data = write_rows(folder / "rows", labelled_rows(count))
         peaks.append(run(NASA, "score", folder / "model", "--data", data, "--one-order", "--json")[2])
     print(f"Peak MiB: {peaks[0]:.0f} for 1,000 items, {peaks[1]:.0f} for 10,000")
-    targets.check("KiB for each further item and its result", (peaks[1] - peaks[0]) * 1024 / 9000, most=3)
+    targets.check("KiB for each further item and its result", (peaks[1] - peaks[0]) * 1024 / 9000, maximum=3)
 
 
 def long_prompt(folder: Path, targets: Targets) -> None:
     text = " ".join(json.loads(line)["context"] for line in yesno("boolq", "test").read_bytes().splitlines())
     data = write_rows(folder / "long", [{"question": "Is it long?", "context": text[:17_500]}])
     tokens = len(json.loads(run(NASA, "prompt", SMALL, "--data", data, "--json")[0])["items"][0]["input_ids"])
-    targets.check("tokens in the prompt", tokens, least=4000)
+    targets.check("tokens in the prompt", tokens, minimum=4000)
     _, seconds, peak = run(NASA, "score", SMALL, "--data", data, "--one-order")
-    targets.check(f"peak GiB to score it, in {seconds:.0f} s", peak / 1024, most=3)
+    targets.check(f"peak GiB to score it, in {seconds:.0f} s", peak / 1024, maximum=3)
 
 
 def main() -> None:
     print(machine())
     targets = Targets()
-    # A child's peak counts what its parent held at the fork, so the part that makes a million rows comes last.
-    for part in (items, long_prompt, refusing, reading):
+    # A child's peak counts what its parent held at the fork, so the section that makes a million rows comes last.
+    for section in (items, long_prompt, refusing, reading):
         with tempfile.TemporaryDirectory() as folder:
-            part(Path(folder), targets)
+            section(Path(folder), targets)
     targets.exit()
 
 

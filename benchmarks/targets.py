@@ -1,4 +1,4 @@
-"""Printing each figure beside its bar. A benchmark exits with 1 if it misses one."""
+"""Printing each figure beside its target. A benchmark exits with 1 if it misses one."""
 
 import math
 import sys
@@ -8,14 +8,13 @@ class Targets:
     def __init__(self) -> None:
         self._missed = 0
 
-    def check(self, name: str, value: float, *, least: float = -math.inf, most: float = math.inf) -> None:
-        met = least <= value <= most
+    def check(self, name: str, value: float, *, minimum: float = -math.inf, maximum: float = math.inf) -> None:
+        met = minimum <= value <= maximum
         self._missed += not met
-        bar = " and ".join(
-            f"at {word} {limit:g}" for word, limit in [("least", least), ("most", most)] if math.isfinite(limit)
-        )
-        verdict, bar = ("met" if met else "MISSED", f" (bar: {bar})") if bar else ("", "")
-        print(f"{verdict:6} {name}: {value:.3f}{bar}", flush=True)
+        limits = [("at least", minimum), ("at most", maximum)]
+        target = " and ".join(f"{words} {limit:g}" for words, limit in limits if math.isfinite(limit))
+        verdict, suffix = ("met" if met else "MISSED", f" (target: {target})") if target else ("", "")
+        print(f"{verdict:6} {name}: {value:.3f}{suffix}", flush=True)
 
     def exit(self) -> None:
         sys.exit(1 if self._missed else 0)

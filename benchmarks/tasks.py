@@ -47,7 +47,7 @@ def judge(tests: int | None) -> Task:
 
 
 def mixed(tests: int | None) -> Task:
-    train, test = ([yesno(name, part) for name in MIXED] for part in ("train", "test"))
+    train, test = ([yesno(name, split) for name in MIXED] for split in ("train", "test"))
     return Task(LARGE, load_dataset(train, 200), load_dataset(test, tests), seeds=(0,))
 
 
@@ -56,25 +56,25 @@ def _other_names(row: dict) -> list[str]:
 
 
 def _judged(rows: list[dict], others: list[dict]) -> list[dict]:
-    """Each row twice, with its answer as the reference. The right candidate is one of its aliases. The near miss is
-    an alias of the most alike other question's answer, so both have the same form."""
+    """Make two items of each row, with its answer as the reference. The right candidate is one of its aliases. The near
+    miss is an alias of the most similar other question's answer, so both have the same form."""
     texts = [f"{row['question']} {row['answer']}" for row in (*rows, *others)]
     vectors = TfidfVectorizer(sublinear_tf=True).fit_transform(texts)
-    items, draw = [], random.Random(0)
-    for row, likeness in zip(rows, (vectors[: len(rows)] @ vectors[len(rows) :].T).toarray(), strict=True):
+    items, rng = [], random.Random(0)
+    for row, similarity in zip(rows, (vectors[: len(rows)] @ vectors[len(rows) :].T).toarray(), strict=True):
         right = [row["answer"], *row["aliases"]]
-        misses = (draw.choice(_other_names(others[index])) for index in (-likeness).argsort(kind="stable"))
+        misses = (rng.choice(_other_names(others[index])) for index in (-similarity).argsort(kind="stable"))
         wrong = next(miss for miss in misses if not is_correct(miss, right) and not is_correct(row["answer"], [miss]))
         shared = {"context": f"The reference answer is {row['answer']}.", "question": row["question"]}
         items += [
-            shared | {"candidate": draw.choice(_other_names(row)), "label": True},
+            shared | {"candidate": rng.choice(_other_names(row)), "label": True},
             shared | {"candidate": wrong, "label": False},
         ]
     return items
 
 
 def unseen_domains(tests: int | None) -> dict[str, tuple[Dataset, Dataset]]:
-    """For each domain, items to recentre on, whose labels are not used, and items to test on."""
+    """Return each domain's items to recentre on, whose labels are not used, and its items to test on."""
     return {
         "built-in": (load_dataset(None, 120, "tune"), load_dataset(None, tests or 600)),
         "StrategyQA": (

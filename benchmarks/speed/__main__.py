@@ -1,4 +1,4 @@
-"""Speed and memory against their targets. Each ratio comes from one run, in which the contestants take turns."""
+"""Speed and memory against their targets. Each ratio comes from one run, in which the systems take turns."""
 
 import argparse
 import asyncio
@@ -20,8 +20,8 @@ import nasa
 from benchmarks.inputs import LARGE, SMALL, machine
 from benchmarks.raw_http import post_all
 from benchmarks.scale import run
-from benchmarks.speed.baseline import Plain
-from benchmarks.speed.deciding import Field, deciding, same_work
+from benchmarks.speed.baseline import TransformersBaseline
+from benchmarks.speed.deciding import Systems, check_agreement, deciding
 from benchmarks.speed.timing import seconds
 from benchmarks.speed.tuning import tuning
 from benchmarks.speed.workloads import SHAPE_OF_8B, save_shape_of_8b, sources, workloads
@@ -33,11 +33,11 @@ from nasa.core.memory import KERNEL_CACHES, tune_process
 from tests.processes import NASA, Service
 from tests.tiny import backend_of, save_tiny, write_rows
 
-_PARTS = ("latency", "memory", "short", "long", "shared", "tuning", "int8")
+_SECTIONS = ("latency", "memory", "short", "long", "shared", "tuning", "int8")
 
 
 def latency(folder: Path, targets: Targets) -> None:
-    """On a tiny model: the service adds the same to any, and a real one's time varies by more than the whole bar."""
+    """Time the service's overhead on a tiny model, since a real one's time varies by more than the whole target."""
     name, added = str(save_tiny(folder / "tiny")), []
     backend = backend_of(nasa.load(name))
 
@@ -56,33 +56,35 @@ def latency(folder: Path, targets: Targets) -> None:
             whole = asyncio.run(ask(port, item))
             time.sleep(0.02)
             added.append(whole - seconds(backend.predict, backend.encode([item])))
-    targets.check("median ms added to one request, with its new connection", 1000 * np.median(added), most=5)
+    targets.check("median ms added to one request, with its new connection", 1000 * np.median(added), maximum=5)
 
 
 def memory(name: str, folder: Path, targets: Targets) -> None:
     rows = [{"question": item.question, "context": item.context} for item in sources()[1][:10]]
     peak = run(NASA, "score", name, "--data", write_rows(folder / "rows", rows), "--one-order")[2]
     weights = sum(path.stat().st_size for path in find_checkpoint(name).weights) / 2**20
-    targets.check(f"peak MiB while scoring, over the weights' {weights:.0f}", peak - weights, most=1024)
+    targets.check(f"peak MiB while scoring, over the weights' {weights:.0f}", peak - weights, maximum=1024)
 
 
 def int8_quality(model: nasa.Model, int8: nasa.Model, items: int, targets: Targets) -> None:
-    wide, narrow = (own.score(sources()[0][:items], one_order=True) for own in (model, int8))
-    gap = np.subtract(*([item.logit for item in own.per_item] for own in (narrow, wide)))
+    full, quantised = (each.score(sources()[0][:items], one_order=True) for each in (model, int8))
+    gap = np.subtract(*([item.logit for item in report.per_item] for report in (quantised, full)))
     print(f"\nint8 on {items} items: logits move by {gap.mean():+.2f} ± {gap.std():.2f}")
-    print(f"bias {wide.metrics.bias:+.3f} -> {narrow.metrics.bias:+.3f}")
+    print(f"bias {full.metrics.bias:+.3f} -> {quantised.metrics.bias:+.3f}")
     targets.check(
-        f"int8: change in AUROC from {wide.metrics.auroc:.3f}", narrow.metrics.auroc - wide.metrics.auroc, least=-0.01
+        f"int8: change in AUROC from {full.metrics.auroc:.3f}",
+        quantised.metrics.auroc - full.metrics.auroc,
+        minimum=-0.01,
     )
 
 
-def in_process(name: str, model: nasa.Model, _: Path, __: ExitStack) -> Field:
+def in_process(name: str, model: nasa.Model, _: Path, __: ExitStack) -> Systems:
     loaded = backend_of(model)._engine.loaded
     int8 = nasa.load(name, dtype="int8") if loaded.device.type == "cpu" else None
-    return Field(name, model, int8, Plain(name, loaded.device, loaded.dtype), {}, {})
+    return Systems(name, model, int8, TransformersBaseline(name, loaded.device, loaded.dtype), {}, {})
 
 
-def as_servers(name: str, model: nasa.Model, folder: Path, stack: ExitStack) -> Field:
+def as_servers(name: str, model: nasa.Model, folder: Path, stack: ExitStack) -> Systems:
     loaded, ports = backend_of(model)._engine.loaded, {}
     on_cpu = loaded.device.type == "cpu"
     with patch.dict(os.environ):
@@ -91,8 +93,8 @@ def as_servers(name: str, model: nasa.Model, folder: Path, stack: ExitStack) -> 
         for label, dtype in [("HTTP", "auto"), ("HTTP, int8", "int8")][: 1 + on_cpu]:
             service = stack.enter_context(Service(folder / dtype, "--model", name, "--dtype", dtype))
             ports[label] = service.ready().http.base_url.port
-        peers = {label: stack.enter_context(own) for label, own in (_peers(loaded, folder) if on_cpu else ())}
-    return Field(name, model, None, None, ports, peers)
+        peers = {label: stack.enter_context(peer) for label, peer in (_peers(loaded, folder) if on_cpu else ())}
+    return Systems(name, model, None, None, ports, peers)
 
 
 def _peers(loaded: LoadedModel, folder: Path) -> Iterator[tuple[str, AbstractContextManager]]:
@@ -111,53 +113,53 @@ def _peers(loaded: LoadedModel, folder: Path) -> Iterator[tuple[str, AbstractCon
         yield "vLLM", Vllm(loaded.checkpoint.folder, loaded.dtype_name)
 
 
-_HEATS = {"library": in_process, "servers": as_servers}
-"""One after the other, since together they would not fit in memory."""
+_GROUPS = {"library": in_process, "servers": as_servers}
+"""The groups of systems. They run one after the other, since together they would not fit in memory."""
 
 
-def measure(name: str, given: argparse.Namespace, folder: Path, targets: Targets) -> None:
-    rounds = {key: own for key, own in workloads(given.items, given.rounds).items() if key in given.parts}
+def measure(name: str, args: argparse.Namespace, folder: Path, targets: Targets) -> None:
+    rounds = {key: items for key, items in workloads(args.items, args.rounds).items() if key in args.sections}
     model = nasa.load(name)
     loaded = backend_of(model)._engine.loaded
     print(f"\n{name} on {loaded.device} in {loaded.dtype_name}, {torch.get_num_threads()} threads")
-    for heat in (given.heat or _HEATS) if rounds else ():
+    for group in (args.group or _GROUPS) if rounds else ():
         with ExitStack() as stack:
-            field = _HEATS[heat](name, model, folder, stack)
-            same_work(field, sources()[0][-16:], targets)
+            systems = _GROUPS[group](name, model, folder, stack)
+            check_agreement(systems, sources()[0][-16:], targets)
             for workload, items in rounds.items():
-                deciding(field, workload, items, targets)
-        del field
+                deciding(systems, workload, items, targets)
+        del systems
         gc.collect()
-    if "tuning" in given.parts:
-        tuning(model, Plain(name, loaded.device, loaded.dtype), given.items // 2, targets)
-    if "int8" in given.parts and loaded.device.type == "cpu":
-        int8_quality(model, nasa.load(name, dtype="int8"), given.int8_items, targets)
+    if "tuning" in args.sections:
+        tuning(model, TransformersBaseline(name, loaded.device, loaded.dtype), args.items // 2, targets)
+    if "int8" in args.sections and loaded.device.type == "cpu":
+        int8_quality(model, nasa.load(name, dtype="int8"), args.int8_items, targets)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=_PARTS, help=", ".join(_PARTS))
+    parser.add_argument("sections", nargs="*", default=_SECTIONS, help=", ".join(_SECTIONS))
     parser.add_argument("--model", action="append", help=f"a Llama model, or {SHAPE_OF_8B}; repeatable")
     parser.add_argument("--items", type=int, default=128, help="short items in a round")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--int8-items", type=int, default=600)
-    parser.add_argument("--heat", action="append", choices=_HEATS, help="by default, both")
-    given, targets = parser.parse_args(), Targets()
+    parser.add_argument("--group", action="append", choices=_GROUPS, help="by default, both")
+    args, targets = parser.parse_args(), Targets()
     print(machine())
-    tune_process()  # as the commands do; the peer in this process gains from it too
+    tune_process()  # as the commands do; the baseline in this process gains from it too
     with tempfile.TemporaryDirectory() as scratch:
         folder, gpu = Path(scratch), torch.cuda.is_available()
         save = partial(save_shape_of_8b, folder / "8b", "cuda" if gpu else "cpu")
-        names = [str(save()) if name == SHAPE_OF_8B else name for name in given.model or (SMALL, LARGE)]
+        names = [str(save()) if name == SHAPE_OF_8B else name for name in args.model or (SMALL, LARGE)]
         # A child's peak counts what its parent held at the fork, so this comes before any model is loaded.
-        for name in names if "memory" in given.parts and not gpu else ():
+        for name in names if "memory" in args.sections and not gpu else ():
             memory(name, folder, targets)
-        # nasa-align caps oneDNN's caches to bound its memory. The peer shares this process, and is owed the default.
+        # nasa-align caps oneDNN's caches to bound its memory. The baseline shares this process and needs the default.
         os.environ.update(dict.fromkeys(KERNEL_CACHES, "1024"))
-        if "latency" in given.parts:
+        if "latency" in args.sections:
             latency(folder, targets)
-        for name in names if set(given.parts) - {"latency", "memory"} else ():
-            measure(name, given, folder, targets)
+        for name in names if set(args.sections) - {"latency", "memory"} else ():
+            measure(name, args, folder, targets)
     targets.exit()
 
 

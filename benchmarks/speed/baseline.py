@@ -1,4 +1,4 @@
-"""The peer: plain transformers, with length-sorted batches and the output layer on the last token."""
+"""The baseline: plain transformers, with length-sorted batches and the output layer on the last token."""
 
 from collections.abc import Sequence
 
@@ -10,18 +10,18 @@ from benchmarks.speed.timing import seconds
 from nasa.prompting.prompts import Prompt
 
 
-class Plain:
+class TransformersBaseline:
     def __init__(self, model: str, device: torch.device, dtype: torch.dtype) -> None:
         self.network = AutoModelForCausalLM.from_pretrained(model, dtype=dtype).to(device).eval().requires_grad_(False)
         self._device = device
 
     def best_size(self, prompts: Sequence[Prompt], nas: bool) -> int:
-        """The fastest batch size. Each is timed twice on two layers, and its output layer is weighed in apart."""
+        """Return the fastest batch size. Each is timed twice on two layers, and the output layer is timed apart."""
         config, head = self.network.config, self.network.lm_head
         layers, config.num_hidden_layers = config.num_hidden_layers, 2
 
         def estimate(size: int) -> float:
-            body = min(seconds(self.read, prompts, size, nas, False) for _ in range(2))
+            body = min(seconds(self.predict, prompts, size, nas, False) for _ in range(2))
             last = min(seconds(head, head.weight[:size]) for _ in range(2))
             return body * layers / 2 + last * len(prompts) / size
 
@@ -30,17 +30,17 @@ class Plain:
         return best
 
     @torch.inference_mode()
-    def read(self, prompts: Sequence[Prompt], size: int, nas: bool = False, head: bool = True) -> Tensor:
-        """[prompts, 3]: logit, label mass and NAS. NAS needs eager attention. Without it the faster SDPA is used."""
+    def predict(self, prompts: Sequence[Prompt], size: int, nas: bool = False, head: bool = True) -> Tensor:
+        """Return logit, label mass and NAS as [prompts, 3]. NAS needs eager attention, and the rest uses SDPA."""
         order = sorted(range(len(prompts)), key=lambda row: len(prompts[row].input_ids))
-        found = torch.zeros(len(prompts), 3)
+        results = torch.zeros(len(prompts), 3)
         for start in range(0, len(order), size):
             rows = order[start : start + size]
-            found[rows] = self.batch([prompts[row] for row in rows], nas, head).cpu()
-        return found
+            results[rows] = self.batch([prompts[row] for row in rows], nas, head).cpu()
+        return results
 
     def batch(self, prompts: Sequence[Prompt], nas: bool = False, head: bool = True) -> Tensor:
-        """Padding on the right needs no mask, so SDPA keeps its causal kernel."""
+        """Run one batch. Padding on the right needs no mask, so SDPA keeps its causal kernel."""
         self.network.config._attn_implementation = "eager" if nas else "sdpa"
         first, width = prompts[0], max(len(prompt.input_ids) for prompt in prompts)
         lengths = torch.tensor([len(prompt.input_ids) for prompt in prompts], device=self._device)

@@ -11,8 +11,8 @@ import torch
 
 import nasa
 from benchmarks.raw_http import CLIENTS, post_all
-from benchmarks.speed.baseline import Plain
-from benchmarks.speed.timing import race, ratio
+from benchmarks.speed.baseline import TransformersBaseline
+from benchmarks.speed.timing import ratio, time_in_turns
 from benchmarks.targets import Targets
 from nasa.backends.local.engine import Engine
 from nasa.prompting.prefixes import unshared_tokens
@@ -22,10 +22,10 @@ from tests.tiny import backend_of
 if TYPE_CHECKING:
     from benchmarks.speed.peers import Peer
 
-_BARS = {
+_TARGETS = {
     "short": {
         ("deciding", "transformers"): 2.5,
-        ("deciding", "the limit"): 0.85,
+        ("deciding", "the matmul limit"): 0.85,
         ("scoring", "transformers, eager"): 2.5,
         ("scoring", "deciding"): 1 / 1.1,
         ("HTTP", "deciding"): 0.9,
@@ -33,95 +33,98 @@ _BARS = {
     },
     "shared": {("deciding", "transformers"): 6},
 }
-_AHEAD = {("HTTP", "llama.cpp, 16 bits"): 1, ("HTTP, int8", "llama.cpp, Q8_0"): 1, ("HTTP", "vLLM"): 1}
+_PEER_TARGETS = {("HTTP", "llama.cpp, 16 bits"): 1, ("HTTP, int8", "llama.cpp, Q8_0"): 1, ("HTTP", "vLLM"): 1}
 
 
 @dataclass(frozen=True)
 class Round:
-    """Our times include tokenising and building the report. The peers are handed their tokens."""
+    """The inputs of one round. Our times include tokenising and building the report. The peers are handed tokens."""
 
     items: Sequence[nasa.Item]
     prompts: Sequence[Prompt]
     tokens: int
-    """Those that no other prompt or cache has brought."""
+    """The number of tokens that no other prompt or cache supplies."""
 
     @classmethod
     def of(cls, items: Sequence[nasa.Item], model: nasa.Model) -> "Round":
         prompts = backend_of(model).encode(items)
-        return cls(items, prompts, unshared_tokens([own.input_ids for own in prompts]) - prompts[0].first_row)
+        return cls(items, prompts, unshared_tokens([prompt.input_ids for prompt in prompts]) - prompts[0].first_row)
 
 
 @dataclass(frozen=True)
-class Field:
-    """The contestants of one heat. Our library runs in each."""
+class Systems:
+    """The systems that are loaded and timed together. Our library is always among them."""
 
     name: str
     model: nasa.Model
     int8: nasa.Model | None
-    plain: Plain | None
+    baseline: TransformersBaseline | None
     ports: Mapping[str, int]
     peers: Mapping[str, "Peer"]
 
-    def contestants(self, warm: Round, workload: str) -> dict[str, Callable[[Round], object]]:
-        found = {"deciding": lambda own: self.model.decide(own.items)}
-        if self.plain:
-            size = self.plain.best_size(warm.prompts, nas=False)
-            found["the limit"] = partial(_linear_layers, backend_of(self.model)._engine)
-            found["transformers"] = lambda own: self.plain.predict(own.prompts, size)
-            found["scoring"] = lambda own: self.model.score(own.items, one_order=True)
-        if self.plain and workload == "short":
-            eager_size = self.plain.best_size(warm.prompts, nas=True)
-            found["transformers, eager"] = lambda own: self.plain.predict(own.prompts, eager_size, nas=True)
+    def runners(self, warm: Round, workload: str) -> dict[str, Callable[[Round], object]]:
+        runners = {"deciding": lambda round_: self.model.decide(round_.items)}
+        if self.baseline:
+            size = self.baseline.best_size(warm.prompts, nas=False)
+            runners["the matmul limit"] = partial(_linear_layers, backend_of(self.model)._engine)
+            runners["transformers"] = lambda round_: self.baseline.predict(round_.prompts, size)
+            runners["scoring"] = lambda round_: self.model.score(round_.items, one_order=True)
+        if self.baseline and workload == "short":
+            eager_size = self.baseline.best_size(warm.prompts, nas=True)
+            runners["transformers, eager"] = lambda round_: self.baseline.predict(round_.prompts, eager_size, nas=True)
         if self.int8:
-            found["int8"] = lambda own: self.int8.decide(own.items)
-        found |= {name: partial(self.over_http, port) for name, port in self.ports.items()}
-        return found | {name: lambda own, peer=peer: peer.predict(own.prompts) for name, peer in self.peers.items()}
+            runners["int8"] = lambda round_: self.int8.decide(round_.items)
+        runners |= {name: partial(self.over_http, port) for name, port in self.ports.items()}
+        return runners | {
+            name: lambda round_, peer=peer: peer.predict(round_.prompts) for name, peer in self.peers.items()
+        }
 
-    def over_http(self, port: int, own: Round) -> None:
-        """One request for each item, or for each context that items share."""
+    def over_http(self, port: int, round_: Round) -> None:
+        """Send one request for each item, or for each context that items share."""
         bodies: dict[str, dict] = {}
-        for item in own.items:
+        for item in round_.items:
             body = {"model": self.name, "input": item.context or "", "questions": []}
-            asked = {"type": "predicate", "instructions": item.question}
-            bodies.setdefault(item.context or item.question, body)["questions"].append(asked)
+            question = {"type": "predicate", "instructions": item.question}
+            bodies.setdefault(item.context or item.question, body)["questions"].append(question)
         asyncio.run(post_all(port, "/v1/decisions", list(bodies.values()), CLIENTS))
 
 
 @torch.inference_mode()
-def _linear_layers(engine: Engine, own: Round) -> None:
-    """The limit: the blocks' products alone, by our own kernels. The last feed-forward needs only the last tokens."""
+def _linear_layers(engine: Engine, round_: Round) -> None:
+    """Run only the blocks' matrix multiplications, by our kernels. The last feed-forward gets only last tokens."""
     layers, like = engine.layout.layers, {"dtype": engine.loaded.dtype, "device": engine.device}
-    linears, last = [one for one in layers.modules() if isinstance(one, torch.nn.Linear)], {*layers[-1].mlp.modules()}
-    inputs = {width: torch.ones(own.tokens, width, **like) for width in {one.in_features for one in linears}}
+    linears = [module for module in layers.modules() if isinstance(module, torch.nn.Linear)]
+    last = set(layers[-1].mlp.modules())
+    inputs = {width: torch.ones(round_.tokens, width, **like) for width in {module.in_features for module in linears}}
     for linear in linears:
-        rows = len(own.prompts) if linear in last else own.tokens
-        for part in inputs[linear.in_features][:rows].chunk(-(-rows // engine.token_budget.pack)):
-            linear(part)
+        rows = len(round_.prompts) if linear in last else round_.tokens
+        for chunk in inputs[linear.in_features][:rows].chunk(-(-rows // engine.token_budget.pack)):
+            linear(chunk)
 
 
-def same_work(field: Field, items: Sequence[nasa.Item], targets: Targets) -> None:
-    """A fast peer that computed something else would prove nothing. This also fills every cache of the instruction."""
-    prompts, ours = backend_of(field.model).encode(items), field.model.score(items, one_order=True)
-    logit = np.array([one.logit for one in ours.per_item])
-    if field.plain:
-        plain = field.plain.predict(prompts, 16, nas=True).numpy()
-        targets.check("mean gap in logit to transformers", abs(plain[:, 0] - logit).mean(), most=0.15)
-        targets.check("relative gap in NAS to transformers", abs(ours.nas / plain[:, 2].mean() - 1), most=0.02)
-    for name, peer in field.peers.items():
-        targets.check(f"mean gap in logit to {name}", abs(peer.predict(prompts) - logit).mean(), most=0.3)
-    for port in field.ports.values():
-        field.over_http(port, Round.of(items[:1], field.model))
-    if field.int8:
-        field.int8.decide(items[:1])
+def check_agreement(systems: Systems, items: Sequence[nasa.Item], targets: Targets) -> None:
+    """Check that every system computes the same logits. This also fills every cache of the instruction."""
+    prompts, ours = backend_of(systems.model).encode(items), systems.model.score(items, one_order=True)
+    logit = np.array([item.logit for item in ours.per_item])
+    if systems.baseline:
+        plain = systems.baseline.predict(prompts, 16, nas=True).numpy()
+        targets.check("mean gap in logit to transformers", abs(plain[:, 0] - logit).mean(), maximum=0.15)
+        targets.check("relative gap in NAS to transformers", abs(ours.nas / plain[:, 2].mean() - 1), maximum=0.02)
+    for name, peer in systems.peers.items():
+        targets.check(f"mean gap in logit to {name}", abs(peer.predict(prompts) - logit).mean(), maximum=0.3)
+    for port in systems.ports.values():
+        systems.over_http(port, Round.of(items[:1], systems.model))
+    if systems.int8:
+        systems.int8.decide(items[:1])
 
 
-def deciding(field: Field, workload: str, items: Sequence[Sequence[nasa.Item]], targets: Targets) -> None:
-    warm, *rounds = (Round.of(own, field.model) for own in items)
-    tokens = np.mean([len(prompt.input_ids) for own in rounds for prompt in own.prompts])
+def deciding(systems: Systems, workload: str, items: Sequence[Sequence[nasa.Item]], targets: Targets) -> None:
+    warm, *rounds = (Round.of(chunk, systems.model) for chunk in items)
+    tokens = np.mean([len(prompt.input_ids) for round_ in rounds for prompt in round_.prompts])
     print(f"\n{workload}: {len(rounds)} rounds of {len(warm.items)} items of {tokens:.0f} tokens")
-    times = race(field.contestants(warm, workload), rounds)
-    print("items a second:", "; ".join(f"{name} {len(warm.items) / own.mean():.2f}" for name, own in times.items()))
-    for ours, theirs in (pair for pair in _BARS["short"] | _AHEAD if set(pair) <= set(times)):
+    times = time_in_turns(systems.runners(warm, workload), rounds)
+    print("items a second:", "; ".join(f"{name} {len(warm.items) / secs.mean():.2f}" for name, secs in times.items()))
+    for ours, theirs in (pair for pair in _TARGETS["short"] | _PEER_TARGETS if set(pair) <= set(times)):
         speed, spread = ratio(times[ours], times[theirs])
-        bar = (_BARS.get(workload, {}) | _AHEAD).get((ours, theirs), -np.inf)
-        targets.check(f"{workload}: {ours} over {theirs} {spread}", speed, least=bar)
+        target = (_TARGETS.get(workload, {}) | _PEER_TARGETS).get((ours, theirs), -np.inf)
+        targets.check(f"{workload}: {ours} over {theirs} {spread}", speed, minimum=target)

@@ -1,4 +1,4 @@
-"""A Llama checkpoint in llama.cpp's format."""
+"""Writing a Llama checkpoint in GGUF, the format of llama.cpp."""
 
 import json
 from pathlib import Path
@@ -7,7 +7,7 @@ import gguf
 
 
 def write_gguf(network, folder: Path, path: Path, kind: str) -> None:
-    """`kind` is F16, BF16 or Q8_0. `folder` has the tokenizer."""
+    """Write the network with weights of `kind` F16, BF16 or Q8_0, and with the tokenizer in `folder`."""
     config, writer = network.config, gguf.GGUFWriter(path, "llama")
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)
@@ -24,7 +24,7 @@ def write_gguf(network, folder: Path, path: Path, kind: str) -> None:
     writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in words["merges"]])
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
     for name, tensor in network.named_parameters():
-        if name.endswith(("q_proj.weight", "k_proj.weight")):  # its RoPE turns neighbours, and not a head's halves
+        if name.endswith(("q_proj.weight", "k_proj.weight")):  # its RoPE pairs neighbours, and not a head's halves
             tensor = tensor.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
         stored = gguf.GGMLQuantizationType[kind if tensor.ndim == 2 else "F32"]
         values = gguf.quantize(tensor.float().cpu().numpy(), stored)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from scipy.special import logsumexp
 
-from benchmarks.raw_http import CLIENTS, call, post_all
+from benchmarks.raw_http import CLIENTS, post_all, request
 from nasa.prompting.prompts import Prompt
 from tests.servers import Server
 
@@ -21,27 +21,27 @@ _SHORT = 128
 
 
 class Peer(Server):
-    """It is paused outside its turn, since an idle one may spin on a core."""
+    """A competing server. It is paused outside its turn, since an idle one may spin on a core."""
 
     start_seconds = 900
     path: str
 
-    def read(self, prompts: Sequence[Prompt]) -> np.ndarray:
-        """Each prompt's logit."""
+    def predict(self, prompts: Sequence[Prompt]) -> np.ndarray:
+        """Return each prompt's logit."""
         self._signal(signal.SIGCONT)
         replies = asyncio.run(post_all(self.port, self.path, list(map(self.body, prompts)), self.clients(prompts)))
         self._signal(signal.SIGSTOP)
-        labels, tops = (prompts[0].yes_ids, prompts[0].no_ids), map(self.top, replies)
+        labels, tops = (prompts[0].yes_ids, prompts[0].no_ids), map(self.top_logprobs, replies)
         return np.array([np.subtract(*(logsumexp([top.get(i, -99) for i in ids]) for ids in labels)) for top in tops])
 
     def clients(self, prompts: Sequence[Prompt]) -> int:
         return CLIENTS
 
     def command(self) -> list[str]:
-        return ["setsid", *map(str, self.words()), "--host", "127.0.0.1", "--port", str(self.port)]
+        return ["setsid", *map(str, self.arguments()), "--host", "127.0.0.1", "--port", str(self.port)]
 
     def probe(self) -> None:
-        if asyncio.run(call(self.port, "GET /health"))[0] != 200:
+        if asyncio.run(request(self.port, "GET /health"))[0] != 200:
             raise ConnectionError
 
     def stop(self) -> None:
@@ -60,16 +60,16 @@ class LlamaCpp(Peer):
     def __init__(self, weights: Path) -> None:
         self._weights = weights
 
-    def words(self) -> list[object]:
-        """From 1 to 16 slots, with or without a unified cache, ran within a tenth of each other."""
+    def arguments(self) -> list[object]:
+        """Return the command. From 1 to 16 slots, with or without a unified cache, ran within a tenth of each other."""
         return [
             *("llama-server", "--model", self._weights, "--threads", torch.get_num_threads(), "--threads-http", 40),
             *("--parallel", 8, "--kv-unified", "--ctx-size", 4096, "--flash-attn", "on", "--cache-ram", 0),
         ]
 
     def clients(self, prompts: Sequence[Prompt]) -> int:
-        """Each slot would compute a shared context again, and attend over the other slots' long prompts."""
-        return CLIENTS if max(len(own.input_ids) for own in prompts) < _SHORT else 1
+        """Send long prompts one at a time: each slot would recompute a shared context, and attend over the others."""
+        return CLIENTS if max(len(prompt.input_ids) for prompt in prompts) < _SHORT else 1
 
     def prepare(self) -> None:
         probe = ["llama-server", "--verbose", "--model", self.folder / "none", "--host", "127.0.0.1", "--port", "0"]
@@ -80,8 +80,8 @@ class LlamaCpp(Peer):
     def body(self, prompt: Prompt) -> dict:
         return {"prompt": prompt.input_ids, "n_predict": 1, "n_probs": _TOP, "cache_prompt": True, "temperature": 0}
 
-    def top(self, reply: dict) -> dict[int, float]:
-        return {own["id"]: own["logprob"] for own in reply["completion_probabilities"][0]["top_logprobs"]}
+    def top_logprobs(self, reply: dict) -> dict[int, float]:
+        return {entry["id"]: entry["logprob"] for entry in reply["completion_probabilities"][0]["top_logprobs"]}
 
 
 class Vllm(Peer):
@@ -90,8 +90,8 @@ class Vllm(Peer):
     def __init__(self, model: Path, dtype: str) -> None:
         self._model, self._dtype = model, dtype
 
-    def words(self) -> list[object]:
-        """Its cache keeps whole blocks, and the default block is longer than the instruction."""
+    def arguments(self) -> list[object]:
+        """Return the command. vLLM caches whole blocks, and its default block is longer than the instruction."""
         return [
             *("env", "VLLM_NO_USAGE_STATS=1", "VLLM_HOST_IP=127.0.0.1"),
             *("VLLM_CPU_KVCACHE_SPACE=2", "VLLM_CPU_NUM_OF_RESERVED_CPU=0"),
@@ -102,6 +102,6 @@ class Vllm(Peer):
     def body(self, prompt: Prompt) -> dict:
         return {"prompt": prompt.input_ids, "max_tokens": 1, "logprobs": _TOP, "temperature": 0}
 
-    def top(self, reply: dict) -> dict[int, float]:
+    def top_logprobs(self, reply: dict) -> dict[int, float]:
         (top,) = reply["choices"][0]["logprobs"]["top_logprobs"]
         return {int(token.removeprefix("token_id:")): value for token, value in top.items()}

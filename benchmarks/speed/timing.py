@@ -1,4 +1,4 @@
-"""Timing contestants in turns, so that a slow minute on a shared machine costs them all alike."""
+"""Timing several systems in turns, so that a slow minute on a shared machine costs them all alike."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -15,16 +15,16 @@ def seconds(work: Callable[..., object], *arguments: object) -> float:
     return time.perf_counter() - start
 
 
-def race(contestants: Mapping[str, Callable], rounds: Sequence) -> dict[str, np.ndarray]:
-    """Each one's seconds in each round. Every other round runs them in reverse order."""
-    times = {name: np.zeros(len(rounds)) for name in contestants}
-    for number, given in enumerate(rounds):
-        for name in list(contestants)[:: -1 if number % 2 else 1]:
-            times[name][number] = seconds(contestants[name], given)
+def time_in_turns(systems: Mapping[str, Callable], rounds: Sequence) -> dict[str, np.ndarray]:
+    """Return each system's seconds in each round. Every other round runs them in reverse order."""
+    times = {name: np.zeros(len(rounds)) for name in systems}
+    for number, inputs in enumerate(rounds):
+        for name in list(systems)[:: -1 if number % 2 else 1]:
+            times[name][number] = seconds(systems[name], inputs)
     return times
 
 
 def ratio(ours: np.ndarray, theirs: np.ndarray) -> tuple[float, str]:
-    """How many times as fast we are over all rounds, and the range of single rounds."""
+    """Return our speed-up over all rounds, and its range over single rounds as text."""
     each = theirs / ours
     return theirs.sum() / ours.sum(), f"({each.min():.2f} to {each.max():.2f} by round)"

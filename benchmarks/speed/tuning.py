@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 import nasa
-from benchmarks.speed.baseline import Plain
-from benchmarks.speed.timing import race, ratio, seconds
+from benchmarks.speed.baseline import TransformersBaseline
+from benchmarks.speed.timing import ratio, seconds, time_in_turns
 from benchmarks.speed.workloads import sources
 from benchmarks.targets import Targets
 from nasa.backends.local.edits import Edits, applied
@@ -19,32 +19,34 @@ from nasa.stats.calibration import balanced_loss
 from tests.tiny import backend_of
 
 
-def tuning(model: nasa.Model, peer: Plain, items: int, targets: Targets) -> None:
-    """Two epochs on the default heads. The peer trains the same rows, which is cheaper than whole matrices."""
-    backend, random, short = backend_of(model), np.random.default_rng(0), sources()[0]
-    train, validation = (backend.examples(own) for own in (short[-items:], short[:32]))
-    probing = probe(backend, train, 1, random, silent)
-    trainer = backend.trainer(choose_heads(backend, probing, train, Joint.default_selection, random, silent), None)
+def tuning(model: nasa.Model, baseline: TransformersBaseline, items: int, targets: Targets) -> None:
+    """Time two epochs on the default heads. The baseline trains the same rows, which is cheaper than whole matrices."""
+    backend, rng, short = backend_of(model), np.random.default_rng(0), sources()[0]
+    train, validation = (backend.examples(split) for split in (short[-items:], short[:32]))
+    probing = probe(backend, train, 1, rng, silent)
+    trainer = backend.trainer(choose_heads(backend, probing, train, Joint.default_selection, rng, silent), None)
     edits = Edits({part: tensor.clone().requires_grad_() for part, tensor in trainer.snapshot().tensors.items()})
-    own = list(edits.tensors.values())
-    optimiser = torch.optim.Adam([{"params": [one], "lr": rate} for one, rate in zip(own, trainer._rates, strict=True)])
+    parameters = list(edits.tensors.values())
+    optimiser = torch.optim.Adam(
+        [{"params": [tensor], "lr": rate} for tensor, rate in zip(parameters, trainer._rates, strict=True)]
+    )
 
     def plain_step(batch: Examples) -> None:
         optimiser.zero_grad()
-        with applied(ModelLayout(peer.network), edits):
-            logit = peer.batch(batch.prompts)[:, 0]
+        with applied(ModelLayout(baseline.network), edits):
+            logit = baseline.batch(batch.prompts)[:, 0]
         torch.nn.functional.binary_cross_entropy_with_logits(logit, logit.new_tensor(batch.labels)).backward()
-        torch.nn.utils.clip_grad_norm_(own, 1.0)
+        torch.nn.utils.clip_grad_norm_(parameters, 1.0)
         optimiser.step()
 
-    steps = [train.take(rows) for _ in range(2) for rows in train.batches(16, random)]
+    steps = [train.take(rows) for _ in range(2) for rows in train.batches(16, rng)]
     filling = seconds(trainer.fill_cache, train.prompts)
-    times = race({"ours": lambda batch: trainer.step(batch, np.ones(len(batch))), "plain": plain_step}, steps)
+    times = time_in_turns({"ours": lambda batch: trainer.step(batch, np.ones(len(batch))), "plain": plain_step}, steps)
     speed, spread = ratio(times["ours"] + filling / len(steps), times["plain"])
     print(f"\nTuning: {len(steps)} steps from layer {trainer.activations.layer} on")
-    targets.check(f"tuning, times the plain loop {spread}", speed, least=3)
+    targets.check(f"tuning, times the plain loop {spread}", speed, minimum=3)
     losses = [
         balanced_loss(backend.with_edits(e).predict(validation.prompts).logit, validation.labels)
         for e in (trainer.edits, edits)
     ]
-    targets.check(f"tuning, validation loss over the plain loop's {losses[1]:.3f}", losses[0] - losses[1], most=0.01)
+    targets.check(f"tuning, validation loss over the plain loop's {losses[1]:.3f}", losses[0] - losses[1], maximum=0.01)

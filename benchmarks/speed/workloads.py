@@ -24,7 +24,7 @@ _LLAMA_3_8B = {
 
 
 def sources() -> tuple[list[Item], list[Item]]:
-    """Short and long items: CREAK and BoolQ, or without the public data, ones made from the built-in set."""
+    """Return short and long items: CREAK and BoolQ, or without the public data, ones made from the built-in set."""
     if DATA.is_dir():
         return tuple(
             list(load_dataset([yesno(name, "test"), yesno(name, "train")]).items) for name in ("creak", "boolq")
@@ -37,22 +37,24 @@ def sources() -> tuple[list[Item], list[Item]]:
 
 
 def workloads(items: int, rounds: int) -> dict[str, list[list[Item]]]:
-    """Each has one more round, to warm up with."""
+    """Return each workload's items by round. There is one more round than asked for, to warm up with."""
     short, long = sources()
-    asked = (Item(one.question, passage.context) for passage in reversed(long) for one in long[:20])
+    asked = (Item(item.question, passage.context) for passage in reversed(long) for item in long[:20])
     sizes = {"short": (iter(short), items), "long": (iter(long), max(2, items // 8)), "shared": (asked, 20)}
-    found = {
+    by_workload = {
         name: [list(itertools.islice(source, size)) for _ in range(rounds + 1)]
         for name, (source, size) in sizes.items()
     }
-    if len(found["short"][-1]) < items:
+    if len(by_workload["short"][-1]) < items:
         raise SystemExit(f"There are only {len(short)} short items. Ask for fewer items or rounds.")
-    return found
+    return by_workload
 
 
 def save_shape_of_8b(folder: Path, device: str) -> Path:
-    """Random weights, and a tokenizer trained on the items, so that they have about as many tokens as usual."""
-    tokenizer = tiny_tokenizer(texts=[text for own in sources() for i in own for text in (i.question, i.context or "")])
+    """Save random weights, and a tokenizer trained on the items, so that they have about as many tokens as usual."""
+    tokenizer = tiny_tokenizer(
+        texts=[text for items in sources() for i in items for text in (i.question, i.context or "")]
+    )
     with torch.device(device):
         config = LlamaConfig(**_LLAMA_3_8B, bos_token_id=tokenizer.bos_token_id, eos_token_id=tokenizer.eos_token_id)
         AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
