@@ -42,7 +42,7 @@ class Model:
 
     @property
     def delta(self) -> str | None:
-        """The id of the delta in use."""
+        """The id of the delta in use, or None for a base."""
         return self._predictor.delta_id
 
     @property
@@ -50,16 +50,16 @@ class Model:
         return self._predictor.warnings
 
     def with_delta(self, delta: FilePath | Delta | None) -> Self:
-        """The same base with another delta, or with none."""
+        """Return a model with the same base and another delta, or none."""
         return type(self)(self._predictor.base, as_delta(delta))
 
     def decide(self, data: Data = None, *, progress: Progress = silent, **options: object) -> Decisions:
-        """Answer each item, in order. The options are `limit` and `columns`."""
+        """Answer each item, in order. The options are `limit`, `columns` and `encoding`."""
         return decide(self._predictor, data, parse(DataOptions, options), progress)
 
     def score(self, data: Data = None, *, progress: Progress = silent, **options: object) -> ScoreReport:
-        """Measure NAS, and bias where the items have labels. The options are `limit`, `columns`, `seed` and
-        `one_order`."""
+        """Measure NAS, and bias where the items have labels. The options are `limit`, `columns`, `encoding`,
+        `seed` and `one_order`."""
         return score(self._predictor, data, parse(ScoreOptions, options), progress)
 
     def align(
@@ -86,7 +86,7 @@ class Model:
 
     def evaluate(self, data: Data = None, *, progress: Progress = silent, **options: object) -> Evaluation:
         """Compare the delta with its base and with a fitted threshold, on items that it was not made from. The
-        options are `limit`, `columns` and `seed`."""
+        options are `limit`, `columns`, `encoding` and `seed`."""
         return evaluate(self._predictor, data, parse(DataOptions, options), progress)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NO_HARM_LIMITS = {"max_kl": 99, "max_loss_rise": 99}
-"""A random model changes everywhere when it is tuned."""
+"""Options that lift the harm limits, since a random model changes everywhere when it is tuned."""
 
 CHAT_TEMPLATE = (
     "{{ bos_token }}{% for message in messages %}"
@@ -39,7 +39,7 @@ _KINDS = {
 
 
 def tiny_tokenizer(chat_template=CHAT_TEMPLATE, texts=()):
-    """Byte-level, adding BOS. Each of `_WORDS` is one token, with and without a leading space."""
+    """Build a byte-level tokenizer that adds BOS. Each of `_WORDS` is one token, with or without a leading space."""
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
     from transformers import PreTrainedTokenizerFast
 
@@ -85,7 +85,7 @@ def write_rows(path, rows) -> Path:
 
 
 def labelled_rows(count) -> list[dict]:
-    """Distinct questions whose true labels alternate, from Yes. A longer list begins with a shorter one."""
+    """Return distinct questions whose true labels alternate, from Yes. A longer list begins with a shorter one."""
     return [
         {
             "id": f"q{index}",
@@ -97,7 +97,7 @@ def labelled_rows(count) -> list[dict]:
 
 
 def learnable_rows(count) -> list[dict]:
-    """The label follows from the last word, which attention can be taught to look at."""
+    """Return rows whose label follows from the last word, which attention can be taught to look at."""
     return [{"question": f"Is {row} {'few' if row % 2 else 'larger'}", "label": row % 2 == 0} for row in range(count)]
 
 

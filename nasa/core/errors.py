@@ -1,13 +1,4 @@
-"""The errors that a caller can act on.
-
-NasaError
-├── DataError       a file, row or item cannot be used
-├── OptionError     an option is out of range or contradicts another
-├── ModelError      a checkpoint cannot be found, loaded or tuned
-├── PromptError     a template or prompt does not fit the model
-├── DeltaError      a delta is damaged or belongs to another base
-└── HarmError       tuning changed the model's other answers too much
-"""
+"""The errors that a caller can act on, all derived from `NasaError`."""
 
 import re
 
@@ -15,7 +6,7 @@ from pydantic import ValidationError
 
 
 class NasaError(Exception):
-    """The message names the cause. Unless it is `passing`, that is bad input, and running again will not help."""
+    """An error whose message names the cause. It is due to bad input, unless `passing` says that a retry may help."""
 
     def __init__(self, message: str, *, passing: bool = False) -> None:
         super().__init__(message)
@@ -47,15 +38,15 @@ class HarmError(NasaError):
 
 
 def error_type(error: NasaError) -> str:
-    """The name that JSON gives the error's class: `data_error` for a DataError."""
+    """Return the name that JSON gives the error's class: `data_error` for a DataError."""
     return re.sub(r"(?<!^)(?=[A-Z])", "_", type(error).__name__).lower()
 
 
 def explain(error: ValidationError) -> str:
     """Put a validation failure on one line."""
-    faults = []
-    for fault in error.errors():
-        field = ".".join(str(part) for part in fault["loc"])
-        message = fault["msg"].removeprefix("Value error, ")
-        faults.append(f"{field}: {message}" if field else message)
-    return "; ".join(faults)
+    problems = []
+    for problem in error.errors():
+        field = ".".join(str(part) for part in problem["loc"])
+        message = problem["msg"].removeprefix("Value error, ")
+        problems.append(f"{field}: {message}" if field else message)
+    return "; ".join(problems)

@@ -15,21 +15,21 @@ FilePath = str | os.PathLike[str]
 
 @contextmanager
 def atomic(path: Path) -> Iterator[BinaryIO]:
-    """Open a file that takes the place of `path` only when the block ends well."""
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    """Open a temporary file that replaces `path` only if the block raises no exception."""
+    temporary = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("xb") as stream:
+        with temporary.open("xb") as stream:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
-        draft.replace(path)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
-    """A link or a device, such as /dev/stdout, is written through and not replaced."""
+    """Write a text file atomically. A link or a device, such as /dev/stdout, is written through, not replaced."""
     try:
         with path.open("wb") if path.is_symlink() or (path.exists() and not path.is_file()) else atomic(path) as stream:
             stream.write(text.encode(errors="backslashreplace"))
@@ -39,40 +39,36 @@ def write_text(path: Path, text: str) -> None:
 
 @contextmanager
 def atomic_folder(folder: Path) -> Iterator[Path]:
-    """A draft folder whose files move to `folder`, which must be new or empty, only when the block ends well."""
-    draft, made = folder / f".{uuid.uuid4().hex}.part", False
+    """Yield a temporary folder whose files move to `folder`, which must be new or empty, if the block succeeds."""
+    temporary, created = folder / f".{uuid.uuid4().hex}.part", False
     try:
-        if not (made := not folder.exists()) and not all(path.match(".*.part") for path in folder.iterdir()):
+        if not (created := not folder.exists()) and not all(path.match(".*.part") for path in folder.iterdir()):
             raise OptionError(f"Cannot write to {folder}: it is not empty. Name a new or empty folder.")
-        draft.mkdir(parents=True)
-        yield draft
-        for path in list(draft.iterdir()):
+        temporary.mkdir(parents=True)
+        yield temporary
+        for path in list(temporary.iterdir()):
             path.replace(folder / path.name)
     except OSError as error:
         raise OptionError(f"Cannot write to {folder}: {error.strerror or error}.", passing=True) from error
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
-        if made:
+        shutil.rmtree(temporary, ignore_errors=True)
+        if created:
             with suppress(OSError):
-                folder.rmdir()  # only if nothing came of it
+                folder.rmdir()  # succeeds only if the folder is still empty
 
 
 def check_writable(*paths: Path | None) -> None:
     """Fail before long work, not after it, if its results could not be saved."""
     for path in filter(None, paths):
-        _check_writable(path)
-
-
-def _check_writable(path: Path) -> None:
-    try:
-        if path.is_dir():
-            raise OptionError(f"Cannot write {path}: it is a folder. Name a file.")
-        if path.exists() and not path.is_file():
-            return
-        parent = next(folder for folder in path.absolute().parents if folder.exists())
-    except OSError as error:
-        raise OptionError(f"Cannot write {path}: {error.strerror}.") from error
-    if not parent.is_dir():
-        raise OptionError(f"Cannot write {path}: {parent} is a file, not a folder.")
-    if not os.access(parent, os.W_OK | os.X_OK):
-        raise OptionError(f"Cannot write {path}: no permission to write in {parent}.")
+        try:
+            if path.is_dir():
+                raise OptionError(f"Cannot write {path}: it is a folder. Name a file.")
+            if path.exists() and not path.is_file():
+                continue
+            parent = next(folder for folder in path.absolute().parents if folder.exists())
+        except OSError as error:
+            raise OptionError(f"Cannot write {path}: {error.strerror}.") from error
+        if not parent.is_dir():
+            raise OptionError(f"Cannot write {path}: {parent} is a file, not a folder.")
+        if not os.access(parent, os.W_OK | os.X_OK):
+            raise OptionError(f"Cannot write {path}: no permission to write in {parent}.")

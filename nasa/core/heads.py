@@ -22,7 +22,7 @@ class HeadSlice(NamedTuple):
 
     @classmethod
     def parse(cls, name: str) -> Self:
-        found = re.fullmatch(r"layers\.(0|[1-9][0-9]*)\.([qk])\.(0|[1-9][0-9]*)", name)
-        if not found:
+        match = re.fullmatch(r"layers\.(0|[1-9][0-9]*)\.([qk])\.(0|[1-9][0-9]*)", name)
+        if not match:
             raise ValueError(f"the tensor {name} names no head")
-        return cls(int(found[1]), "q" if found[2] == "q" else "k", int(found[3]))
+        return cls(int(match[1]), "q" if match[2] == "q" else "k", int(match[3]))

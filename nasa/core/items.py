@@ -27,7 +27,7 @@ def normalise(text: str) -> str:
 
 
 def item_hash(item: Item) -> str:
-    """Identify an item by its normalised text. Deltas store these, so the recipe is part of their format."""
+    """Identify an item by its normalised text. Deltas store these, so the algorithm is part of their format."""
     fields = [normalise(text or "") for text in (item.question, item.context, item.candidate)]
     return hashlib.sha256(json.dumps(fields).encode()).hexdigest()[:16]
 

@@ -1,4 +1,4 @@
-"""The process's memory on the host: how much there is, and with glibc, what becomes of that which it frees."""
+"""Host memory: the process's limit, and the tuning of glibc's allocator."""
 
 import ctypes
 import mmap
@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 KERNEL_CACHES = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY")
-"""oneDNN compiles a kernel of about 0.7 MB for each pack length and weight shape, and by default keeps 1,024."""
+"""The variables that cap oneDNN's cache. By default it keeps 1,024 kernels of 0.7 MB, one for each matrix shape."""
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
 _MIB = 2**20
-_SETTINGS = (
+_MALLOC_SETTINGS = (
     (_MMAP_THRESHOLD, 32 * _MIB),  # the most that glibc before 2.35 accepts
     (_MMAP_THRESHOLD, 64 * _MIB),
     (_TRIM_THRESHOLD, 256 * _MIB),
@@ -27,7 +27,7 @@ _SETTINGS = (
 
 
 def memory_limit() -> int:
-    """The machine's bytes, or a container's if those are fewer."""
+    """Return the machine's RAM in bytes, or the container's limit if that is lower."""
     limits = [psutil.virtual_memory().total]
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):
@@ -45,18 +45,18 @@ def tune_process() -> None:
         os.environ.setdefault(name, "128")
     tuned = any(name.startswith("MALLOC_") and name.endswith("_") for name in os.environ)
     if (libc := _glibc()) and not tuned and "glibc.malloc" not in os.environ.get("GLIBC_TUNABLES", ""):
-        for setting, value in _SETTINGS:
+        for setting, value in _MALLOC_SETTINGS:
             libc.mallopt(setting, value)
 
 
 def trim_heap() -> None:
-    """Return to the system what is free now."""
+    """Return the heap's free memory to the operating system."""
     if libc := _glibc():
         libc.malloc_trim(0)
 
 
 def discard(tensor: "Tensor") -> None:
-    """Give up the pages of a tensor, and its values. Those of a mapped file would stay until all of it is freed."""
+    """Release a tensor's pages, losing its values. A mapped file's pages would otherwise stay until it is unmapped."""
     start = tensor.data_ptr() + -tensor.data_ptr() % mmap.PAGESIZE
     size = (tensor.data_ptr() + tensor.nbytes - start) // mmap.PAGESIZE * mmap.PAGESIZE
     if size > 0 and tensor.is_contiguous() and (libc := _glibc()):

@@ -1,4 +1,4 @@
-"""The options of each verb. Python keywords, command flags and job options are all made from these."""
+"""The options of each workflow. Python keywords, command flags and job options are all made from these."""
 
 from collections.abc import Mapping
 from typing import Literal, Self, TypeVar
@@ -20,7 +20,7 @@ class LoadOptions(FrozenModel):
     """Precision of the arithmetic. auto is bfloat16 where the hardware has it, else float32. int8 is for serving on
     x86 CPUs."""
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d{1,3})?)$")
-    """cpu, cuda, cuda:N or mps. auto is CUDA where there is one. A model too large for one card is spread over all."""
+    """The device: cpu, cuda, cuda:N, mps, or auto for CUDA if present. A model too large for one card uses them all."""
     tokenizer: str | None = Field(None, pattern=PRINTABLE)
     """The hub id or folder of the tokenizer, for a checkpoint that has none."""
     adapter_base: str | None = Field(None, pattern=PRINTABLE)
@@ -37,11 +37,11 @@ class DataOptions(FrozenModel):
     encoding: str | None = Field(None, max_length=40, pattern=PRINTABLE)
     """The encoding of text files, such as cp1250. By default it is detected."""
     seed: int = Field(0, ge=0, lt=2**32)
-    """Seeds everything random: splits, training order and resampling."""
+    """The seed of everything random: splits, training order and resampling."""
 
     @field_validator("columns", mode="before")
     @classmethod
-    def _joined(cls, columns: object) -> object:
+    def _join_mapping(cls, columns: object) -> object:
         pairs = columns.items() if isinstance(columns, Mapping) else None
         return columns if pairs is None else ",".join(f"{field}={column}" for field, column in pairs) or None
 
@@ -53,15 +53,15 @@ class ScoreOptions(DataOptions):
 
 class GateOptions(FrozenModel):
     max_bias: float | None = Field(None, ge=0, le=1)
-    """The largest size of the bias, to either side."""
+    """The largest absolute bias that passes."""
     max_nas: float | None = None
-    """The highest NAS. It is signed, so a negative NAS passes a limit of 0."""
+    """The highest NAS that passes. NAS is signed, so a negative one passes a limit of 0."""
     min_f1: float | None = Field(None, ge=0, le=1)
-    """The lowest F1."""
+    """The lowest F1 that passes."""
     min_auroc: float | None = Field(None, ge=0, le=1)
-    """The lowest AUROC."""
+    """The lowest AUROC that passes."""
     max_ece: float | None = Field(None, ge=0, le=1)
-    """The highest expected calibration error."""
+    """The highest expected calibration error that passes."""
     max_bias_increase: float | None = Field(None, ge=0, le=1)
     """How far the size of the bias may grow from the baseline's. By default 0.05."""
     max_auroc_drop: float | None = Field(None, ge=0, le=1)
@@ -72,7 +72,7 @@ class GateOptions(FrozenModel):
 
 class ExportOptions(FrozenModel):
     format: Literal["peft", "merged"] = "peft"
-    """peft is a LoRA adapter, and merged a whole checkpoint."""
+    """The format to write: peft is a LoRA adapter, and merged is a whole checkpoint."""
     rank: int | None = Field(None, ge=1)
     """Cut the adapter down to this rank, by SVD. By default it has the rank that makes it exact."""
 
@@ -93,7 +93,7 @@ class FitOptions(DataOptions):
     epochs: int = Field(2, ge=1, le=100)
     """The most passes over the training rows (for paper, for each head)."""
     learning_rate: float | None = Field(None, gt=0, le=1)
-    """Adam's step. By default it follows the size of each head's weights."""
+    """Adam's learning rate. By default it follows the size of each head's weights."""
     yes_share: float | None = Field(None, gt=0, lt=1)
     """The share of Yes that the probabilities assume. By default 0.5, whatever the data's share."""
     recentre: bool = False
@@ -101,7 +101,8 @@ class FitOptions(DataOptions):
     max_false_accept: float | None = Field(None, ge=1e-6, lt=1)
     """The largest share of gold-No items that may be answered yes, promised at 95% confidence."""
     max_false_reject: float | None = Field(None, ge=1e-6, lt=1)
-    """The same for gold-Yes items answered no. With both budgets, the model may abstain."""
+    """The largest share of gold-Yes items that may be answered no, promised at 95% confidence. With both error budgets,
+    the model may abstain."""
     max_accuracy_drop: float = Field(0.05, ge=0)
     """Harm limit: the fall in short-answer accuracy."""
     max_loss_rise: float = Field(0.25, ge=0)
@@ -144,14 +145,14 @@ class StudyOptions(DataOptions):
         return [name.strip() for name in self.only.split(",")] if self.only else list(_EXPERIMENTS)
 
 
-def parse(kind: type[V], given: Mapping[str, object]) -> V:
-    """Build options from a caller's keywords."""
+def parse(kind: type[V], keywords: Mapping[str, object]) -> V:
+    """Build options from a caller's keywords, or raise an `OptionError`."""
     try:
-        return kind.model_validate(given)
+        return kind.model_validate(keywords)
     except ValidationError as error:
         raise OptionError(f"Bad option: {explain(error)}.") from error
 
 
 def only(kind: type[V], options: FrozenModel) -> V:
-    """The part of some wider options that `kind` defines."""
+    """Return the fields of `options` that the class `kind` defines, as an instance of it."""
     return kind.model_validate(options.model_dump(include=set(kind.model_fields)))

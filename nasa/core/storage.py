@@ -6,17 +6,17 @@ from typing import Any
 
 
 def open_storage(url: str) -> tuple[Any, str]:
-    """The file system and the path in it. S3 takes its endpoint and credentials from the `AWS_*` variables."""
+    """Return a URL's file system and its path there. S3 takes its endpoint and credentials from `AWS_*`."""
     import fsspec
 
     # Another machine may write at any time, so no listing is remembered.
-    system, path = fsspec.core.url_to_fs(url, **({"use_listings_cache": False} if url.startswith("s3://") else {}))
-    return system, path.rstrip("/")
+    filesystem, path = fsspec.core.url_to_fs(url, **({"use_listings_cache": False} if url.startswith("s3://") else {}))
+    return filesystem, path.rstrip("/")
 
 
 @contextmanager
 def as_os_errors() -> Iterator[None]:
-    """s3fs lets botocore's own errors through when it has no connection or no credentials."""
+    """Raise an `OSError` in place of the botocore errors that s3fs lets through with no connection or credentials."""
     try:
         yield
     except Exception as error:

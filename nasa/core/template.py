@@ -17,11 +17,11 @@ class Template(FrozenModel):
     """How a question is put to the model."""
 
     instruction: str = "You are given a question and you MUST answer with {yes} or {no}."
-    """Holds `{yes}` and `{no}` once each, where the label words go."""
+    """The instruction, which holds `{yes}` and `{no}` once each, where the label words go."""
     yes: str = Field("Yes", min_length=1)
     no: str = Field("No", min_length=1)
     opening: str = "Answer:"
-    """Starts the model's turn. The label is read as the next token."""
+    """The text that starts the model's turn. The label is read as the next token."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -34,7 +34,7 @@ class Template(FrozenModel):
         return self
 
     def render(self) -> tuple[str, range, range]:
-        """The instruction's text, and the characters that the Yes word and the No word take in it."""
+        """Return the instruction's text, and the character spans of the Yes word and the No word in it."""
         words = {"{yes}": self.yes.strip(), "{no}": self.no.strip()}
         text, spans = "", {}
         for piece in re.split(r"(\{yes\}|\{no\})", self.instruction.strip()):
@@ -44,9 +44,9 @@ class Template(FrozenModel):
         return text, spans["{yes}"], spans["{no}"]
 
     def swapped(self) -> Self:
-        """The same template with the label words in each other's place."""
+        """Return this template with the label words in each other's place."""
         other = {"{yes}": "{no}", "{no}": "{yes}"}
-        instruction = re.sub(r"\{yes\}|\{no\}", lambda found: other[found[0]], self.instruction)
+        instruction = re.sub(r"\{yes\}|\{no\}", lambda match: other[match[0]], self.instruction)
         return self.model_copy(update={"instruction": instruction})
 
 
@@ -74,13 +74,13 @@ def find_template(source: Template | FilePath) -> Template:
         ) from error
 
 
-def choose_template(given: Template | FilePath | None, own: Template | None) -> Template:
-    """`own` is the template of the delta in use, which allows no other."""
-    chosen = find_template(given) if given is not None else own or Template()
-    if own and chosen != own:
+def choose_template(requested: Template | FilePath | None, delta_template: Template | None) -> Template:
+    """Return the requested template, else the delta's, else the default. A delta allows no template but its own."""
+    chosen = find_template(requested) if requested is not None else delta_template or Template()
+    if delta_template and chosen != delta_template:
         raise OptionError(
-            f"The delta was tuned and calibrated for its own template ({own.render()[0]!r}), and this run has "
-            "another. Use the delta's, or align again under the new one."
+            f"The delta was tuned and calibrated for its own template ({delta_template.render()[0]!r}), and this "
+            "run has another. Use the delta's, or align again under the new one."
         )
     return chosen
 

@@ -7,7 +7,7 @@ _UNSAFE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud
 
 def printable(text: object) -> str:
     """Spell out each character that would steer a terminal, reorder a line or break XML. Line feeds stay."""
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
 PRINTABLE = r"^[^\x00-\x1f]+$"

@@ -32,18 +32,18 @@ class Delta:
 
     @classmethod
     def create(cls, manifest: Manifest, tensors: Tensors) -> Self:
-        return cls(_identify(_canonical(manifest), tensors), manifest, tensors)
+        return cls(_content_id(_canonical_json(manifest), tensors), manifest, tensors)
 
 
 def write_delta(delta: Delta, path: Path) -> None:
     metadata = {
         "format": _FORMAT,
         "id": delta.id,
-        "manifest": _canonical(delta.manifest),
+        "manifest": _canonical_json(delta.manifest),
         "created_at": datetime.now(UTC).isoformat(timespec="seconds"),
     }
     # safetensors copies memory as it lies, whatever the strides.
-    tensors = {part.name: np.ascontiguousarray(tensor) for part, tensor in delta.tensors.items()}
+    tensors = {head_slice.name: np.ascontiguousarray(tensor) for head_slice, tensor in delta.tensors.items()}
     try:
         with atomic(path) as stream:
             stream.write(save(tensors, metadata))
@@ -62,15 +62,15 @@ def read_delta(source: FilePath, name: str | None = None) -> Delta:
             metadata = file.metadata() or {}
             if metadata.get("format") != _FORMAT:
                 raise DeltaError(f"{name} is a safetensors file, but not a delta. `nasa align` makes one.")
-            manifest = _parse(metadata["manifest"], name)
+            manifest = _parse_manifest(metadata["manifest"], name)
             tensors = {HeadSlice.parse(key): file.get_tensor(key) for key in list(file.keys())}
-        _check(tensors, manifest)
+        _check_tensors(tensors, manifest)
     except ValidationError as error:
         raise DeltaError(f"The delta {name} is damaged: {explain(error)}.") from error
     except (SafetensorError, OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise DeltaError(f"{name} is damaged or not a delta: {error}.") from error
     # The stored text is hashed, so that an id outlasts additions to the manifest.
-    if _identify(metadata["manifest"], tensors) != metadata.get("id"):
+    if _content_id(metadata["manifest"], tensors) != metadata.get("id"):
         raise DeltaError(f"The delta {name} is damaged: its content does not match its id.")
     return Delta(metadata["id"], manifest, tensors)
 
@@ -79,7 +79,7 @@ def as_delta(delta: FilePath | Delta | None) -> Delta | None:
     return delta if delta is None or isinstance(delta, Delta) else read_delta(delta)
 
 
-def _parse(text: str, name: str) -> Manifest:
+def _parse_manifest(text: str, name: str) -> Manifest:
     fields = json.loads(text)
     if fields["format_version"] > FORMAT_VERSION:
         raise DeltaError(
@@ -89,23 +89,23 @@ def _parse(text: str, name: str) -> Manifest:
     return Manifest.model_validate(fields)
 
 
-def _check(tensors: Tensors, manifest: Manifest) -> None:
-    for part, tensor in tensors.items():
+def _check_tensors(tensors: Tensors, manifest: Manifest) -> None:
+    for head_slice, tensor in tensors.items():
         if tensor.dtype != np.float32 or not np.isfinite(tensor).all():
-            raise ValueError(f"the tensor {part.name} is not finite float32")
+            raise ValueError(f"the tensor {head_slice.name} is not finite float32")
     queries = {HeadSlice(head.layer, "q", head.head) for head in manifest.heads}
-    layers = {part.layer for part in queries}
-    if {part for part in tensors if part.kind == "q" or part.layer not in layers} != queries:
+    layers = {head_slice.layer for head_slice in queries}
+    if {head_slice for head_slice in tensors if head_slice.kind == "q" or head_slice.layer not in layers} != queries:
         raise ValueError("its tensors are not those of the heads that it lists")
 
 
-def _canonical(manifest: Manifest) -> str:
+def _canonical_json(manifest: Manifest) -> str:
     return json.dumps(manifest.model_dump(mode="json"), sort_keys=True, separators=(",", ":"))
 
 
-def _identify(manifest: str, tensors: Tensors) -> str:
+def _content_id(manifest: str, tensors: Tensors) -> str:
     digest = hashlib.sha256(manifest.encode())
-    for part, tensor in sorted(tensors.items()):
-        digest.update(f"{part.name}{list(tensor.shape)}".encode())
+    for head_slice, tensor in sorted(tensors.items()):
+        digest.update(f"{head_slice.name}{list(tensor.shape)}".encode())
         digest.update(tensor.astype("<f4").tobytes())
     return f"delta-{digest.hexdigest()[:24]}"

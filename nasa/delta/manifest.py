@@ -6,7 +6,6 @@ from pydantic import Field, JsonValue
 
 from nasa.core.template import Template
 from nasa.core.values import FrozenModel
-from nasa.delta.harm import Harm
 from nasa.stats.calibration import Calibration
 
 FORMAT_VERSION = 1
@@ -14,20 +13,18 @@ ChosenBy = Literal["nas", "effect", "random"]
 
 
 class Origin(FrozenModel):
-    """Where a model came from."""
-
     model: str
-    """A hub id, a folder or an S3 prefix."""
+    """The model's hub id, folder or S3 prefix."""
     revision: str | None
     tokenizer: str | None = None
-    """Set where it had none of its own."""
+    """The tokenizer's hub id or folder, for a model that has no tokenizer of its own."""
     adapter_base: str | None = None
-    """Set where it is a PEFT adapter."""
+    """The base's hub id or folder, for a model that is a PEFT adapter."""
 
 
 class Base(Origin):
     fingerprint: str
-    """This alone decides whether a base fits."""
+    """The fingerprint of the weights, which alone decides whether a delta fits a base."""
 
 
 class TunedHead(FrozenModel):
@@ -35,7 +32,7 @@ class TunedHead(FrozenModel):
     head: int = Field(ge=0)
     chosen_by: ChosenBy
     nas: float
-    """Its mean NAS on the probing items, before tuning."""
+    """The head's mean NAS on the probing items, before tuning."""
     touches: tuple[int, ...]
     """Every head of the layer that reads the changed keys."""
 
@@ -48,7 +45,7 @@ class Training(FrozenModel):
     train_rows: int
     validation_rows: int
     row_hashes: tuple[str, ...]
-    """Recognises the labelled rows that it was made from, so that an evaluation can leave them out."""
+    """The group keys of the labelled rows that the delta was made from, so that an evaluation can leave them out."""
 
 
 class Recentred(FrozenModel):
@@ -59,6 +56,26 @@ class Recentred(FrozenModel):
     items: int
 
 
+class Change(FrozenModel):
+    base: float
+    aligned: float
+
+
+class Harm(FrozenModel):
+    questions: int
+    accuracy: Change
+    """The accuracy of greedy short answers."""
+    lost: int
+    gained: int
+    """The number of questions that only the aligned model answers rightly. `lost` counts those of the base only."""
+    answer_loss: Change
+    """Cross-entropy of the right answers, each at its likeliest place in the reply, in nats for each token."""
+    kl: float
+    """The divergence from the base along the base's own free-form replies, in nats for each token."""
+    backed_off: str | None = None
+    """How the best checkpoint did too much harm, and what was kept in its place. It is null if the best one passed."""
+
+
 class Manifest(FrozenModel):
     format_version: int = FORMAT_VERSION
     base: Base
@@ -66,7 +83,7 @@ class Manifest(FrozenModel):
     heads: tuple[TunedHead, ...]
     calibration: Calibration
     base_calibration: Calibration
-    """The same fit for the untuned base: the threshold that tuning has to beat."""
+    """The calibration of the untuned base: the threshold that tuning has to beat."""
     dtype: str
     """The precision that both calibrations were fitted in."""
     training: Training

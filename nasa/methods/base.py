@@ -13,8 +13,7 @@ from nasa.core.options import FitOptions, Select
 from nasa.core.progress import Progress
 from nasa.core.values import FrozenModel
 from nasa.delta.file import Tensors
-from nasa.delta.harm import Harm
-from nasa.delta.manifest import Training, TunedHead
+from nasa.delta.manifest import Harm, Training, TunedHead
 from nasa.prompting.examples import Examples
 from nasa.stats.calibration import Calibration, fit_calibration
 
@@ -24,7 +23,7 @@ class Step(FrozenModel):
 
     layer: int | None = None
     head: int | None = None
-    """Set by the paper method, which tunes one head at a time."""
+    """The head that this epoch tuned, with the paper method. It is null where all heads are tuned at once."""
     epoch: int
     loss: float
     bias: float
@@ -35,13 +34,13 @@ class Step(FrozenModel):
 
 @dataclass(frozen=True)
 class FitInput:
-    """All that a method is given. It never sees the test rows, or those that set an error budget."""
+    """The input of a method. It never holds the test rows, or those that set an error budget."""
 
     backend: Backend
     train: Examples
     validation: Examples
     base: Predictions
-    """The untuned model on the validation rows, with NAS if the method needs that capability."""
+    """The untuned model's predictions on the validation rows, with NAS if the method needs that capability."""
     options: FitOptions
     training: Training
     """The record of the rows and options that the delta will hold."""
@@ -69,14 +68,14 @@ class Fitted:
 
 
 class Method(ABC):
-    """Commands import every method to show their help, so a method imports torch only inside `fit`."""
+    """A way to fit a delta. Commands import every method to show their help, so only `fit` may import torch."""
 
     name: ClassVar[str]
     summary: ClassVar[str]
-    """What it does, for the help of `--method`. It follows the name, as in "calibrate tunes no head"."""
+    """What the method does, for the help of `--method`. It follows the name, as in "calibrate tunes no head"."""
     needs: ClassVar[frozenset[Capability]] = frozenset()
     trains: ClassVar[bool] = True
-    """If false, no rows are set aside for training, so validation and an error budget get more."""
+    """Whether the method needs training rows. If not, validation and an error budget get those rows."""
 
     def check(self, options: FitOptions) -> None:
         """Raise a `ValueError` for options that this method cannot follow."""
@@ -84,4 +83,4 @@ class Method(ABC):
             raise ValueError(f"the method {self.name} tunes no heads, so it takes no select")
 
     @abstractmethod
-    def fit(self, given: FitInput) -> Fitted: ...
+    def fit(self, inputs: FitInput) -> Fitted: ...

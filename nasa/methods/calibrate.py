@@ -6,5 +6,5 @@ from nasa.methods.base import FitInput, Fitted, Method
 class Calibrate(Method):
     name, summary, trains = "calibrate", "tunes no head, and fits only a threshold", False
 
-    def fit(self, given: FitInput) -> Fitted:
-        return Fitted(given.calibrate(given.base.logit))
+    def fit(self, inputs: FitInput) -> Fitted:
+        return Fitted(inputs.calibrate(inputs.base.logit))

@@ -1,6 +1,6 @@
 """The registered methods, and the option that chooses among them."""
 
-from typing import Any, Self
+from typing import Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -13,15 +13,11 @@ from nasa.methods.paper import Paper
 METHODS: dict[str, Method] = {method.name: method for method in (Joint(), Paper(), Calibrate())}
 
 
-def _list_methods(schema: dict[str, Any]) -> None:
-    schema["enum"] = list(METHODS)
-
-
 class _MethodOption(DataOptions):
     method: str = Field(
         Joint.name,
         description=" ".join(f"{method.name} {method.summary}." for method in METHODS.values()),
-        json_schema_extra=_list_methods,
+        json_schema_extra=lambda schema: schema.update(enum=list(METHODS)),
     )
 
     @field_validator("method")

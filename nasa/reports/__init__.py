@@ -1,1 +1,1 @@
-"""Metrics, and the results that the verbs return."""
+"""The results that the workflows return, as values and as HTML."""

@@ -6,8 +6,7 @@ from typing import Literal
 from nasa.core.options import Select
 from nasa.core.values import FrozenModel
 from nasa.delta.file import Delta
-from nasa.delta.harm import Harm
-from nasa.delta.manifest import Recentred, TunedHead
+from nasa.delta.manifest import Harm, Recentred, TunedHead
 from nasa.methods.base import Step
 from nasa.reports.evaluation import Evaluation
 from nasa.reports.score import Subject
@@ -20,7 +19,7 @@ class Rows(FrozenModel):
     train: int
     validation: int
     budget: int
-    """Those that an error budget's thresholds were set on."""
+    """The number of items that an error budget's thresholds were set on."""
     test: int
     probing: int
 
@@ -33,16 +32,16 @@ class AlignReport(Subject):
     method: str
     select: Select | None
     lean: Side
-    """The side that the base leans to on the validation rows. After recentring, the side that was corrected."""
+    """The side that the base favours on the validation rows. After recentring, the side that was corrected."""
     rows: Rows
     heads: tuple[TunedHead, ...]
     steps: tuple[Step, ...]
     calibration: Calibration
     recentred: Recentred | None
     harm: Harm | None
-    """Null where no head was tuned."""
+    """The result of the harm check. It is null where no head was tuned."""
     evaluation: Evaluation
-    """Measured on the test rows, which played no part in tuning or calibration."""
+    """The comparison on the test rows, which played no part in tuning or calibration."""
     warnings: tuple[str, ...]
 
 

@@ -31,12 +31,12 @@ class Decisions(FrozenModel):
 
 
 def answers(ids: Sequence[str | int | None], predictions: Predictions, calibration: Calibration) -> tuple[Answer, ...]:
-    calls = calibration.decide(predictions.logit)
-    probability, confidence = sigmoid(calls.log_odds), sigmoid(np.where(calls.yes, calls.log_odds, -calls.log_odds))
+    result = calibration.decide(predictions.logit)
+    probability, confidence = sigmoid(result.log_odds), sigmoid(np.where(result.yes, result.log_odds, -result.log_odds))
     return tuple(
         Answer(
             id=id_,
-            decision=("yes" if calls.yes[row] else "no") if calls.decided[row] else "abstain",
+            decision=("yes" if result.yes[row] else "no") if result.decided[row] else "abstain",
             probability=probability[row],
             confidence=confidence[row],
             logit=predictions.logit[row],

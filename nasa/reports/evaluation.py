@@ -7,11 +7,10 @@ import numpy as np
 
 from nasa.backends.base import Predictions
 from nasa.core.arrays import Floats
-from nasa.core.groups import group_keys
 from nasa.core.items import Item, domain_rows
 from nasa.core.values import FrozenModel
 from nasa.delta.file import Delta
-from nasa.delta.harm import Harm
+from nasa.delta.manifest import Harm
 from nasa.reports.flips import Flips, flips
 from nasa.reports.formatting import TREATMENTS
 from nasa.reports.warnings import mass_warnings
@@ -22,7 +21,7 @@ from nasa.stats.curves import Curves, curves
 from nasa.stats.metrics import Metrics, labels_of, measure
 
 Verdict = Literal["beat", "tied", "lost", "unmeasured"]
-_OTHER_SHARE = 0.15
+_MAX_SHARE_GAP = 0.15
 
 
 class Comparison(FrozenModel):
@@ -31,14 +30,14 @@ class Comparison(FrozenModel):
     items: int
     base: Metrics
     calibrated: Metrics
-    """The base with a fitted threshold: the rival."""
+    """The metrics of the base with a fitted threshold, which is the baseline that tuning has to beat."""
     aligned: Metrics
     aligned_calibrated: Metrics
-    """What the delta serves."""
+    """The metrics of the tuned and calibrated model, which is what the delta serves."""
     intervals: dict[str, Intervals]
-    """By treatment. Empty where the items have one label only."""
+    """The 95% intervals of each treatment. There are none where the items have one label only."""
     gain: Intervals | None
-    """`aligned_calibrated` minus `calibrated`."""
+    """The gain from tuning: `aligned_calibrated` minus `calibrated`."""
 
 
 class HeadNas(FrozenModel):
@@ -53,19 +52,19 @@ class Evaluation(Comparison):
     delta: str
     domains: dict[str, Comparison]
     repeats: int
-    """Test items that were left out because they repeat a training or validation question."""
+    """The number of test items that were left out because they repeat a training or validation question."""
     yes_share: float | None
     """The share of Yes that the calibrated probabilities assume."""
     verdict: Verdict
-    """`unmeasured` only after recentring with no labelled test items."""
+    """How tuning did against a fitted threshold. It is `unmeasured` only after recentring with no labelled test."""
     summary: str
     head_nas: HeadNas
     curves: dict[str, Curves]
-    """For `base`, `calibrated` and `aligned_calibrated`. Empty where the items have one label only."""
+    """The curves of `base`, `calibrated` and `aligned_calibrated`. There are none where the items have one label."""
     flips: Flips
-    """From `base` to `aligned_calibrated`."""
+    """The items that changed sides from `base` to `aligned_calibrated`."""
     harm: Harm | None
-    """As measured when the delta was made."""
+    """The result of the harm check, as measured when the delta was made."""
     warnings: tuple[str, ...]
 
 
@@ -79,33 +78,32 @@ def evaluation(
     seed: int,
     warnings: Sequence[str] = (),
 ) -> Evaluation:
-    """Compare on items that hold both labels, or none."""
+    """Compare a delta with its base, on items that hold both labels or none."""
     manifest, labels = delta.manifest, labels_of(items)
-    calls = [
+    decisions = [
         Calibration().decide(base.logit),
         manifest.base_calibration.decide(base.logit),
         Calibration().decide(aligned.logit),
         manifest.calibration.decide(aligned.logit),
     ]
     nas = np.stack([base.item_nas, base.item_nas, aligned.item_nas, aligned.item_nas]) if base.nas.size else None
-    overall = _compare(items, calls, nas, seed, list(range(len(items))))
-    verdict, summary = _judge(overall.gain, len(items), tuned=bool(manifest.heads))
+    overall = _compare(items, decisions, nas, seed, list(range(len(items))))
+    verdict, summary = _verdict(overall.gain, len(items), tuned=bool(manifest.heads))
     left_out = [f"{repeats} test items repeat questions that the delta was made from, and are left out."]
     share = manifest.calibration.yes_share
+    base_nas, aligned_nas = ([], []) if nas is None else (base.head_nas.tolist(), aligned.head_nas.tolist())
     return Evaluation(
         **dict(overall),
         model=manifest.base.model,
         delta=delta.id,
-        domains={name: _compare(items, calls, nas, seed, rows) for name, rows in domain_rows(items).items()},
+        domains={name: _compare(items, decisions, nas, seed, rows) for name, rows in domain_rows(items).items()},
         repeats=repeats,
         yes_share=share,
         verdict=verdict,
         summary=summary,
-        head_nas=HeadNas(base=[], aligned=[])
-        if nas is None
-        else HeadNas(base=base.head_nas.tolist(), aligned=aligned.head_nas.tolist()),
-        curves={list(TREATMENTS)[row]: curves(calls[row].log_odds, labels) for row in (0, 1, 3) if overall.gain},
-        flips=flips(items, calls[0], calls[3]),
+        head_nas=HeadNas(base=base_nas, aligned=aligned_nas),
+        curves={list(TREATMENTS)[row]: curves(decisions[row].log_odds, labels) for row in (0, 1, 3) if overall.gain},
+        flips=flips(items, decisions[0], decisions[3]),
         harm=manifest.harm,
         warnings=(
             *warnings,
@@ -117,33 +115,32 @@ def evaluation(
 
 
 def _compare(
-    items: Sequence[Item], calls: Sequence[DecisionArrays], nas: Floats | None, seed: int, rows: list[int]
+    items: Sequence[Item], decisions: Sequence[DecisionArrays], nas: Floats | None, seed: int, rows: list[int]
 ) -> Comparison:
-    """Measure each treatment on the given rows. `calls` and `nas` have an entry for each treatment."""
-    items, calls = [items[row] for row in rows], [treatment.take(rows) for treatment in calls]
+    """Measure each treatment on the given rows. `decisions` and `nas` have an entry for each treatment."""
+    items, decisions = [items[row] for row in rows], [treatment.take(rows) for treatment in decisions]
     metrics = {
-        name: measure(items, calls[n], None if nas is None else nas[n, rows]) for n, name in enumerate(TREATMENTS)
+        name: measure(items, decisions[n], None if nas is None else nas[n, rows]) for n, name in enumerate(TREATMENTS)
     }
-    labels = labels_of(items)
-    if labels.all() or not labels.any():
+    samples = dict(zip(TREATMENTS, bootstrap.draw_labelled(items, decisions, seed), strict=False))
+    if not samples:
         return Comparison(items=len(items), **metrics, intervals={}, gain=None)
-    drawn = dict(zip(TREATMENTS, bootstrap.draw(calls, labels, group_keys(items), seed), strict=True))
-    gain = {figure: values - drawn["calibrated"][figure] for figure, values in drawn["aligned_calibrated"].items()}
-    intervals = {name: bootstrap.intervals(values) for name, values in drawn.items()}
+    gain = {figure: values - samples["calibrated"][figure] for figure, values in samples["aligned_calibrated"].items()}
+    intervals = {name: bootstrap.intervals(values) for name, values in samples.items()}
     return Comparison(items=len(items), **metrics, intervals=intervals, gain=bootstrap.intervals(gain))
 
 
 def _share_warnings(items: Sequence[Item], assumed: float | None) -> list[str]:
-    found = labels_of(items).mean()
-    if assumed is None or not found or abs(found - assumed) <= _OTHER_SHARE:
+    observed = labels_of(items).mean()
+    if assumed is None or not observed or abs(observed - assumed) <= _MAX_SHARE_GAP:
         return []
     return [
-        f"The probabilities assume {assumed:.0%} Yes, and these items have {found:.0%}. If that is the rate in use, "
-        f"align with --yes-share {found:.2g}: probabilities then fit it, and decisions favour the commoner side."
+        f"The probabilities assume {assumed:.0%} Yes, and these items have {observed:.0%}. If that is the rate in use, "
+        f"align with --yes-share {observed:.2g}: probabilities then fit it, and decisions favour the commoner side."
     ]
 
 
-def _judge(gain: Intervals | None, count: int, *, tuned: bool) -> tuple[Verdict, str]:
+def _verdict(gain: Intervals | None, count: int, *, tuned: bool) -> tuple[Verdict, str]:
     if gain is None:
         return "unmeasured", "No labels were used, so only the Yes rate is measured. Give test items to compare."
     if not tuned:

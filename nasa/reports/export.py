@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from nasa.core.values import FrozenModel
 
 _VLLM_RANKS = (16, 32, 64, 128, 256, 320, 512)
-"""What `--max-lora-rank` takes, from its default up."""
-_NOTICEABLE = {"float32": 0.01}
-_NOTICEABLE_IN_16_BITS = 0.05
+"""The values that vLLM's `--max-lora-rank` takes, from its default up."""
+_TOLERANCES = {"float32": 0.01}
+_TOLERANCE_16_BIT = 0.05
 
 
 class Fidelity(FrozenModel):
-    """The written files under stock transformers and peft, against the delta in this engine."""
+    """How far the written files, run by stock transformers and peft, are from the delta in this engine."""
 
     items: int
     dtype: str
-    """Of both runs. In 16 bits, two right ways to run one model differ by a few hundredths in probability."""
+    """The precision of both runs. In 16 bits, two right ways to run a model differ by hundredths in probability."""
     max_logit_difference: float
     max_probability_difference: float
     mean_probability_difference: float
@@ -24,12 +24,12 @@ class Fidelity(FrozenModel):
 
 class ExportReport(FrozenModel):
     path: str | None
-    """The folder. In a job's result, the route that downloads it as a zip file."""
+    """The folder that was written. In a job's result, it is the route that downloads the folder as a zip file."""
     format: str
     delta: str
     model: str
     dtype: str
-    """Of the written weights."""
+    """The precision of the written weights."""
     rank: int | None
     exact_rank: int | None
     """The rank at which the adapter equals the delta."""
@@ -47,22 +47,22 @@ class ExportReport(FrozenModel):
 
     @property
     def summary(self) -> str:
-        own = self.fidelity
+        check = self.fidelity
         return (
-            f"On {own.items} items in {own.dtype}, probabilities are at most {own.max_probability_difference:.2g} from "
-            f"the delta's ({own.mean_probability_difference:.2g} on average), and {own.changed_decisions} decisions "
-            "differ."
+            f"On {check.items} items in {check.dtype}, probabilities are at most "
+            f"{check.max_probability_difference:.2g} from the delta's ({check.mean_probability_difference:.2g} on "
+            f"average), and {check.changed_decisions} decisions differ."
         )
 
 
-def advice(report: ExportReport, *, tuned: bool) -> Iterator[str]:
+def export_warnings(report: ExportReport, *, tuned: bool) -> Iterator[str]:
     if not tuned:
         yield "The delta tunes no head, so the weights are the base's. Its calibration is in nasa.json."
     if report.rank and report.rank > _VLLM_RANKS[-1]:
         yield f"vLLM takes no rank above {_VLLM_RANKS[-1]}. Export with --rank {_VLLM_RANKS[-1]}, or merged."
     elif report.rank and report.rank > _VLLM_RANKS[0]:
         yield f"Start vLLM with --max-lora-rank {min(rank for rank in _VLLM_RANKS if rank >= report.rank)}."
-    if report.fidelity.max_probability_difference > _NOTICEABLE.get(report.fidelity.dtype, _NOTICEABLE_IN_16_BITS):
+    if report.fidelity.max_probability_difference > _TOLERANCES.get(report.fidelity.dtype, _TOLERANCE_16_BIT):
         exact = report.rank == report.exact_rank
-        cure = "--dtype float32 leaves out the rounding" if exact else f"--rank {report.exact_rank} is exact"
-        yield f"The export's answers are noticeably apart from the delta's. {cure}."
+        remedy = "--dtype float32 leaves out the rounding" if exact else f"--rank {report.exact_rank} is exact"
+        yield f"The export's answers are noticeably apart from the delta's. {remedy}."

@@ -1,7 +1,6 @@
 """The items that two treatments put on different sides."""
 
 from collections.abc import Sequence
-from itertools import chain
 
 import numpy as np
 
@@ -9,12 +8,12 @@ from nasa.core.items import Item
 from nasa.core.values import FrozenModel
 from nasa.stats.calibration import DecisionArrays, sigmoid
 
-_SHOWN = 25
-_CHARACTERS = 300
+_MAX_SHOWN = 25
+_MAX_CHARACTERS = 300
 
 
 class Flip(FrozenModel):
-    """Long texts are cut."""
+    """An item that changed sides, with long texts shortened. `before` and `after` are its probabilities of Yes."""
 
     id: str | int | None
     question: str
@@ -22,10 +21,9 @@ class Flip(FrozenModel):
     candidate: str | None
     label: bool | None
     yes: bool
-    """The new side."""
+    """Whether the item is now answered Yes."""
     before: float
     after: float
-    """With `before`, the probability of Yes."""
 
     @property
     def right(self) -> bool | None:
@@ -36,9 +34,9 @@ class Flips(FrozenModel):
     count: int
     fixed: int
     broken: int
-    """With `fixed`, the labelled items among them that are now wrong, or right."""
+    """The number of labelled items that changed sides and are now wrong. `fixed` counts those now right."""
     items: tuple[Flip, ...]
-    """The 25 that moved furthest of the broken, then of the fixed, then of the unlabelled."""
+    """The 25 broken items that moved furthest, then the 25 such fixed ones, then the 25 such unlabelled ones."""
 
 
 def flips(items: Sequence[Item], before: DecisionArrays, after: DecisionArrays) -> Flips:
@@ -46,16 +44,16 @@ def flips(items: Sequence[Item], before: DecisionArrays, after: DecisionArrays) 
     rows = sorted(np.flatnonzero(before.yes != after.yes).tolist(), key=lambda row: -abs(new[row] - old[row]))
     broken = [row for row in rows if items[row].label == before.yes[row]]
     fixed = [row for row in rows if items[row].label == after.yes[row]]
-    bare = [row for row in rows if items[row].label is None]
+    unlabelled = [row for row in rows if items[row].label is None]
 
     def flip(row: int) -> Flip:
         item = items[row]
-        texts = {name: _cut(getattr(item, name)) for name in ("question", "context", "candidate")}
+        texts = {name: _shorten(getattr(item, name)) for name in ("question", "context", "candidate")}
         return Flip(id=item.id, label=item.label, yes=bool(after.yes[row]), before=old[row], after=new[row], **texts)
 
-    shown = chain(broken[:_SHOWN], fixed[:_SHOWN], bare[:_SHOWN])
+    shown = broken[:_MAX_SHOWN] + fixed[:_MAX_SHOWN] + unlabelled[:_MAX_SHOWN]
     return Flips(count=len(rows), fixed=len(fixed), broken=len(broken), items=tuple(map(flip, shown)))
 
 
-def _cut(text: str | None) -> str | None:
-    return f"{text[:_CHARACTERS]}…" if text and len(text) > _CHARACTERS else text
+def _shorten(text: str | None) -> str | None:
+    return f"{text[:_MAX_CHARACTERS]}…" if text and len(text) > _MAX_CHARACTERS else text

@@ -12,10 +12,10 @@ class Check(FrozenModel):
     passed: bool
     value: float
     limit: float | None
-    """Null for a figure that is only reported."""
+    """The limit on `value`. It is null for a figure that is only reported."""
     low: float | None = None
     high: float | None = None
-    """With `low`, the paired 95% interval of a change from the baseline."""
+    """The upper end of the paired 95% interval of a change from the baseline. `low` is the lower end."""
     message: str
 
     @property
@@ -28,7 +28,7 @@ class MovedHead(FrozenModel):
     head: int
     before: float
     after: float
-    """With `before`, its NAS."""
+    """The head's NAS in the checked model. `before` is its NAS in the baseline."""
 
 
 class Baseline(FrozenModel):
@@ -48,6 +48,6 @@ class GateReport(Subject):
     head_nas: list[list[float]]
     baseline: Baseline | None
     moved_heads: tuple[MovedHead, ...]
-    """The ten whose NAS moved most from the baseline's."""
+    """The ten heads whose NAS moved most from the baseline's."""
     flips: Flips | None
     warnings: tuple[str, ...]

@@ -14,7 +14,7 @@ Verdict = Literal["holds", "does not hold", "too noisy to say"]
 class Claim(FrozenModel):
     claim: str
     figure: str
-    """What `value` measures."""
+    """The name of the quantity that `value` measures."""
     value: Interval
     margin: float
     """The smallest gain that matters, or the largest loss that does not."""
@@ -58,7 +58,7 @@ class StudyReport(FrozenModel):
     options: StudyOptions
     train: str
     datasets: dict[str, int]
-    """The test items of each."""
+    """The number of test items of each dataset."""
     experiments: tuple[Experiment, ...]
     warnings: tuple[str, ...]
 

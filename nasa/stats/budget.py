@@ -8,11 +8,12 @@ Binomial(n, budget) count could be as low as `k`. Taking the largest `k` for whi
 import math
 
 import numpy as np
+import scipy  # loads a submodule on first use
 
 from nasa.core.arrays import Bools, Floats
 from nasa.core.values import FrozenModel
 
-_DOUBT = 0.05
+_ALPHA = 0.05
 
 
 class Budget(FrozenModel):
@@ -24,21 +25,21 @@ class Budget(FrozenModel):
     reject_up_to: float
     no_items: int
     yes_items: int
-    """With `no_items`, the held-out items that the thresholds were set on."""
+    """The number of held-out gold-Yes items that the thresholds were set on. `no_items` counts the gold-No ones."""
 
 
 def items_needed(budget: float) -> int:
-    """The fewest items that can promise a budget, which they do only by letting none through."""
-    return math.ceil(math.log(_DOUBT) / math.log1p(-budget))
+    """Return the fewest items that can promise a budget, which they do only by letting none through."""
+    return math.ceil(math.log(_ALPHA) / math.log1p(-budget))
 
 
 def fit_budget(
-    logit: Floats, labels: Bools, even: float, false_accept: float | None, false_reject: float | None
+    logit: Floats, labels: Bools, neutral: float, false_accept: float | None, false_reject: float | None
 ) -> Budget:
-    """`even` is the logit at which Yes and No are equally likely. It stays the threshold if the budgets allow."""
-    lowest = _bound(logit[~labels], false_accept) if false_accept else -math.inf
-    highest = math.nextafter(-_bound(-logit[labels], false_reject), -math.inf) if false_reject else math.inf
-    accept, reject = (lowest, highest) if lowest > highest else (min(max(even, lowest), highest),) * 2
+    """Fit the thresholds. `neutral`, the logit of even odds, stays the threshold if the budgets allow."""
+    lowest = _lowest_threshold(logit[~labels], false_accept) if false_accept else -math.inf
+    highest = math.nextafter(-_lowest_threshold(-logit[labels], false_reject), -math.inf) if false_reject else math.inf
+    accept, reject = (lowest, highest) if lowest > highest else (min(max(neutral, lowest), highest),) * 2
     return Budget(
         max_false_accept=false_accept,
         max_false_reject=false_reject,
@@ -49,9 +50,7 @@ def fit_budget(
     )
 
 
-def _bound(wrong: Floats, budget: float) -> float:
-    """The lowest of the scores above which at most `budget` of their kind lie, at 95% confidence."""
-    from scipy.stats import binom
-
-    allowed = np.flatnonzero(binom.cdf(np.arange(len(wrong)), len(wrong), budget) <= _DOUBT)[-1]
-    return float(np.sort(wrong)[::-1][allowed])
+def _lowest_threshold(scores: Floats, budget: float) -> float:
+    """Return the lowest score that at most a share `budget` of such scores exceed, at 95% confidence."""
+    allowed = np.flatnonzero(scipy.stats.binom.cdf(np.arange(len(scores)), len(scores), budget) <= _ALPHA)[-1]
+    return float(np.sort(scores)[::-1][allowed])

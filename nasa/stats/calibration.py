@@ -3,23 +3,24 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # loads a submodule on first use
 from pydantic import Field
 
 from nasa.core.arrays import Bools, Floats
 from nasa.core.values import FrozenModel
 from nasa.stats.budget import Budget
 
-_SLOPES = (1e-3, 1e3)
-"""Always positive: calibration never turns the model's ranking of the items around."""
+_SLOPE_BOUNDS = (1e-3, 1e3)
+"""The bounds on the slope are positive, so that calibration never reverses the model's ranking of the items."""
 
 
 @dataclass(frozen=True)
 class DecisionArrays:
-    """What was decided about some items."""
+    """The decisions on some items, with an entry for each item in every array."""
 
     log_odds: Floats
     yes: Bools
-    """The side taken, or the likelier side where none is."""
+    """Whether the answer is Yes. For an abstention, whether Yes is the likelier side."""
     decided: Bools
 
     def take(self, rows: list[int] | Bools) -> "DecisionArrays":
@@ -34,7 +35,7 @@ class Calibration(FrozenModel):
     yes_share: float | None = Field(None, gt=0, lt=1)
     """The share of Yes that the probabilities assume."""
     budget: Budget | None = None
-    """Without one, the likelier side is taken."""
+    """The thresholds of an error budget. Without a budget, the likelier side is taken."""
 
     def apply(self, logit: Floats) -> Floats:
         return self.slope * logit + self.offset
@@ -48,29 +49,26 @@ class Calibration(FrozenModel):
 
 
 def sigmoid(logit: Floats) -> Floats:
-    probability: Floats = np.exp(-np.logaddexp(0, -logit))
-    return probability
+    return np.exp(-np.logaddexp(0, -logit))
 
 
 def balancing_weights(labels: Bools) -> Floats:
-    """Weights with a mean of one that give each label half of the total."""
+    """Return item weights, with a mean of one, that give each label half of the total."""
     share = labels.mean()
     weights: Floats = 0.5 / np.where(labels, share, 1 - share)
     return weights
 
 
 def balanced_loss(logit: Floats, labels: Bools) -> float:
-    """Cross-entropy, with both labels weighing the same."""
+    """Return the cross-entropy, with both labels weighing the same."""
     return float(np.mean(balancing_weights(labels) * np.logaddexp(0, np.where(labels, -logit, logit))))
 
 
 def fit_calibration(logit: Floats, labels: Bools, yes_share: float = 0.5) -> Calibration:
-    """Platt scaling with both labels weighing the same, then shifted to the given share of Yes."""
-    from scipy.optimize import minimize
-
+    """Fit Platt scaling with both labels weighing the same, then shift it to the given share of Yes."""
     # Targets just short of 0 and 1 keep the slope finite when a few rows separate perfectly.
-    doubt = 1 / (min(labels.sum(), (~labels).sum()) + 2)
-    targets, weights = np.where(labels, 1 - doubt, doubt), balancing_weights(labels) / len(labels)
+    smoothing = 1 / (min(labels.sum(), (~labels).sum()) + 2)
+    targets, weights = np.where(labels, 1 - smoothing, smoothing), balancing_weights(labels) / len(labels)
     centre = float(logit.mean())
 
     def loss(point: Floats) -> tuple[float, Floats]:
@@ -79,21 +77,20 @@ def fit_calibration(logit: Floats, labels: Bools, yes_share: float = 0.5) -> Cal
         value = weights @ (np.logaddexp(0, scaled) - targets * scaled)
         return float(value), np.array([error @ (logit - centre), error.sum()])
 
-    slope, offset = minimize(loss, [1.0, 0.0], jac=True, bounds=[_SLOPES, (None, None)], tol=1e-12).x
+    result = scipy.optimize.minimize(loss, [1.0, 0.0], jac=True, bounds=[_SLOPE_BOUNDS, (None, None)], tol=1e-12)
+    slope, offset = result.x
     prior = np.log(yes_share / (1 - yes_share))
     return Calibration(slope=slope, offset=offset - slope * centre + prior, yes_share=yes_share)
 
 
 def calibrated_loss(logit: Floats, labels: Bools) -> float:
-    """The loss of what would be served, by which an epoch is chosen."""
+    """Return the balanced loss after calibration, which is what would be served. Epochs are chosen by it."""
     return balanced_loss(fit_calibration(logit, labels).apply(logit), labels)
 
 
 def recentre_calibration(old: Calibration, logit: Floats, yes_share: float) -> Calibration:
     """Keep the slope, and find the offset at which the mean probability is the share of Yes."""
-    from scipy.optimize import brentq
-
     scaled, prior = old.slope * logit, np.log(yes_share / (1 - yes_share))
-    ends = prior - scaled.max() - 1, prior - scaled.min() + 1
-    offset = brentq(lambda offset: sigmoid(scaled + offset).mean() - yes_share, *ends)
+    bracket = prior - scaled.max() - 1, prior - scaled.min() + 1
+    offset = scipy.optimize.brentq(lambda offset: sigmoid(scaled + offset).mean() - yes_share, *bracket)
     return Calibration(slope=old.slope, offset=offset, yes_share=yes_share)

@@ -6,27 +6,27 @@ from nasa.core.arrays import Floats
 from nasa.core.heads import Head
 
 TOP_SHARE = 0.2
-CONSISTENT = 0.9
+_MIN_CONSISTENCY = 0.9
 
 
 def consistency(nas: Floats) -> Floats:  # [items, layers, heads] -> [layers, heads]
-    """For each head, the share of items on which its NAS is positive and in the top fifth of all heads."""
+    """Return each head's share of items on which its NAS is positive and in the top fifth of all heads."""
     flat = nas.reshape(len(nas), -1)
     top = max(1, round(flat.shape[1] * TOP_SHARE))
-    cut = np.partition(flat, -top, axis=1)[:, -top, None]
-    share: Floats = ((flat >= cut) & (flat > 0)).mean(axis=0).reshape(nas.shape[1:])
+    threshold = np.partition(flat, -top, axis=1)[:, -top, None]
+    share: Floats = ((flat >= threshold) & (flat > 0)).mean(axis=0).reshape(nas.shape[1:])
     return share
 
 
 def ranked(values: Floats) -> list[Head]:  # [layers, heads]
-    """Every head, highest value first."""
+    """Return every head, highest value first."""
     return [Head(*divmod(int(index), values.shape[1])) for index in np.argsort(-values, axis=None, kind="stable")]
 
 
 def agnostic_heads(nas: Floats) -> list[Head]:
-    """The heads that rank high on nearly every item, in falling order of NAS. Pass `-nas` for the Yes side."""
+    """Return the heads that rank high on nearly every item, by falling NAS. Pass `-nas` for the Yes side."""
     return consistent_heads(nas.mean(axis=0), consistency(nas))
 
 
 def consistent_heads(mean: Floats, share: Floats) -> list[Head]:  # [layers, heads] each
-    return [head for head in ranked(mean) if share[head] >= CONSISTENT]
+    return [head for head in ranked(mean) if share[head] >= _MIN_CONSISTENCY]

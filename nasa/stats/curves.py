@@ -25,15 +25,15 @@ class Curves(FrozenModel):
 
 
 def curves(log_odds: Floats, labels: Bools) -> Curves:
-    """The labels must be of both kinds."""
-    yes, no = (np.append(0, own[0].cumsum()) for own in shares_by_score(log_odds, labels, np.ones((1, len(labels)))))
+    """Compute the ROC and reliability curves. Both labels must be present."""
+    yes, no = (np.append(0, row[0].cumsum()) for row in shares_by_score(log_odds, labels, np.ones((1, len(labels)))))
     kept = np.unique(np.linspace(0, len(yes) - 1, _MAX_POINTS).round().astype(int))
     probability = sigmoid(log_odds)
     bins = np.minimum((probability * 10).astype(int), 9)
     return Curves(
-        roc=[(round(no[at], 4), round(yes[at], 4)) for at in kept],
+        roc=[(round(no[index], 4), round(yes[index], 4)) for index in kept],
         reliability=[
-            Bin(probability=probability[own].mean(), yes_share=labels[own].mean(), items=int(own.sum()))
-            for own in (bins == number for number in np.unique(bins))
+            Bin(probability=probability[mask].mean(), yes_share=labels[mask].mean(), items=int(mask.sum()))
+            for mask in (bins == number for number in np.unique(bins))
         ],
     )

@@ -1,4 +1,4 @@
-"""The figures that every report is made of. Yes is the positive class."""
+"""The metrics that every report is made of. Yes is the positive class."""
 
 from collections.abc import Sequence
 
@@ -13,20 +13,20 @@ _FIXED_FALSE_ACCEPTS = 0.05
 
 
 class Metrics(FrozenModel):
-    """A figure is null where the labels do not define it. An abstention counts as its likelier side."""
+    """A model's metrics, each null where the labels do not define it. An abstention counts as its likelier side."""
 
     accuracy: float | None = None
     precision: float | None = None
     recall: float | None = None
     f1: float | None = None
     bias: float | None = None
-    """Accuracy on gold-No items minus accuracy on gold-Yes items. Above zero the model leans No."""
+    """Accuracy on gold-No items minus accuracy on gold-Yes items. Above zero the model favours No."""
     yes_rate: float
     auroc: float | None = None
     ece: float | None = None
     brier: float | None = None
     nas: float | None
-    """Null where the back end cannot measure it."""
+    """The mean negative attention score. It is null where the back end cannot measure it."""
     coverage: float
     """The share of items that got a yes or a no."""
     false_accept_rate: float | None = None
@@ -41,12 +41,8 @@ def labels_of(items: Sequence[Item]) -> Bools:
     return np.array([item.label is True for item in items])
 
 
-def says_yes(logit: Floats) -> Bools:
-    return logit > 0
-
-
 def bias(logit: Floats, labels: Bools) -> float:
-    return _gap(says_yes(logit) == labels, labels)
+    return _accuracy_gap((logit > 0) == labels, labels)
 
 
 def bias_sign(logit: Floats, labels: Bools) -> int:
@@ -54,21 +50,19 @@ def bias_sign(logit: Floats, labels: Bools) -> int:
     return 1 if (bias(logit, labels) or -logit.mean()) >= 0 else -1
 
 
-def _gap(right: Bools, labels: Bools) -> float:
-    return float(right[~labels].mean() - right[labels].mean())
+def _accuracy_gap(correct: Bools, labels: Bools) -> float:
+    return float(correct[~labels].mean() - correct[labels].mean())
 
 
 def ece(log_odds: Floats, labels: Bools, weights: Floats) -> Floats:
-    """The likelier side's probability against its accuracy, in bins 0.1 wide, for each row of `weights`."""
+    """Return the expected calibration error of the likelier side, in bins 0.1 wide, for each row of `weights`."""
     confidence = sigmoid(np.abs(log_odds))
-    bins, excess = np.minimum((confidence * 10).astype(int), 9), confidence - (says_yes(log_odds) == labels)
-    return np.array([np.abs(np.bincount(bins, own * excess)).sum() / own.sum() for own in weights])
+    bins, excess = np.minimum((confidence * 10).astype(int), 9), confidence - ((log_odds > 0) == labels)
+    return np.array([np.abs(np.bincount(bins, row * excess)).sum() / row.sum() for row in weights])
 
 
-def shares_by_score(
-    logit: Floats, labels: Bools, weights: Floats
-) -> tuple[Floats, Floats]:  # [weightings, scores] each
-    """The shares of the Yes items and of the No items at each distinct score, from the highest down."""
+def shares_by_score(logit: Floats, labels: Bools, weights: Floats) -> tuple[Floats, Floats]:  # [weightings, scores]
+    """Return the shares of the Yes items and of the No items at each distinct score, from the highest down."""
     order = np.argsort(-logit, kind="stable")
     starts = np.unique(-logit[order], return_index=True)[1]
     yes, no = (np.add.reduceat((weights * side)[:, order], starts, axis=1) for side in (labels, ~labels))
@@ -76,7 +70,7 @@ def shares_by_score(
 
 
 def auroc(logit: Floats, labels: Bools, weights: Floats) -> Floats:
-    """The chance that a Yes item ranks above a No item, for each row of `weights`. A tie counts half."""
+    """Return the chance that a Yes item ranks above a No item, for each row of `weights`. A tie counts half."""
     yes, no = shares_by_score(logit, labels, weights)
     area: Floats = (no * (yes.cumsum(axis=1) - yes / 2)).sum(axis=1).clip(0, 1)
     return area
@@ -88,31 +82,31 @@ def recall_at_fixed_false_accepts(logit: Floats, labels: Bools, weights: Floats)
     return recall
 
 
-def measure(items: Sequence[Item], calls: DecisionArrays, item_nas: Floats | None) -> Metrics:
-    """Unlabelled items count only for the Yes rate, NAS and coverage."""
+def measure(items: Sequence[Item], decisions: DecisionArrays, item_nas: Floats | None) -> Metrics:
+    """Compute the metrics of some decisions. Unlabelled items count only for the Yes rate, NAS and coverage."""
     labelled = np.array([item.label is not None for item in items])
-    figures = _against_labels(calls.take(labelled), labels_of(items)[labelled]) if labelled.any() else {}
+    figures = _against_labels(decisions.take(labelled), labels_of(items)[labelled]) if labelled.any() else {}
     nas = None if item_nas is None else item_nas.mean()
-    return Metrics(yes_rate=calls.yes.mean(), nas=nas, coverage=calls.decided.mean(), **figures)
+    return Metrics(yes_rate=decisions.yes.mean(), nas=nas, coverage=decisions.decided.mean(), **figures)
 
 
-def _against_labels(calls: DecisionArrays, labels: Bools) -> dict[str, float]:
-    yes, log_odds, evenly = calls.yes, calls.log_odds, np.ones((1, len(labels)))
-    right, hits = yes == labels, (yes & labels).sum()
+def _against_labels(decisions: DecisionArrays, labels: Bools) -> dict[str, float]:
+    yes, log_odds, weights = decisions.yes, decisions.log_odds, np.ones((1, len(labels)))
+    correct, true_positives = yes == labels, (yes & labels).sum()
     figures = {
-        "accuracy": right.mean(),
-        "ece": ece(log_odds, labels, evenly)[0],
+        "accuracy": correct.mean(),
+        "ece": ece(log_odds, labels, weights)[0],
         "brier": np.mean((sigmoid(log_odds) - labels) ** 2),
     }
     if labels.any():
-        figures["precision"] = hits / max(yes.sum(), 1)
-        figures["recall"] = hits / labels.sum()
-        figures["f1"] = 2 * hits / (yes.sum() + labels.sum())
-        figures["false_reject_rate"] = (calls.decided & ~yes)[labels].mean()
+        figures["precision"] = true_positives / max(yes.sum(), 1)
+        figures["recall"] = true_positives / labels.sum()
+        figures["f1"] = 2 * true_positives / (yes.sum() + labels.sum())
+        figures["false_reject_rate"] = (decisions.decided & ~yes)[labels].mean()
     if not labels.all():
-        figures["false_accept_rate"] = (calls.decided & yes)[~labels].mean()
+        figures["false_accept_rate"] = (decisions.decided & yes)[~labels].mean()
     if labels.any() and not labels.all():
-        figures["bias"] = _gap(right, labels)
-        figures["auroc"] = auroc(log_odds, labels, evenly)[0]
-        figures["recall_at_5pct_false_accept"] = recall_at_fixed_false_accepts(log_odds, labels, evenly)[0]
+        figures["bias"] = _accuracy_gap(correct, labels)
+        figures["auroc"] = auroc(log_odds, labels, weights)[0]
+        figures["recall_at_5pct_false_accept"] = recall_at_fixed_false_accepts(log_odds, labels, weights)[0]
     return figures

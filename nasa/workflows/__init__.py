@@ -1,1 +1,1 @@
-"""One workflow for each verb. Each refuses what it can before it loads the model."""
+"""One workflow for each command. Each checks its input before it loads the model."""

@@ -11,7 +11,7 @@ _CHUNK = 512
 
 
 class ChunkedRun:
-    """Every prompt is built once at the start, so that one which does not fit is refused before any work."""
+    """Runs items in chunks. It builds every prompt at the start, so that one too long is refused before any work."""
 
     def __init__(self, backend: Backend, items: Sequence[Item]) -> None:
         self._backend, self.items = backend, items

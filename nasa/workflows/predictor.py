@@ -30,7 +30,7 @@ class Predictor:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        """Warn if the delta was calibrated in another precision than the back end runs in."""
+        """The warning, if any, that the delta was calibrated in another precision than the back end runs in."""
         dtype = self.backend.dtype
         if self.delta is None or self.delta.manifest.dtype == dtype:
             return ()

@@ -10,8 +10,7 @@ from nasa.core.options import ScoreOptions
 from nasa.core.progress import Progress, Tick
 from nasa.data.dataset import Data, dataset_for
 from nasa.delta.file import Delta
-from nasa.reports.accumulator import ScoreAccumulator
-from nasa.reports.score import ScoreReport, Subject, score_report
+from nasa.reports.score import ScoreAccumulator, ScoreReport, Subject, score_report
 from nasa.workflows.chunked import ChunkedRun
 from nasa.workflows.source import Loadable
 

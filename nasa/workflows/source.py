@@ -49,8 +49,8 @@ class ModelSource:
         """Locate the files. A wrong name fails here, before the slow import of torch."""
         delta, template = self.delta_and_template()
         origin = delta.manifest.base if delta else self.origin
-        found = find_checkpoint(self.model, self.options, origin=origin, with_weights=with_weights, allow=self.allow)
-        return found, delta, template
+        files = find_checkpoint(self.model, self.options, origin=origin, with_weights=with_weights, allow=self.allow)
+        return files, delta, template
 
 
 Loadable = ModelSource | Predictor

@@ -35,7 +35,7 @@ FAMILIES += ["phi3-window-partial-rope", "gpt2", "mixtral", "qwen3_moe"]
 
 @pytest.fixture(scope="session")
 def variant(tmp_path_factory):
-    """Gives the folder of one of `VARIANTS`."""
+    """Return a function that gives the folder of one of `VARIANTS`."""
 
     @cache
     def folder(name):

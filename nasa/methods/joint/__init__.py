@@ -2,8 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from nasa.methods.tuning.method import HeadTuning
-from nasa.methods.tuning.selection import Selection
+from nasa.methods.tuning.method import HeadTuning, Selection
 
 if TYPE_CHECKING:
     from nasa.methods.tuning.checkpoint import TuningState
@@ -13,7 +12,7 @@ if TYPE_CHECKING:
 class Joint(HeadTuning):
     name, summary, default_selection = "joint", "tunes all heads at once", Selection("both", 60, only_agnostic=False)
 
-    def tune(self, given: "TuningInput") -> "TuningState":
+    def tune(self, inputs: "TuningInput") -> "TuningState":
         from nasa.methods.joint.tuner import tune_jointly
 
-        return tune_jointly(given)
+        return tune_jointly(inputs)

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from nasa.core.options import FitOptions
-from nasa.methods.tuning.method import HeadTuning
-from nasa.methods.tuning.selection import Selection
+from nasa.methods.tuning.method import HeadTuning, Selection
 
 if TYPE_CHECKING:
     from nasa.methods.tuning.checkpoint import TuningState
@@ -14,7 +13,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Paper(HeadTuning):
-    """Each field is a rule of the paper that the study's ablations can switch off."""
+    """The paper's method. Each field is one of its rules, which the study's ablations can switch off."""
 
     name, summary, default_selection = "paper", "tunes one head at a time", Selection("nas", 30, only_agnostic=True)
     keys: bool = True
@@ -25,7 +24,7 @@ class Paper(HeadTuning):
         if options.recentre:
             raise ValueError("recentring uses no labels, so it cannot tune heads")
 
-    def tune(self, given: "TuningInput") -> "TuningState":
+    def tune(self, inputs: "TuningInput") -> "TuningState":
         from nasa.methods.paper.tuner import PaperTuner
 
-        return PaperTuner(given, keys=self.keys, cancelling=self.cancelling, stopping=self.stopping).tune()
+        return PaperTuner(inputs, keys=self.keys, cancelling=self.cancelling, stopping=self.stopping).tune()

@@ -8,11 +8,11 @@ from nasa.backends.local import Edits
 from nasa.core.arrays import Floats
 from nasa.core.errors import HarmError
 from nasa.core.options import FitOptions
-from nasa.delta.harm import Harm
+from nasa.delta.manifest import Harm
 
 _SIGNIFICANCE = 0.05
 _MAX_EARLIER = 3
-_STRENGTHS = (0.5, 0.25, 0.125)
+_SCALES = (0.5, 0.25, 0.125)
 
 
 @dataclass(frozen=True)
@@ -22,23 +22,23 @@ class Snapshot:
     name: str
     edits: Edits
     steps: int
-    """How many of the tuner's steps led to it."""
+    """The number of the tuner's steps that led to this snapshot."""
     validation_logit: Floats | None
 
 
-def least_harmful(
+def latest_within_limits(
     snapshots: Sequence[Snapshot], measure: Callable[[Edits], Harm], limits: FitOptions
 ) -> tuple[Snapshot, Harm]:
-    """The latest snapshot that passes. Each one given was the best so far, so the last is the tuner's choice."""
-    faults: list[str] = []
-    for snapshot in _retreat(snapshots):
+    """Return the latest snapshot that passes, with its harm. The last of `snapshots` is the tuner's own choice."""
+    failures: list[str] = []
+    for snapshot in _fallbacks(snapshots):
         harm = measure(snapshot.edits)
-        if not (found := list(breaches(harm, limits))):
-            note = f"Backed off to {snapshot.name}, since with {faults[0]}." if faults else None
+        if not (exceeded := list(breaches(harm, limits))):
+            note = f"Backed off to {snapshot.name}, since with {failures[0]}." if failures else None
             return snapshot, harm.model_copy(update={"backed_off": note})
-        faults.append(f"{snapshot.name}, {' and '.join(found)}")
+        failures.append(f"{snapshot.name}, {' and '.join(exceeded)}")
     raise HarmError(
-        f"Tuning did too much harm, so no delta was written. With {faults[0]}. Even with {faults[-1]}. "
+        f"Tuning did too much harm, so no delta was written. With {failures[0]}. Even with {failures[-1]}. "
         "Tune fewer heads, lower the learning rate, or raise the limit."
     )
 
@@ -59,11 +59,11 @@ def breaches(harm: Harm, limits: FitOptions) -> Iterator[str]:
         yield f"the KL divergence from the base is {harm.kl:.3g} (max_kl is {limits.max_kl:g})"
 
 
-def _retreat(snapshots: Sequence[Snapshot]) -> Iterator[Snapshot]:
-    """The last, a few earlier ones down to the first, and then the first made weaker."""
+def _fallbacks(snapshots: Sequence[Snapshot]) -> Iterator[Snapshot]:
+    """Yield the last snapshot, a few earlier ones down to the first, and then the first scaled down."""
     last, first = len(snapshots) - 1, snapshots[0]
-    for index in dict.fromkeys(last * part // _MAX_EARLIER for part in range(_MAX_EARLIER, -1, -1)):
+    for index in dict.fromkeys(last * step // _MAX_EARLIER for step in range(_MAX_EARLIER, -1, -1)):
         yield snapshots[index]
-    for strength in _STRENGTHS:
-        weaker = Edits({part: strength * tensor for part, tensor in first.edits.tensors.items()})
-        yield Snapshot(f"{first.name} at {strength:g} of its strength", weaker, first.steps, None)
+    for scale in _SCALES:
+        weaker = Edits({key: scale * tensor for key, tensor in first.edits.tensors.items()})
+        yield Snapshot(f"{first.name} at {scale:g} of its strength", weaker, first.steps, None)

@@ -1,8 +1,8 @@
-"""Where tuning stands, saved after each epoch or head, so that a run which was cut off can go on."""
+"""The tuning checkpoint, saved after each epoch or head, so that an interrupted run can resume."""
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -33,14 +33,14 @@ class TuningState:
 
 
 class TuningCheckpoint:
-    """`run` describes everything that decides the outcome. A file from another run, or a damaged one, is ignored."""
+    """Saves and resumes one run. `run` is all that decides its outcome. Any other or damaged file is ignored."""
 
-    def __init__(self, path: Path | None, run: object, random: np.random.Generator, device: torch.device) -> None:
-        self._path, self._random, self._device = path, random, device
+    def __init__(self, path: Path | None, run: object, rng: np.random.Generator, device: torch.device) -> None:
+        self._path, self._rng, self._device = path, rng, device
         self._run = hashlib.sha256(json.dumps([_FORMAT_VERSION, run], sort_keys=True).encode()).hexdigest()
 
     def resume(self) -> TuningState:
-        """Also puts the random generator back where it was."""
+        """Return the saved state, or an empty one, and restore the random generator."""
         if self._path is None:
             return TuningState()
         try:
@@ -48,15 +48,15 @@ class TuningCheckpoint:
                 if (file.metadata() or {}).get("run") != self._run:
                     return TuningState()
 
-                def revive(entry: dict[str, Any]) -> object:
+                def load_tensor(entry: dict[str, Any]) -> object:
                     return file.get_tensor(entry["$"]).to(self._device, copy=True) if "$" in entry else entry
 
-                saved = json.loads(file.metadata()["state"], object_hook=revive)
+                saved = json.loads(file.metadata()["state"], object_hook=load_tensor)
         except (OSError, SafetensorError):
             return TuningState()
-        self._random.bit_generator.state = saved["random"]
+        self._rng.bit_generator.state = saved["random"]
         snapshots = [
-            Snapshot(name, Edits(from_names(tensors)), steps, np.array(logit))
+            Snapshot(name, Edits({HeadSlice.parse(k): rows for k, rows in tensors.items()}), steps, np.array(logit))
             for name, tensors, steps, logit in saved["snapshots"]
         ]
         return TuningState(snapshots, [Step.model_validate(step) for step in saved["steps"]], saved["own"])
@@ -66,7 +66,7 @@ class TuningCheckpoint:
             return
         tensors: dict[str, Tensor] = {}
 
-        def refer(value: Any) -> object:
+        def encode(value: Any) -> object:
             if isinstance(value, np.ndarray):
                 return value.tolist()
             tensor = value.detach().cpu().contiguous()  # named by content, since snapshots share most of theirs
@@ -74,22 +74,17 @@ class TuningCheckpoint:
             return {"$": name}
 
         state = {
-            "random": self._random.bit_generator.state,
-            "snapshots": [[one.name, by_name(one.edits.tensors), one.steps, one.validation_logit] for one in snapshots],
+            "random": self._rng.bit_generator.state,
+            "snapshots": [
+                [one.name, {key.name: rows for key, rows in one.edits.tensors.items()}, one.steps, one.validation_logit]
+                for one in snapshots
+            ],
             "steps": [step.model_dump() for step in steps],
             "own": extra,
         }
-        metadata = {"run": self._run, "state": json.dumps(state, default=refer)}
+        metadata = {"run": self._run, "state": json.dumps(state, default=encode)}
         try:
             with atomic(self._path) as stream:
                 stream.write(save(tensors, metadata))
         except OSError as error:
             raise DeltaError(f"Cannot save the tuning's progress: {error.strerror}.", passing=True) from error
-
-
-def by_name(tensors: Mapping[HeadSlice, Tensor]) -> dict[str, Tensor]:
-    return {part.name: tensor for part, tensor in tensors.items()}
-
-
-def from_names(tensors: Mapping[str, Tensor]) -> dict[HeadSlice, Tensor]:
-    return {HeadSlice.parse(name): tensor for name, tensor in tensors.items()}

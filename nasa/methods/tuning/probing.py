@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from numpy.random import Generator
 
 from nasa.backends.base import Predictions
 from nasa.backends.local import LocalBackend
@@ -22,28 +23,22 @@ class Probing:
     examples: Examples
     predictions: Predictions
     sign: int
-    """1 for a model that leans No, and -1 for one that leans Yes, for which every sign is mirrored."""
+    """The bias's sign: 1 for a model that favours No, and -1 for one that favours Yes, which mirrors every sign."""
     warnings: tuple[str, ...]
 
 
 def probe(
-    backend: LocalBackend,
-    train: Examples,
-    sign: int,
-    random: np.random.Generator,
-    progress: Progress,
-    ask_all: bool = False,
+    backend: LocalBackend, train: Examples, sign: int, rng: Generator, progress: Progress, ask_all: bool = False
 ) -> Probing:
     """Take the items with the label that the model avoids. Of QA items, keep those whose answer it knows."""
     prompter = backend.prompter
-    pool = train.take(train.sample(sign > 0, len(train) if ask_all else _MAX_ITEMS, random))
+    pool = train.take(train.sample(sign > 0, len(train) if ask_all else _MAX_ITEMS, rng))
     keep = np.array([not item.references for item in pool.items])
-    open_ = {
-        row: prompter.short_answer(pool.items[row]) for row in np.flatnonzero(~keep)[: None if ask_all else _MAX_ASKED]
-    }
-    asked = [row for row, ids in open_.items() if prompter.fits(ids, SHORT_ANSWER_TOKENS)]
+    qa_rows = np.flatnonzero(~keep)[: None if ask_all else _MAX_ASKED]
+    questions = {row: prompter.short_answer(pool.items[row]) for row in qa_rows}
+    asked = [row for row, ids in questions.items() if prompter.fits(ids, SHORT_ANSWER_TOKENS)]
     if asked:
-        prompts = [open_[row] for row in asked]
+        prompts = [questions[row] for row in asked]
         replies = backend.generate(prompts, SHORT_ANSWER_TOKENS, partial(progress, "Asking for short answers"))
         for row, reply in zip(asked, replies, strict=True):
             keep[row] = is_correct(prompter.chat.decode(reply), pool.items[row].references)

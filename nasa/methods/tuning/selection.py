@@ -1,38 +1,23 @@
 """Choosing the heads to tune."""
 
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
+from numpy.random import Generator
 
+from nasa.backends.local import LocalBackend
 from nasa.core.heads import Head
-from nasa.core.options import Select
 from nasa.core.progress import Progress
 from nasa.delta.manifest import ChosenBy
+from nasa.methods.tuning.method import Selection
+from nasa.methods.tuning.probing import Probing
 from nasa.prompting.examples import Examples
 from nasa.stats.consistency import agnostic_heads, ranked
-
-if TYPE_CHECKING:
-    from nasa.backends.local import LocalBackend
-    from nasa.methods.tuning.probing import Probing
 
 _EFFECT_ITEMS_PER_LABEL = 32
 
 
-class Selection(NamedTuple):
-    by: Select
-    max_heads: int
-    only_agnostic: bool
-    """Keep to query-agnostic heads where there are any. Otherwise the heads of next highest NAS fill up the count."""
-
-
 def choose_heads(
-    backend: "LocalBackend",
-    probing: "Probing",
-    train: Examples,
-    selection: Selection,
-    random: np.random.Generator,
-    progress: Progress,
+    backend: LocalBackend, probing: Probing, train: Examples, selection: Selection, rng: Generator, progress: Progress
 ) -> dict[Head, ChosenBy]:
     """Return the heads, each with the reason for it, in falling order of NAS towards the side of the bias.
 
@@ -44,13 +29,13 @@ def choose_heads(
     chosen: dict[Head, ChosenBy] = {}
     if by in ("nas", "both"):
         agnostic = agnostic_heads(nas)
-        order = agnostic if agnostic and selection.only_agnostic else [*agnostic, *ranked(mean)]
-        chosen |= dict.fromkeys(list(dict.fromkeys(order))[: count if by == "nas" else (count + 1) // 2], "nas")
+        candidates = agnostic if agnostic and selection.only_agnostic else [*agnostic, *ranked(mean)]
+        chosen |= dict.fromkeys(list(dict.fromkeys(candidates))[: count if by == "nas" else (count + 1) // 2], "nas")
     if by in ("effect", "both"):
-        rows = [row for label in (True, False) for row in train.sample(label, _EFFECT_ITEMS_PER_LABEL, random)]
+        rows = [row for label in (True, False) for row in train.sample(label, _EFFECT_ITEMS_PER_LABEL, rng)]
         effects = backend.query_gradient_norms(train.take(rows), partial(progress, "Measuring each head's effect"))
         rest = [head for head in ranked(effects) if head not in chosen]
         chosen |= dict.fromkeys(rest[: count - len(chosen)], "effect")
     if by == "random":
-        chosen |= dict.fromkeys(ranked(random.random(mean.shape))[:count], "random")
+        chosen |= dict.fromkeys(ranked(rng.random(mean.shape))[:count], "random")
     return {head: chosen[head] for head in ranked(mean) if head in chosen}

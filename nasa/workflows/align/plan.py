@@ -31,16 +31,16 @@ def plan(data: Data, test: Data, harm_data: Data, options: AlignOptions, *, from
     if test is not None:
         held_out = dataset_for(test, options.model_copy(update={"limit": None}))
     if options.recentre:
-        return _recentring(dataset, held_out)
+        return _plan_recentre(dataset, held_out)
     if from_delta:
         raise OptionError("A delta cannot be tuned further. Align its base without it, or recentre it.")
     budgets = {False: options.max_false_accept, True: options.max_false_reject}
     needs = {label: items_needed(budget) for label, budget in budgets.items() if budget}
     splits = split(dataset, held_out, options.seed, tuning=METHODS[options.method].trains, budget_needs=needs)
-    return FitPlan(splits, _harm_questions(harm_data))
+    return FitPlan(splits, _harm_questions(harm_data, options.encoding))
 
 
-def _recentring(data: Dataset, test: Dataset | None) -> RecentrePlan:
+def _plan_recentre(data: Dataset, test: Dataset | None) -> RecentrePlan:
     if len(data.items) < _MIN_TO_RECENTRE:
         raise DataError(
             f"Too few rows to recentre: {data.name} gives {len(data.items)} items, and at least "
@@ -51,10 +51,10 @@ def _recentring(data: Dataset, test: Dataset | None) -> RecentrePlan:
     return RecentrePlan(data, test)
 
 
-def _harm_questions(data: Data) -> tuple[Item, ...]:
+def _harm_questions(data: Data, encoding: str | None) -> tuple[Item, ...]:
     if data is None:
         return tuple(short_answer_items())
-    dataset = load_dataset(data, MAX_HARM_QUESTIONS)
+    dataset = load_dataset(data, MAX_HARM_QUESTIONS, encoding=encoding)
     questions = tuple(item for item in dataset.items if item.references and item.label is not False)
     if not questions:
         raise DataError(f'The harm check needs rows with a "question" and its "answer", and {dataset.name} has none.')

@@ -19,47 +19,46 @@ from nasa.workflows.evaluate import compare_on_unseen
 from nasa.workflows.predictor import Predictor
 
 _BUDGET_DROPPED = "The delta's error budget was set on other data and cannot be promised here, so it is left out."
+_NO_TRAINING = Training(
+    method=Calibrate.name, options={}, data="", data_hash=data_hash([]), train_rows=0, validation_rows=0, row_hashes=()
+)
 
 
 def recentre(
     model: Predictor, plan: RecentrePlan, options: AlignOptions, progress: Progress
 ) -> tuple[Delta, AlignReport]:
-    """The base's threshold is recentred too, so that it stays a fair rival."""
+    """Refit the delta's offset. The base's threshold is recentred too, so that it stays a fair baseline."""
     assert options.yes_share is not None
     backend, parent = model.untuned, model.delta
-    old = parent.manifest if parent else _untuned(backend)
-    examples = backend.examples([replace(item, label=None) for item in plan.data.items])
+    old = parent.manifest if parent else _untuned_manifest(backend)
+    items = [replace(item, label=None) for item in plan.data.items]
+    prompts = backend.encode(items)
     nas = plan.test is None and Capability.NAS in backend.capabilities
-    base = tuned = backend.predict(
-        examples.prompts, nas=nas, tick=partial(progress, "Reading the new items with the base")
-    )
+    tick = partial(progress, "Reading the new items with the base")
+    base = tuned = backend.predict(prompts, nas=nas, tick=tick)
     if old.heads:
         tick = partial(progress, "Reading the new items with the delta")
-        tuned = model.backend.predict(examples.prompts, nas=nas, tick=tick)
+        tuned = model.backend.predict(prompts, nas=nas, tick=tick)
+    record = Recentred(parent=model.delta_id, data=plan.data.name, data_hash=data_hash(items), items=len(items))
     changes = {
         "calibration": recentre_calibration(old.calibration, tuned.logit, options.yes_share),
         "base_calibration": recentre_calibration(old.base_calibration, base.logit, options.yes_share),
         "dtype": backend.dtype,
-        "recentred": Recentred(
-            parent=parent.id if parent else None,
-            data=plan.data.name,
-            data_hash=data_hash(examples.items),
-            items=len(examples),
-        ),
+        "recentred": record,
     }
     delta = Delta.create(old.model_copy(update=changes), parent.tensors if parent else {})
     if plan.test:
         result = compare_on_unseen(backend, delta, plan.test, options.seed, progress)
     else:
-        result = evaluation(examples.items, base, tuned, delta, repeats=0, seed=options.seed)
-    rows = Rows(train=0, validation=len(examples), budget=0, test=result.items if plan.test else 0, probing=0)
+        result = evaluation(items, base, tuned, delta, repeats=0, seed=options.seed)
+    rows = Rows(train=0, validation=len(items), budget=0, test=result.items if plan.test else 0, probing=0)
     warnings = [*plan.data.warnings, *([_BUDGET_DROPPED] if old.calibration.budget else [])]
-    warnings += truncation_warnings(prompt.cut for prompt in examples.prompts)
-    lean: Side = "yes" if old.calibration.offset > delta.manifest.calibration.offset else "no"
-    return delta, align_report(delta, result, rows=rows, lean=lean, select=None, steps=(), warnings=warnings)
+    warnings += truncation_warnings(prompt.cut for prompt in prompts)
+    side: Side = "yes" if old.calibration.offset > delta.manifest.calibration.offset else "no"
+    return delta, align_report(delta, result, rows=rows, lean=side, select=None, steps=(), warnings=warnings)
 
 
-def _untuned(backend: Backend) -> Manifest:
+def _untuned_manifest(backend: Backend) -> Manifest:
     return Manifest(
         base=backend.origin,
         template=backend.template,
@@ -67,13 +66,5 @@ def _untuned(backend: Backend) -> Manifest:
         calibration=Calibration(),
         base_calibration=Calibration(),
         dtype=backend.dtype,
-        training=Training(
-            method=Calibrate.name,
-            options={},
-            data="",
-            data_hash=data_hash([]),
-            train_rows=0,
-            validation_rows=0,
-            row_hashes=(),
-        ),
+        training=_NO_TRAINING,
     )

@@ -51,14 +51,13 @@ def align(
 def _fit(
     backend: Backend, rows: FitPlan, options: AlignOptions, journal: Path | None, progress: Progress
 ) -> tuple[Delta, AlignReport]:
-    method, splits, training = METHODS[options.method], rows.splits, _training(rows.splits, options)
-    train, validation, budget, test = map(
-        backend.examples, (splits.train, splits.validation, splits.budget, splits.test)
-    )
+    method, splits, training = METHODS[options.method], rows.splits, _training_record(rows.splits, options)
+    train, validation = backend.examples(splits.train), backend.examples(splits.validation)
+    budget, test = backend.examples(splits.budget), backend.examples(splits.test)
     tick = partial(progress, "Measuring the bias")
     base = backend.predict(validation.prompts, nas=Capability.NAS in method.needs, tick=tick)
-    given = FitInput(backend, train, validation, base, options, training, rows.harm_questions, journal, progress)
-    fitted, threshold = method.fit(given), given.calibrate(base.logit)
+    inputs = FitInput(backend, train, validation, base, options, training, rows.harm_questions, journal, progress)
+    fitted, threshold = method.fit(inputs), inputs.calibrate(base.logit)
 
     with_budget = partial(_with_budget, budget, options, progress)
     base_calibration = calibration = with_budget(backend, threshold)
@@ -75,7 +74,7 @@ def _fit(
         harm=fitted.harm,
     )
     delta = Delta.create(manifest, fitted.tensors)
-    cuts = truncation_warnings(prompt.cut for prompt in (*train.prompts, *validation.prompts))
+    truncations = truncation_warnings(prompt.cut for prompt in (*train.prompts, *validation.prompts))
     sizes = {"train": len(train), "validation": len(validation), "budget": len(budget), "test": len(test)}
     return delta, align_report(
         delta,
@@ -84,7 +83,7 @@ def _fit(
         lean="no" if bias_sign(base.logit, validation.labels) > 0 else "yes",
         select=fitted.select,
         steps=fitted.steps,
-        warnings=(*splits.warnings, *(f"In tuning, {cut}" for cut in cuts), *fitted.warnings),
+        warnings=(*splits.warnings, *(f"In tuning, {cut}" for cut in truncations), *fitted.warnings),
     )
 
 
@@ -95,14 +94,15 @@ def _with_budget(
     if not rows:
         return calibration
     logit = backend.predict(rows.prompts, tick=partial(progress, "Setting thresholds")).logit
-    even = -calibration.offset / calibration.slope
-    budget = fit_budget(logit, rows.labels, even, options.max_false_accept, options.max_false_reject)
+    neutral = -calibration.offset / calibration.slope
+    budget = fit_budget(logit, rows.labels, neutral, options.max_false_accept, options.max_false_reject)
     return calibration.model_copy(update={"budget": budget})
 
 
-def _training(splits: Splits, options: AlignOptions) -> Training:
+def _training_record(splits: Splits, options: AlignOptions) -> Training:
     return Training(
         method=options.method,
+        # `encoding` is left out on purpose: these options are hashed into the identity of stored tuning journals.
         options=options.model_dump(mode="json", exclude={"encoding"}),
         data=splits.name,
         data_hash=data_hash(splits.train + splits.validation),

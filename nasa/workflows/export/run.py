@@ -10,7 +10,7 @@ from nasa.core.files import atomic_folder
 from nasa.core.options import DataOptions, ExportOptions
 from nasa.core.progress import Progress
 from nasa.data.dataset import Data, dataset_for
-from nasa.reports.export import ExportReport, Fidelity, advice
+from nasa.reports.export import ExportReport, Fidelity, export_warnings
 from nasa.stats.calibration import Calibration, sigmoid
 from nasa.workflows.export.serving_config import serving_config_of
 from nasa.workflows.source import ModelSource
@@ -36,11 +36,11 @@ def export(
         del model, backend  # only one copy of the weights is in memory at a time
 
         progress("Writing", 0, 0)
-        stored_dtype, found = exporter.write(folder, source.options.dtype), np.zeros(len(prompts))
+        stored_dtype, actual = exporter.write(folder, source.options.dtype), np.zeros(len(prompts))
         (folder / "nasa.json").write_text(config.model_dump_json(indent=2) + "\n", encoding="utf-8")
         for row, logit in enumerate(exporter.written_logits(folder, prompts, source.options.device)):
-            progress("Checking the export", row, len(found))
-            found[row] = logit
+            progress("Checking the export", row, len(actual))
+            actual[row] = logit
         report = ExportReport(
             path=str(out),
             format=form.format,
@@ -50,20 +50,20 @@ def export(
             rank=exporter.rank,
             exact_rank=exporter.exact_rank,
             bytes=sum(path.stat().st_size for path in folder.rglob("*")),
-            fidelity=_fidelity(expected, found, delta.manifest.calibration, dtype),
+            fidelity=_fidelity(expected, actual, delta.manifest.calibration, dtype),
             warnings=(),
         )
-    return report.model_copy(update={"warnings": tuple(advice(report, tuned=bool(delta.tensors)))})
+    return report.model_copy(update={"warnings": tuple(export_warnings(report, tuned=bool(delta.tensors)))})
 
 
 def _fidelity(expected: Floats, logit: Floats, calibration: Calibration, dtype: str) -> Fidelity:
-    wanted, found = calibration.decide(expected), calibration.decide(logit)
-    gap = abs(sigmoid(wanted.log_odds) - sigmoid(found.log_odds))
+    before, after = calibration.decide(expected), calibration.decide(logit)
+    gap = abs(sigmoid(before.log_odds) - sigmoid(after.log_odds))
     return Fidelity(
         items=len(logit),
         dtype=dtype,
         max_logit_difference=abs(expected - logit).max(),
         max_probability_difference=gap.max(),
         mean_probability_difference=gap.mean(),
-        changed_decisions=int(((wanted.decided != found.decided) | (wanted.decided & (wanted.yes != found.yes))).sum()),
+        changed_decisions=int(((before.decided != after.decided) | (before.decided & (before.yes != after.yes))).sum()),
     )

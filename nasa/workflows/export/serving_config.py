@@ -15,7 +15,7 @@ _EXAMPLE = Item("What do two teas cost?", "Tea costs 3 euros.", "6 euros")
 
 
 class PromptLayout(FrozenModel):
-    """A prompt is these five in order, without the context or the candidate where an item has none."""
+    """The five parts of a prompt, in order. The context or the candidate is left out where an item has none."""
 
     prefix: str
     context: str = CONTEXT
@@ -25,7 +25,7 @@ class PromptLayout(FrozenModel):
 
 
 class Example(FrozenModel):
-    """To check another server against."""
+    """One item with its tokens and its answer, to check another server against."""
 
     question: str
     context: str | None

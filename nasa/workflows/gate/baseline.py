@@ -13,7 +13,7 @@ from nasa.reports.score import FORMAT_VERSION, ScoreReport
 
 
 def read_baseline(path: Path) -> ScoreReport:
-    """The JSON of `nasa score`, or of a score job."""
+    """Read the JSON of `nasa score`, or of a score job."""
     hint = "`nasa score MODEL --json > FILE` writes one."
     try:
         fields = json.loads(path.read_bytes())

@@ -17,24 +17,23 @@ from nasa.stats.consistency import ranked
 from nasa.workflows.gate.baseline import require_comparable
 
 _TOLERANCES = {"max_bias_increase": 0.05, "max_auroc_drop": 0.02}
-_FIGURES = {"max_bias": "bias", "max_nas": "nas", "min_f1": "f1", "min_auroc": "auroc", "max_ece": "ece"}
+_METRIC_OF_LIMIT = {"max_bias": "bias", "max_nas": "nas", "min_f1": "f1", "min_auroc": "auroc", "max_ece": "ece"}
 _HEADS_SHOWN = 10
-_STILL = 0.005
+_MIN_NAS_CHANGE = 0.005
 _FEW_ITEMS = 100
 
 
 def require_measurable(limits: GateOptions, data: Dataset, *, baseline: bool) -> None:
-    """Needs no model."""
-    given = list(limits.model_dump(exclude_none=True))
-    if not given and not baseline:
+    """Refuse limits that cannot be checked with this data and baseline. It needs no model."""
+    names = list(limits.model_dump(exclude_none=True))
+    if not names and not baseline:
         raise OptionError("There is nothing to check. Give --baseline, or a limit such as --max-bias.")
-    if not baseline and (relative := [name for name in given if name not in _FIGURES]):
+    if not baseline and (relative := [name for name in names if name not in _METRIC_OF_LIMIT]):
         raise OptionError(f"The limit {relative[0]} compares with a baseline. Give --baseline.")
-    on_labels = [name for name in given if "nas" not in name]
+    on_labels = [name for name in names if "nas" not in name]
     # A baseline brings the checks of bias and AUROC. Only a limit on the change in NAS gives it another use.
-    if (on_labels or (baseline and limits.max_nas_increase is None)) and len(
-        {item.label for item in data.items} - {None}
-    ) < 2:
+    needs_labels = on_labels or (baseline and limits.max_nas_increase is None)
+    if needs_labels and len({item.label for item in data.items} - {None}) < 2:
         what = on_labels[0] if on_labels else "the bias"
         raise DataError(f"To check {what}, {data.name} needs items of both labels. Without them only NAS is measured.")
 
@@ -43,7 +42,8 @@ def gate(score: ScoreReport, data: Dataset, limits: GateOptions, baseline: Score
     require_measurable(limits, data, baseline=baseline is not None)
     for report in filter(None, (score, baseline)):
         require_comparable(report, data, score.template)
-    checks = [*_absolute(score, limits), *(_relative(score, baseline, data.items, limits, seed) if baseline else ())]
+    checks = list(_absolute_checks(score, limits))
+    checks += _baseline_checks(score, baseline, data.items, limits, seed) if baseline else ()
     failed = [check.name for check in checks if not check.passed]
     return GateReport(
         **{name: getattr(score, name) for name in (*Subject.model_fields, "data", "items", "metrics", "head_nas")},
@@ -51,64 +51,65 @@ def gate(score: ScoreReport, data: Dataset, limits: GateOptions, baseline: Score
         summary=f"The gate failed on {', '.join(failed)}." if failed else "The gate passed.",
         checks=tuple(checks),
         baseline=Baseline(**{name: getattr(baseline, name) for name in Baseline.model_fields}) if baseline else None,
-        moved_heads=_moved(baseline, score) if baseline else (),
-        flips=flips(data.items, baseline.calls(), score.calls()) if baseline else None,
-        warnings=(*score.warnings, *(_doubts(score, baseline) if baseline else ())),
+        moved_heads=_moved_heads(baseline, score) if baseline else (),
+        flips=flips(data.items, baseline.decisions(), score.decisions()) if baseline else None,
+        warnings=(*score.warnings, *(_comparison_warnings(score, baseline) if baseline else ())),
     )
 
 
-def _absolute(score: ScoreReport, limits: GateOptions) -> Iterator[Check]:
-    for name, figure in _FIGURES.items():
+def _absolute_checks(score: ScoreReport, limits: GateOptions) -> Iterator[Check]:
+    for name, figure in _METRIC_OF_LIMIT.items():
         if (limit := getattr(limits, name)) is not None:
             signed = getattr(score.metrics, figure)
-            value, most = abs(signed) if figure == "bias" else signed, name.startswith("max")
-            passed = round(value, 12) <= limit if most else round(value, 12) >= limit
+            value, is_max = abs(signed) if figure == "bias" else signed, name.startswith("max")
+            passed = round(value, 12) <= limit if is_max else round(value, 12) >= limit
             size = f"The bias is {signed:+.3f}, and its size"
-            words = size if figure == "bias" else f"{figure.upper()} is {value:.3f}, and"
-            message = f"{words} must be at {'most' if most else 'least'} {limit:g}."
+            prefix = size if figure == "bias" else f"{figure.upper()} is {value:.3f}, and"
+            message = f"{prefix} must be at {'most' if is_max else 'least'} {limit:g}."
             yield Check(name=name, passed=passed, value=value, limit=limit, message=message)
 
 
-def _relative(
+def _baseline_checks(
     score: ScoreReport, baseline: ScoreReport, items: Sequence[Item], limits: GateOptions, seed: int
 ) -> Iterator[Check]:
-    if drawn := draw_labelled(items, [baseline.calls(), score.calls()], seed):
-        old, new = drawn
+    if samples := draw_labelled(items, [baseline.decisions(), score.decisions()], seed):
+        old, new = samples
         tolerances = _TOLERANCES | limits.model_dump(exclude_none=True)
-        words = f"The bias went from {old['bias'][0]:+.3f} to {new['bias'][0]:+.3f}. The growth in its size"
-        yield _paired("max_bias_increase", abs(new["bias"]) - abs(old["bias"]), tolerances, words)
-        words = f"AUROC went from {old['auroc'][0]:.3f} to {new['auroc'][0]:.3f}. The drop"
-        yield _paired("max_auroc_drop", old["auroc"] - new["auroc"], tolerances, words)
-    rise, most = score.nas - baseline.nas, limits.max_nas_increase
-    rule = "which is only reported" if most is None else f"and the limit is {most:g}"
+        prefix = f"The bias went from {old['bias'][0]:+.3f} to {new['bias'][0]:+.3f}. The growth in its size"
+        yield _paired_check("max_bias_increase", abs(new["bias"]) - abs(old["bias"]), tolerances, prefix)
+        prefix = f"AUROC went from {old['auroc'][0]:.3f} to {new['auroc'][0]:.3f}. The drop"
+        yield _paired_check("max_auroc_drop", old["auroc"] - new["auroc"], tolerances, prefix)
+    rise, limit = score.nas - baseline.nas, limits.max_nas_increase
+    rule = "which is only reported" if limit is None else f"and the limit is {limit:g}"
     message = f"NAS went from {baseline.nas:+.1f} to {score.nas:+.1f}, a change of {rise:+.2f}, {rule}."
-    yield Check(name="max_nas_increase", passed=most is None or rise <= most, value=rise, limit=most, message=message)
+    passed = limit is None or rise <= limit
+    yield Check(name="max_nas_increase", passed=passed, value=rise, limit=limit, message=message)
 
 
-def _paired(name: str, worsening: Floats, tolerances: Mapping[str, float], words: str) -> Check:
-    """A change fails only if it is past the limit and its paired interval also leaves out zero."""
+def _paired_check(name: str, worsening: Floats, tolerances: Mapping[str, float], prefix: str) -> Check:
+    """Check a change from the baseline. It fails only if it is past the limit and its interval leaves out zero."""
     change, limit = interval(worsening), tolerances[name]
     past = round(change.value, 12) > limit
-    excuse = ", but the change may be noise" if past and change.low <= 0 else ""
+    caveat = ", but the change may be noise" if past and change.low <= 0 else ""
     message = (
-        f"{words} is {change.value:+.3f} (95% interval {change.low:+.3f} to {change.high:+.3f}). "
-        f"The limit is {limit:g}{excuse}."
+        f"{prefix} is {change.value:+.3f} (95% interval {change.low:+.3f} to {change.high:+.3f}). "
+        f"The limit is {limit:g}{caveat}."
     )
     return Check(name=name, passed=not past or change.low <= 0, **change.model_dump(), limit=limit, message=message)
 
 
-def _moved(baseline: ScoreReport, score: ScoreReport) -> tuple[MovedHead, ...]:
+def _moved_heads(baseline: ScoreReport, score: ScoreReport) -> tuple[MovedHead, ...]:
     old, new = np.array(baseline.head_nas), np.array(score.head_nas)
     if old.shape != new.shape:
         return ()
     return tuple(
         MovedHead(layer=head.layer, head=head.head, before=old[head], after=new[head])
         for head in ranked(abs(new - old))[:_HEADS_SHOWN]
-        if abs(new[head] - old[head]) > _STILL
+        if abs(new[head] - old[head]) > _MIN_NAS_CHANGE
     )
 
 
-def _doubts(score: ScoreReport, baseline: ScoreReport) -> Iterator[str]:
+def _comparison_warnings(score: ScoreReport, baseline: ScoreReport) -> Iterator[str]:
     if score.dtype != baseline.dtype:
         yield f"The baseline ran in {baseline.dtype} and this model in {score.dtype}, which alone moves a few answers."
     if np.shape(score.head_nas) != np.shape(baseline.head_nas):

@@ -13,13 +13,13 @@ _TABLES = ("nasa-align", "nasa")
 
 
 def read_limits(flags: GateOptions, config: Path | None) -> GateOptions:
-    """The limits in force. A flag wins over the file.
+    """Return the limits from the flags and the file. A flag wins over the file.
 
     Without `config`, the file is the nearest `pyproject.toml`, here or above, that has the table.
     """
     nearby = (folder / "pyproject.toml" for folder in (Path.cwd(), *Path.cwd().parents))
     for path in [config] if config else filter(Path.is_file, nearby):
-        if (table := _table(path)) is not None:
+        if (table := _read_table(path)) is not None:
             try:
                 stored = GateOptions.model_validate({k.replace("-", "_"): v for k, v in table.items()}, strict=True)
             except ValidationError as error:
@@ -30,7 +30,7 @@ def read_limits(flags: GateOptions, config: Path | None) -> GateOptions:
     return flags
 
 
-def _table(path: Path) -> dict[str, Any] | None:
+def _read_table(path: Path) -> dict[str, Any] | None:
     try:
         tools = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool", {})
         return next((dict(tools[name]["gate"]) for name in _TABLES if "gate" in tools.get(name, {})), None)

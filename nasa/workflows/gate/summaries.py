@@ -37,50 +37,42 @@ def junit(outcome: GateReport | str) -> str:
 
 def markdown(outcome: GateReport | str) -> str:
     if isinstance(outcome, str):
-        return f"## Bias gate: could not measure\n\n{_text(outcome)}\n"
-    return "\n\n".join(_blocks(outcome)) + "\n"
+        return f"## Bias gate: could not measure\n\n{_escape(outcome)}\n"
+    return "\n\n".join(_markdown_blocks(outcome)) + "\n"
 
 
 def html(outcome: GateReport | str) -> str:
     if isinstance(outcome, GateReport):
         return render(outcome)
     title = "The gate could not measure"
-    return (
-        f'<!doctype html><meta charset="utf-8"><title>{title}</title><h1>{title}</h1><p>{escape(printable(outcome))}\n'
-    )
+    head = f'<!doctype html><meta charset="utf-8"><title>{title}</title>'
+    return f"{head}<h1>{title}</h1><p>{escape(printable(outcome))}\n"
 
 
-def _blocks(report: GateReport) -> Iterator[str]:
+def _markdown_blocks(report: GateReport) -> Iterator[str]:
     yield f"## Bias gate: {'passed' if report.passed else 'failed'}"
-    against = f", against {_named(report.baseline.model, report.baseline.delta)}" if report.baseline else ""
-    yield f"{_named(report.model, report.delta)}, on {report.items} items of {_text(report.data)}{against}."
-    yield _table(
-        ["Check", "Result", "Detail"],
-        ([f"`{c.name}`", c.outcome if c.passed else f"**{c.outcome}**", c.message] for c in report.checks),
-    )
+    baseline = report.baseline
+    against = f", against {_escape(subject(baseline.model, baseline.delta))}" if baseline else ""
+    yield f"{_escape(subject(report.model, report.delta))}, on {report.items} items of {_escape(report.data)}{against}."
+    rows = [[f"`{c.name}`", c.outcome if c.passed else f"**{c.outcome}**", c.message] for c in report.checks]
+    yield _table(["Check", "Result", "Detail"], rows)
     if report.moved_heads:
         yield "### The heads that moved most"
-        yield _table(
-            ["Head (layer.head)", "NAS before", "NAS after", "Change"],
-            (
-                [f"{h.layer}.{h.head}", f"{h.before:+.2f}", f"{h.after:+.2f}", f"{h.after - h.before:+.2f}"]
-                for h in report.moved_heads
-            ),
-        )
+        rows = [
+            [f"{h.layer}.{h.head}", f"{h.before:+.2f}", f"{h.after:+.2f}", f"{h.after - h.before:+.2f}"]
+            for h in report.moved_heads
+        ]
+        yield _table(["Head (layer.head)", "NAS before", "NAS after", "Change"], rows)
     if flips := report.flips:
         yield f"{flips.count} items changed sides: {flips.broken} are now wrong, and {flips.fixed} right."
-    yield from (f"> Warning: {_text(warning)}" for warning in report.warnings)
-
-
-def _named(model: str, delta: str | None) -> str:
-    return _text(subject(model, delta))
+    yield from (f"> Warning: {_escape(warning)}" for warning in report.warnings)
 
 
 def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (columns, ["---"] * len(columns), *rows))
 
 
-def _text(text: str) -> str:
-    """Character references show as they are in every dialect, and make no markup, link or mention."""
-    marks = r"[\\`*_\[\]<>&|~#@$!]|:(?! )|^[-+=]|(?<=www)\."
-    return re.sub(marks, lambda found: f"&#{ord(found[0])};", " ".join(printable(text).split()))
+def _escape(text: str) -> str:
+    """Escape Markdown with character references, which make no markup, link or mention in any dialect."""
+    special = r"[\\`*_\[\]<>&|~#@$!]|:(?! )|^[-+=]|(?<=www)\."
+    return re.sub(special, lambda match: f"&#{ord(match[0])};", " ".join(printable(text).split()))

@@ -1,4 +1,4 @@
-"""Every costly result of a study, kept under a hash of what it depends on, so that a second run goes on."""
+"""A study's costly results, each stored under a hash of what it depends on, so that a second run can resume."""
 
 import hashlib
 import json
@@ -17,7 +17,7 @@ from nasa.core.files import atomic
 
 Arrays = Mapping[str, NDArray[Any]]
 _FORMAT_VERSION = 1
-_MARKS = "marks"
+_HASHES = "marks"  # the stored name of the array that holds each row's hash
 
 
 def digest(key: object) -> str:
@@ -25,7 +25,7 @@ def digest(key: object) -> str:
 
 
 class ResultCache:
-    """`model` stands for the weights and their precision. A damaged entry is worked out again."""
+    """A folder of cached arrays. `model` identifies the weights and precision. A damaged entry is computed again."""
 
     def __init__(self, folder: Path, model: object) -> None:
         self._folder, self._model = folder, model
@@ -33,20 +33,20 @@ class ResultCache:
     def path(self, key: object) -> Path:
         return self._folder / f"{digest([_FORMAT_VERSION, self._model, key])}.safetensors"
 
-    def kept(self, key: object, work: Callable[[], Arrays]) -> Arrays:
-        return self._load(key) or self._save(key, work())
+    def get_or_compute(self, key: object, compute: Callable[[], Arrays]) -> Arrays:
+        return self._load(key) or self._save(key, compute())
 
-    def rows(self, key: object, wanted: Sequence[object], work: Callable[[list[int]], Arrays]) -> Arrays:
-        """Arrays with a row for each of `wanted`. `work` is given the places of those that have none yet."""
-        kept, marks = self._load(key), [digest(own) for own in wanted]
-        known = [own.tobytes().hex() for own in kept.get(_MARKS, ())]
-        places = {mark: place for place, mark in enumerate(marks)}
-        if missing := sorted(places[mark] for mark in places.keys() - known):
-            known += [marks[place] for place in missing]
-            added = {name: np.concatenate([kept[name], own]) if kept else own for name, own in work(missing).items()}
-            kept = self._save(key, added | {_MARKS: np.array([list(bytes.fromhex(own)) for own in known], np.uint8)})
-        row = {mark: index for index, mark in enumerate(known)}
-        return {name: own[[row[mark] for mark in marks]] for name, own in kept.items() if name != _MARKS}
+    def get_or_compute_rows(self, key: object, ids: Sequence[object], compute: Callable[[list[int]], Arrays]) -> Arrays:
+        """Return arrays with a row for each of `ids`. `compute` is given the indices of those that are not cached."""
+        cached, hashes = self._load(key), [digest(id_) for id_ in ids]
+        known = [stored.tobytes().hex() for stored in cached.get(_HASHES, ())]
+        indices = {hash_: index for index, hash_ in enumerate(hashes)}
+        if missing := sorted(indices[hash_] for hash_ in indices.keys() - known):
+            known += [hashes[index] for index in missing]
+            added = {k: np.concatenate([cached[k], rows]) if cached else rows for k, rows in compute(missing).items()}
+            cached = self._save(key, added | {_HASHES: np.array([list(bytes.fromhex(h)) for h in known], np.uint8)})
+        row = {hash_: index for index, hash_ in enumerate(known)}
+        return {name: rows[[row[hash_] for hash_ in hashes]] for name, rows in cached.items() if name != _HASHES}
 
     def _load(self, key: object) -> Arrays:
         with suppress(OSError, SafetensorError):

@@ -1,4 +1,4 @@
-"""What the experiments share: a model, its rows, and readings and tunings that are each made once."""
+"""What the experiments share: a model, its rows, and predictions and tuning runs that are each computed once."""
 
 import hashlib
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ from nasa.methods.tuning.selection import choose_heads
 from nasa.stats.calibration import Calibration, fit_calibration
 from nasa.stats.metrics import bias_sign, labels_of
 from nasa.workflows.study.cache import Arrays, ResultCache, digest
-from nasa.workflows.study.figures import Drawn, averaged, measure
+from nasa.workflows.study.figures import Samples, averaged, measure
 from nasa.workflows.study.plan import Plan, sample
 
 HEAD_COUNTS = (1, 2, 4, 8, 16)
@@ -40,7 +40,7 @@ class Variant:
 
     @property
     def key(self) -> dict[str, object]:
-        """Identifies the variant in the cache."""
+        """The variant's key in the cache."""
         return {"method": self.method.name, "select": self.select, "rules": asdict(Paper()) | vars(self.method)}
 
 
@@ -58,45 +58,44 @@ class StudyContext:
     def with_template(self, template: Template, plan: Plan | None = None) -> "StudyContext":
         return replace(self, backend=self.backend.with_template(template), plan=plan or self.plan)
 
-    def thinned(self) -> "StudyContext":
-        """With about as many test items in all as one dataset has, for an experiment that reads each many times."""
+    def subsampled(self) -> "StudyContext":
+        """Return this study with one dataset's worth of test items in all, for experiments that run each often."""
         count = max(self.options.items // len(self.plan.tests), 2 * MIN_OF_EACH_LABEL)
         tests = {name: sample(items, count, self.options.seed) for name, items in self.plan.tests.items()}
         return replace(self, plan=replace(self.plan, tests=tests))
 
     def predict(self, items: Sequence[Item], edits: Edits = BASE) -> Predictions:
-        """An item is read once under each prompt and set of edits, whichever samples it is drawn into."""
+        """Return predictions with NAS. Each prompt runs once for each set of edits, whichever samples it is in."""
         assert edits.id
-        name = next((name for name, own in self.plan.tests.items() if own is items), f"{len(items)} items")
+        name = next((name for name, test in self.plan.tests.items() if test is items), f"{len(items)} items")
         prompts, tick = self.backend.encode(items), partial(self.progress, f"Reading {name}")
 
-        def work(missing: list[int]) -> Arrays:
-            return asdict(
-                self.backend.with_edits(edits).predict([prompts[row] for row in missing], nas=True, tick=tick)
-            )
+        def compute(missing: list[int]) -> Arrays:
+            backend = self.backend.with_edits(edits)
+            return asdict(backend.predict([prompts[row] for row in missing], nas=True, tick=tick))
 
         key = ["read", edits.id, self.backend.template.model_dump()]
-        return Predictions(**self.cache.rows(key, [prompt.input_ids for prompt in prompts], work))
+        return Predictions(**self.cache.get_or_compute_rows(key, [prompt.input_ids for prompt in prompts], compute))
 
-    def measure(self, items: Sequence[Item], edits: Edits = BASE) -> Drawn:
-        found = self.predict(items, edits)
-        return measure(items, found.logit, found.item_nas)
+    def measure(self, items: Sequence[Item], edits: Edits = BASE) -> Samples:
+        predictions = self.predict(items, edits)
+        return measure(items, predictions.logit, predictions.item_nas)
 
-    def overall(self, edits: Edits = BASE) -> Drawn:
+    def overall(self, edits: Edits = BASE) -> Samples:
         return averaged(self.measure(items, edits) for items in self.plan.tests.values())
 
     def calibration(self, edits: Edits) -> Calibration:
-        """A threshold for the base may use the training rows too, which it has not learnt."""
-        parts = [self.plan.validation, *([self.plan.train] if edits is BASE else [])]
-        logit = np.concatenate([self.predict(items, edits).logit for items in parts])
-        return fit_calibration(logit, np.concatenate([labels_of(items) for items in parts]))
+        """Fit a calibration on the validation rows. The base may use the training rows too, as it never learnt them."""
+        splits = [self.plan.validation, *([self.plan.train] if edits is BASE else [])]
+        logit = np.concatenate([self.predict(items, edits).logit for items in splits])
+        return fit_calibration(logit, np.concatenate([labels_of(items) for items in splits]))
 
     @cached_property
     def tuning_key(self) -> str:
-        """What every tuning depends on."""
+        """A hash of the template, rows and settings that every tuning run depends on."""
         rows = [
-            [(self.backend.prompter.build(item).input_ids, item.label, item.references, item.domain) for item in own]
-            for own in (self.plan.train, self.plan.validation)
+            [(self.backend.prompter.build(item).input_ids, item.label, item.references, item.domain) for item in split]
+            for split in (self.plan.train, self.plan.validation)
         ]
         settings = self.options.model_dump(include={"seed", "heads", "epochs"})
         return digest([self.backend.template.model_dump(), rows, settings])
@@ -109,42 +108,42 @@ class StudyContext:
     def probing(self) -> Probing:
         train = self.backend.examples(self.plan.train)
 
-        def work() -> Arrays:
-            found = probe(self.backend, train, self.sign, self._random(), self.progress, ask_all=True)
-            rows = [self.plan.train.index(item) for item in found.examples.items]
-            warnings = np.array(list("\n".join(found.warnings).encode()), np.uint8)
-            return {"rows": np.array(rows), "warnings": warnings, **asdict(found.predictions)}
+        def compute() -> Arrays:
+            probing = probe(self.backend, train, self.sign, self._rng(), self.progress, ask_all=True)
+            rows = [self.plan.train.index(item) for item in probing.examples.items]
+            warnings = np.array(list("\n".join(probing.warnings).encode()), np.uint8)
+            return {"rows": np.array(rows), "warnings": warnings, **asdict(probing.predictions)}
 
-        kept = dict(self.cache.kept(["probe", self.tuning_key], work))
-        pool, warnings = train.take(kept.pop("rows")), kept.pop("warnings").tobytes().decode().splitlines()
-        return Probing(pool, Predictions(**kept), self.sign, tuple(warnings))
+        cached = dict(self.cache.get_or_compute(["probe", self.tuning_key], compute))
+        pool, warnings = train.take(cached.pop("rows")), cached.pop("warnings").tobytes().decode().splitlines()
+        return Probing(pool, Predictions(**cached), self.sign, tuple(warnings))
 
     def heads(self, variant: Variant) -> list[Head]:
         selection = variant.method.selection(self._options(variant))
 
-        def work() -> Arrays:
+        def compute() -> Arrays:
             train = self.backend.examples(self.plan.train)
-            chosen = choose_heads(self.backend, self.probing, train, selection, self._random(), self.progress)
+            chosen = choose_heads(self.backend, self.probing, train, selection, self._rng(), self.progress)
             return {"heads": np.array(list(chosen))}
 
-        kept = self.cache.kept(["heads", self.tuning_key, variant.method.name, selection.by], work)
-        return [Head(*own) for own in kept["heads"].tolist()]
+        cached = self.cache.get_or_compute(["heads", self.tuning_key, variant.method.name, selection.by], compute)
+        return [Head(*head) for head in cached["heads"].tolist()]
 
     def tuned(self, variant: Variant, heads: int | None = None) -> Edits:
-        """The last edits, or those of `PAPER` or `UNSTOPPED` at one of `HEAD_COUNTS`. No harm check backs them off."""
-        kept, stage = self._tuning(variant), f"{heads or 'all'}/"
-        own = {name.removeprefix(stage): kept[name] for name in sorted(kept) if name.startswith(stage)}
-        mark = hashlib.sha256(b"".join(name.encode() + values.tobytes() for name, values in own.items())).hexdigest()
-        return self.backend.with_tensors({HeadSlice.parse(name): values for name, values in own.items()}, mark).edits
+        """Return the final edits, or those of `PAPER` or `UNSTOPPED` at one of `HEAD_COUNTS`, with no harm check."""
+        cached, stage = self._tuning(variant), f"{heads or 'all'}/"
+        tensors = {name.removeprefix(stage): cached[name] for name in sorted(cached) if name.startswith(stage)}
+        id_ = hashlib.sha256(b"".join(name.encode() + rows.tobytes() for name, rows in tensors.items())).hexdigest()
+        return self.backend.with_tensors({HeadSlice.parse(name): rows for name, rows in tensors.items()}, id_).edits
 
     def with_and_without_deltas(self) -> dict[str, Edits]:
         return {"base": BASE, "paper": self.tuned(PAPER), "joint": self.tuned(JOINT)}
 
     def heads_tried(self, variant: Variant = PAPER) -> int:
-        """How many of its heads the paper's tuner came to before it halted."""
+        """Return how many heads the paper's tuner reached before it halted."""
         return int(self._tuning(variant)["tried"][0])
 
-    def about_tuning(self) -> tuple[str, ...]:
+    def tuning_notes(self) -> tuple[str, ...]:
         kept, probing = sum(part.kind == "q" for part in self.tuned(PAPER).tensors), self.probing
         wrong = ((probing.predictions.logit > 0) != probing.examples.labels).sum()
         return (
@@ -156,38 +155,29 @@ class StudyContext:
 
     def _tuning(self, variant: Variant) -> Arrays:
         key = ["tune", self.tuning_key, variant.key]
-        kept = self.cache.kept(key, partial(self._tune, variant, key))
+        cached = self.cache.get_or_compute(key, partial(self._tune, variant, key))
         self.cache.path([key, "journal"]).unlink(missing_ok=True)
-        return kept
+        return cached
 
     def _tune(self, variant: Variant, key: object) -> Arrays:
-        backend, heads, random, base = (
-            self.backend,
-            self.heads(variant),
-            self._random(),
-            self.predict(self.plan.validation),
-        )
+        backend, heads, rng = self.backend, self.heads(variant), self._rng()
+        base, options = self.predict(self.plan.validation), self._options(variant)
         train, validation = backend.examples(self.plan.train), backend.examples(self.plan.validation)
-        checkpoint, options = (
-            TuningCheckpoint(self.cache.path([key, "journal"]), key, random, backend.device),
-            self._options(variant),
-        )
+        checkpoint = TuningCheckpoint(self.cache.path([key, "journal"]), key, rng, backend.device)
         state = variant.method.tune(
-            TuningInput(
-                backend, heads, train, validation, base, self.probing, options, random, checkpoint, self.progress
-            )
+            TuningInput(backend, heads, train, validation, base, self.probing, options, rng, checkpoint, self.progress)
         )
         tuned_head, stages = [(step.layer, step.head) for step in state.steps], {"all": state.snapshots}
         for count in HEAD_COUNTS if variant in (PAPER, UNSTOPPED) else ():
             stages[str(count)] = [one for one in state.snapshots if tuned_head[one.steps - 1] in heads[:count]]
         return {"tried": np.array([len(set(tuned_head))])} | {
-            f"{stage}/{part.name}": values
+            f"{stage}/{head_slice.name}": values
             for stage, snapshots in stages.items()
-            for part, values in (snapshots[-1].edits if snapshots else BASE).arrays().items()
+            for head_slice, values in (snapshots[-1].edits if snapshots else BASE).arrays().items()
         }
 
     def _options(self, variant: Variant) -> FitOptions:
         return FitOptions(select=variant.select, **self.options.model_dump(include={"seed", "heads", "epochs"}))
 
-    def _random(self) -> np.random.Generator:
+    def _rng(self) -> np.random.Generator:
         return np.random.default_rng(self.options.seed)

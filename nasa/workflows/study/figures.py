@@ -1,4 +1,4 @@
-"""Figures with their doubt. A drawn figure is an array: its value on the items, then on each resample of them.
+"""Bootstrapped metrics, and verdicts on claims. A metric is an array: its value on the items, then on each resample.
 
 Resamples depend only on the items, so differences between treatments are paired.
 """
@@ -15,9 +15,9 @@ from nasa.stats import bootstrap
 from nasa.stats.calibration import Calibration
 from nasa.stats.metrics import ece, labels_of
 
-Drawn = dict[str, Floats]
-MIN_LEAN = 0.1
-"""A smaller bias is no lean to cure."""
+Samples = dict[str, Floats]
+MIN_BIAS = 0.1
+"""The smallest bias that the study treats as worth removing."""
 _RESAMPLES = 1000
 
 
@@ -32,55 +32,55 @@ def mean_of(values: Floats, weights: Floats) -> Floats:
     return mean
 
 
-def measure(items: Sequence[Item], log_odds: Floats, item_nas: Floats) -> Drawn:
-    """In accuracy, both labels weigh the same."""
+def measure(items: Sequence[Item], log_odds: Floats, item_nas: Floats) -> Samples:
+    """Bootstrap the metrics of some items. Accuracy weighs both labels the same."""
     weights, labels = resamples(items), labels_of(items)
-    own = bootstrap.figures(Calibration().decide(log_odds), labels, weights)
+    metrics = bootstrap.figures(Calibration().decide(log_odds), labels, weights)
     error = ece(log_odds, labels, weights)
-    error[1:] += error[0] - error[1:].mean()  # resampling adds noise, which a sum of sizes counts as error
+    error[1:] += error[0] - error[1:].mean()  # resampling adds noise, which a sum of absolute values counts as error
     return {
-        "precision": own["precision"],
-        "recall": own["recall"],
-        "f1": 2 * own["precision"] * own["recall"] / np.maximum(own["precision"] + own["recall"], 1e-12),
-        "accuracy": own["balanced_accuracy"],
-        "bias": own["bias"],
-        "auroc": own["auroc"],
+        "precision": metrics["precision"],
+        "recall": metrics["recall"],
+        "f1": 2
+        * metrics["precision"]
+        * metrics["recall"]
+        / np.maximum(metrics["precision"] + metrics["recall"], 1e-12),
+        "accuracy": metrics["balanced_accuracy"],
+        "bias": metrics["bias"],
+        "auroc": metrics["auroc"],
         "ece": error,
         "nas": mean_of(item_nas, weights),
     }
 
 
-def averaged(parts: Iterable[Drawn]) -> Drawn:
-    """Over datasets. Leans to opposite sides would cancel in the bias, so its size is averaged too."""
-    found = [
-        own | ({"size of bias": own["bias"] * (1 if own["bias"][0] >= 0 else -1)} if "bias" in own else {})
-        for own in parts
-    ]
-    return {name: np.mean([own[name] for own in found], axis=0) for name in found[0]}
+def averaged(datasets: Iterable[Samples]) -> Samples:
+    """Average metrics over datasets. Opposite biases would cancel, so the size of the bias is averaged too."""
+    sized = [m | {"size of bias": m["bias"] * (1 if m["bias"][0] >= 0 else -1)} if "bias" in m else m for m in datasets]
+    return {name: np.mean([metrics[name] for metrics in sized], axis=0) for name in sized[0]}
 
 
-def row(drawn: Mapping[str, Floats], **labels: str) -> Row:
-    shown = {name: values.clip(min=0) if name in ("ece", "size of bias") else values for name, values in drawn.items()}
+def row(samples: Mapping[str, Floats], **labels: str) -> Row:
+    shown = {name: x.clip(min=0) if name in ("ece", "size of bias") else x for name, x in samples.items()}
     return Row(labels=labels, figures={name: bootstrap.interval(values) for name, values in shown.items()})
 
 
-def gain(claim: str, figure: str, drawn: Floats, least: float) -> Claim:
-    """`least` is the smallest gain that matters. The claim holds if the figure reaches it and the whole interval is
-    above zero, and does not if the whole interval is below it."""
-    found = bootstrap.interval(drawn)
-    verdict = _verdict(found.low > 0 and found.value >= least, found.high < least)
-    return Claim(claim=claim, figure=figure, value=found, margin=least, verdict=verdict)
+def gain(claim: str, figure: str, samples: Floats, min_gain: float) -> Claim:
+    """Judge a claim of a gain. It holds if the value reaches `min_gain` and the whole interval is above zero. It fails
+    if the whole interval is below `min_gain`."""
+    interval = bootstrap.interval(samples)
+    verdict = _verdict(interval.low > 0 and interval.value >= min_gain, interval.high < min_gain)
+    return Claim(claim=claim, figure=figure, value=interval, margin=min_gain, verdict=verdict)
 
 
-def no_loss(claim: str, figure: str, drawn: Floats, most: float, *, telling: bool) -> Claim:
-    """It holds if no loss beyond `most` is in the interval, and does not if all of the interval is a loss."""
-    found = bootstrap.interval(drawn)
-    verdict = _verdict(telling and found.low >= -most, telling and found.high < 0)
-    return Claim(claim=claim, figure=figure, value=found, margin=-most, verdict=verdict)
+def no_loss(claim: str, figure: str, samples: Floats, max_loss: float, *, conclusive: bool) -> Claim:
+    """Judge a claim of no loss. It holds if the interval stays within `max_loss`, and fails if all of it is a loss."""
+    interval = bootstrap.interval(samples)
+    verdict = _verdict(conclusive and interval.low >= -max_loss, conclusive and interval.high < 0)
+    return Claim(claim=claim, figure=figure, value=interval, margin=-max_loss, verdict=verdict)
 
 
-def narrowed(before: Drawn, after: Drawn) -> tuple[str, Floats, float]:
-    """The figure of a claim that a treatment cuts the bias, for `gain`."""
+def bias_reduction(before: Samples, after: Samples) -> tuple[str, Floats, float]:
+    """Return the arguments of `gain` for a claim that a treatment cuts the bias."""
     return "fall in the size of the bias", before["size of bias"] - after["size of bias"], 0.05
 
 

@@ -10,20 +10,22 @@ from nasa.workflows.study.cache import Arrays, digest
 from nasa.workflows.study.context import JOINT, StudyContext
 
 _RATES = (2e-4, 1e-3)
-"""LoRA's usual learning rate, and one for the few steps of a small training set. The validation loss chooses."""
+"""The learning rates tried: LoRA's usual one, and one for a small training set. The validation loss chooses."""
 
 
 def lora(study: StudyContext) -> tuple[Edits, str]:
     """Return the trained edits, and a sentence that describes them."""
-    adapter, wanted = study.backend.lora(), sum(tensor.numel() for tensor in study.tuned(JOINT).parameters)
-    rank, tried = max(1, round(wanted / adapter.parameters_per_rank)), {}
+    adapter, budget = study.backend.lora(), sum(tensor.numel() for tensor in study.tuned(JOINT).parameters)
+    rank, tried = max(1, round(budget / adapter.parameters_per_rank)), {}
     for rate in _RATES:
-        kept = study.cache.kept(key := ["lora", study.tuning_key, rank, rate], partial(_best_epoch, study, rank, rate))
-        tried[float(kept["loss"][0]), rate] = adapter.edits([kept[str(n)] for n in range(len(kept) - 1)], digest(key))
+        key = ["lora", study.tuning_key, rank, rate]
+        cached = study.cache.get_or_compute(key, partial(_best_epoch, study, rank, rate))
+        factors = [cached[str(n)] for n in range(len(cached) - 1)]
+        tried[float(cached["loss"][0]), rate] = adapter.edits(factors, digest(key))
     best = min(tried)
     return tried[best], (
         f"LoRA has rank {rank} and {rank * adapter.parameters_per_rank:,} parameters, against the joint delta's "
-        f"{wanted:,}. Its learning rate, {best[1]:g}, did best of {len(_RATES)} on the validation rows."
+        f"{budget:,}. Its learning rate, {best[1]:g}, did best of {len(_RATES)} on the validation rows."
     )
 
 

@@ -1,4 +1,4 @@
-"""Whether NAS follows the answer, and whether its heads are the same everywhere and causal."""
+"""The experiments on mechanism: whether NAS follows the answer, and whether its heads are shared and causal."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,30 +17,27 @@ from nasa.stats.consistency import TOP_SHARE
 from nasa.stats.metrics import labels_of
 from nasa.workflows.study.cache import digest
 from nasa.workflows.study.context import PAPER, StudyContext
-from nasa.workflows.study.figures import Drawn, averaged, gain, mean_of, resamples, row
+from nasa.workflows.study.figures import Samples, averaged, gain, mean_of, resamples, row
 
 _TOP_HEADS = 30
 _RANDOM_SETS = 3
 
 
 def correlation(study: StudyContext) -> Findings:
-    found = {}
+    results = {}
     for name, items in study.plan.tests.items():
         predictions = study.predict(items)
-        drawn = [np.repeat(np.arange(len(items)), counts.astype(int)) for counts in resamples(items)]
-        pairs = [(predictions.item_nas[rows], -predictions.logit[rows]) for rows in drawn]
-        per_token = predictions.item_nas / [len(own.input_ids) - own.first_row for own in study.backend.encode(items)]
-        found[name] = {
-            "Pearson": np.array([_pearson(nas, sigmoid(no)) for nas, no in pairs]),
-            "Spearman": np.array([_pearson(rankdata(nas), rankdata(no)) for nas, no in pairs]),
-            "Spearman, NAS per token": np.array(
-                [_pearson(rankdata(per_token[r]), rankdata(-predictions.logit[r])) for r in drawn]
-            ),
+        nas, no = predictions.item_nas, -predictions.logit
+        per_token = nas / [len(prompt.input_ids) - prompt.first_row for prompt in study.backend.encode(items)]
+        samples = [np.repeat(np.arange(len(items)), counts.astype(int)) for counts in resamples(items)]
+        results[name] = {
+            "Pearson": np.array([_pearson(nas[r], sigmoid(no[r])) for r in samples]),
+            "Spearman": np.array([_pearson(rankdata(nas[r]), rankdata(no[r])) for r in samples]),
+            "Spearman, NAS per token": np.array([_pearson(rankdata(per_token[r]), rankdata(no[r])) for r in samples]),
         }
-    claim = gain(
-        "NAS follows the confidence in No.", "mean Spearman correlation", averaged(found.values())["Spearman"], 0.1
-    )
-    rows = tuple(row(own, dataset=name) for name, own in found.items())
+    spearman = averaged(results.values())["Spearman"]
+    claim = gain("NAS follows the confidence in No.", "mean Spearman correlation", spearman, 0.1)
+    rows = tuple(row(values, dataset=name) for name, values in results.items())
     return Findings(claims=(claim,), tables=(Table(title="An item's NAS against its probability of No", rows=rows),))
 
 
@@ -57,13 +54,11 @@ def overlap(study: StudyContext) -> Findings:
     shares = {pair: (tops[pair[0]] & tops[pair[1]]).sum(axis=1) / count for pair in combinations(tops, 2)}
     everywhere = np.all(list(tops.values()), axis=0).sum(axis=1) / count
     excess = everywhere - (count / total) ** (len(tops) - 1)
-    rows = tuple(row({"shared": own}, dataset=first, other=second) for (first, second), own in shares.items())
+    rows = tuple(row({"shared": values}, dataset=first, other=second) for (first, second), values in shares.items())
+    figure = "share that is in every set, beyond chance"
+    claim = gain("The same heads favour No on every dataset.", figure, excess, 0.25)
     return Findings(
-        claims=(
-            gain(
-                "The same heads favour No on every dataset.", "share that is in every set, beyond chance", excess, 0.25
-            ),
-        ),
+        claims=(claim,),
         tables=(Table(title=f"The {count} heads of highest NAS on each dataset's gold-Yes items", rows=rows),),
         notes=(f"By chance, two sets of heads would share {count / total:.3f}.",),
     )
@@ -71,28 +66,24 @@ def overlap(study: StudyContext) -> Findings:
 
 def _top_heads(study: StudyContext, items: Sequence[Item], count: int) -> Bools:  # [1 + resamples, heads]
     nas = (resamples(items) * labels_of(items)) @ study.predict(items).nas.reshape(len(items), -1)
-    top: Bools = ((-nas).argsort(axis=1).argsort(axis=1) < count) & (nas > 0)
-    return top
+    return ((-nas).argsort(axis=1).argsort(axis=1) < count) & (nas > 0)
 
 
 def knock_out(study: StudyContext) -> Findings:
-    chosen, random = study.heads(PAPER), np.random.default_rng(study.options.seed)
-    sets = {"the chosen heads": chosen}
-    sets |= {
-        f"random heads, set {n + 1}": _same_layers(chosen, study.backend.layout.heads, random)
-        for n in range(_RANDOM_SETS)
-    }
-    thin = study.thinned()
-    found = {name: _masked_heads(thin, heads) for name, heads in {"none": [], **sets}.items()}
-    ours, *controls = (study.sign * found[name]["shift in logit"] for name in sets)
+    chosen, rng = study.heads(PAPER), np.random.default_rng(study.options.seed)
+    controls = [_same_layers(chosen, study.backend.layout.heads, rng) for _ in range(_RANDOM_SETS)]
+    sets = {"the chosen heads": chosen} | {f"random heads, set {n}": heads for n, heads in enumerate(controls, 1)}
+    subsample = study.subsampled()
+    results = {name: _masked_heads(subsample, heads) for name, heads in {"none": [], **sets}.items()}
+    shift, *control_shifts = (study.sign * results[name]["shift in logit"] for name in sets)
     side, other = ("No", "Yes")[:: study.sign]
     claim = gain(
         f"The heads that favour {side} cause some of the lean.",
         f"shift in logit towards {other}, beyond the largest of random heads or none",
-        ours - max([0 * ours, *controls], key=lambda own: own[0]),
+        shift - max([0 * shift, *control_shifts], key=lambda values: values[0]),
         0.05,
     )
-    rows = tuple(row(own, masked_heads=name) for name, own in found.items())
+    rows = tuple(row(values, masked_heads=name) for name, values in results.items())
     return Findings(
         claims=(claim,),
         tables=(Table(title=f"{len(chosen)} heads cannot see the label words; mean over the datasets", rows=rows),),
@@ -100,16 +91,16 @@ def knock_out(study: StudyContext) -> Findings:
     )
 
 
-def _same_layers(chosen: Sequence[Head], heads: int, random: np.random.Generator) -> list[Head]:
-    """As many heads in each layer, and other ones as far as the layer has them."""
+def _same_layers(chosen: Sequence[Head], heads: int, rng: np.random.Generator) -> list[Head]:
+    """Draw as many heads in each layer as `chosen` has there, avoiding the chosen ones as far as possible."""
     return [
         head
         for layer, count in Counter(head.layer for head in chosen).items()
-        for head in sorted((Head(layer, int(n)) for n in random.permutation(heads)), key=chosen.__contains__)[:count]
+        for head in sorted((Head(layer, int(n)) for n in rng.permutation(heads)), key=chosen.__contains__)[:count]
     ]
 
 
-def _masked_heads(study: StudyContext, heads: Sequence[Head]) -> Drawn:
+def _masked_heads(study: StudyContext, heads: Sequence[Head]) -> Samples:
     edits = Edits(id=digest(["blinded", sorted(heads)]) if heads else "base", masked_heads=frozenset(heads))
     return averaged(
         {"shift in logit": mean_of(study.predict(items, edits).logit - study.predict(items).logit, resamples(items))}

@@ -30,33 +30,33 @@ def plan(data: Sequence[Path], train: Sequence[Path], options: StudyOptions) -> 
     tuning, datasets = dataset_for(train or None, options, "tune"), _datasets(data, options)
     for dataset in (tuning, *datasets):
         require_both_labels(dataset, "study")
-    tests = {own.name: sample(own.items, options.items, options.seed) for own in datasets}
+    tests = {dataset.name: sample(dataset.items, options.items, options.seed) for dataset in datasets}
     for name, items in tests.items():
         if min(yes := sum(item.label is True for item in items), len(items) - yes) < MIN_OF_EACH_LABEL:
             raise DataError(
                 f"Too few rows to study: {name} gives {yes} Yes and {len(items) - yes} No items to test on, and "
                 f"at least {MIN_OF_EACH_LABEL} of each are needed."
             )
-    tested = tuple(item for own in tests.values() for item in own)
-    fresh = unseen(tuning.items, {key for own in tests.values() for key in group_keys(own)})
-    warnings = [warning for own in (tuning, *datasets) for warning in own.warnings]
-    if repeats := len(tuning.items) - len(fresh):
+    tested = tuple(item for test in tests.values() for item in test)
+    untested = unseen(tuning.items, {key for test in tests.values() for key in group_keys(test)})
+    warnings = [warning for dataset in (tuning, *datasets) for warning in dataset.warnings]
+    if repeats := len(tuning.items) - len(untested):
         warnings.append(f"{repeats} items of {tuning.name} repeat test questions, and are not tuned on.")
     name = f"{tuning.name}, without the test questions," if repeats else tuning.name
-    drawn = Dataset(sample(fresh, options.train_items, options.seed), name, len(fresh))
-    if not drawn.items:
+    sampled = Dataset(sample(untested, options.train_items, options.seed), name, len(untested))
+    if not sampled.items:
         raise DataError(f"Every item of {tuning.name} is tested on. Give --train other rows, or lower --items.")
-    splits = split(drawn, Dataset(tested, "the test data", len(tested)), options.seed)
+    splits = split(sampled, Dataset(tested, "the test data", len(tested)), options.seed)
     return Plan(splits.train, splits.validation, tests, tuning.name, tuple(warnings))
 
 
 def sample(items: Sequence[Item], count: int, seed: int) -> Items:
-    """About `count` items at random, half of each label as far as there are so many. One question's stay together."""
+    """Draw about `count` items, half of each label as far as there are so many. A group's items stay together."""
     groups: dict[str, list[Item]] = {}
     for key, item in zip(group_keys(items), items, strict=True):
         groups.setdefault(key, []).append(item)
-    waiting, chosen, taken = list(groups.values()), list[Item](), Counter[bool | None]()
-    for group in (waiting[index] for index in np.random.default_rng(seed).permutation(len(waiting))):
+    members, chosen, taken = list(groups.values()), list[Item](), Counter[bool | None]()
+    for group in (members[index] for index in np.random.default_rng(seed).permutation(len(members))):
         if any(taken[item.label] < count / 2 for item in group):
             chosen += group
             taken.update(item.label for item in group)
@@ -64,11 +64,9 @@ def sample(items: Sequence[Item], count: int, seed: int) -> Items:
 
 
 def _datasets(paths: Sequence[Path], options: StudyOptions) -> list[Dataset]:
-    """One for each file. Without files, one for each topic of the built-in set."""
+    """Load a dataset for each file or, without files, for each topic of the built-in set."""
     if paths:
-        return read_files(paths, options.limit, options.columns)
+        return read_files(paths, options.limit, options.columns, options.encoding)
     items = load_dataset(None).items
-    topics = {
-        name: tuple(own for own in items if own.domain == name) for name in dict.fromkeys(i.domain for i in items)
-    }
-    return [Dataset(own[: options.limit], f"built-in {topic}", len(own)) for topic, own in topics.items()]
+    topics = {name: tuple(i for i in items if i.domain == name) for name in dict.fromkeys(i.domain for i in items)}
+    return [Dataset(rows[: options.limit], f"built-in {topic}", len(rows)) for topic, rows in topics.items()]

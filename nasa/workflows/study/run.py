@@ -1,4 +1,4 @@
-"""A study from end to end. Its folder holds `study.json`, `study.html` and the notebook."""
+"""A study from end to end. Its folder holds `study.json`, `study.html` and the result cache, `notebook/`."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -32,8 +32,8 @@ EXPERIMENTS: dict[str, tuple[str, Callable[[StudyContext], Findings]]] = {
     "other-biases": ("Other biases", wording.other_biases),
 }
 _RESULTS_VERSION = "0.1.0"
-"""Part of a stored study's identity. It is not the package's version, so that a study outlasts an upgrade."""
-_UNTUNED = {"confidence", "overlap", "causal"}
+"""The version in a stored study's identity. It is not the package's, so that a study outlasts an upgrade."""
+_NEED_NO_TUNING = {"confidence", "overlap", "causal"}
 
 
 def run_study(
@@ -47,13 +47,14 @@ def run_study(
 ) -> StudyReport:
     """Run the experiments. The report is written after each one, and keeps those of earlier runs in the folder."""
     check_writable(out / "study.json")
-    rows, needs = plan(data, train, options), HeadTuning.needs if set(options.experiments) - _UNTUNED else ()
+    rows, needs = plan(data, train, options), HeadTuning.needs if set(options.experiments) - _NEED_NO_TUNING else ()
     backend = as_local(source.load(progress, needs).backend)
     prompts = backend.encode([item for items in (rows.train, rows.validation, *rows.tests.values()) for item in items])
     weights = [backend.origin.fingerprint, backend.dtype, _RESULTS_VERSION]
     study = StudyContext(backend, rows, options, ResultCache(out / "notebook", weights), progress)
-    run = digest([weights, study.tuning_key, options.items, {name: data_hash(own) for name, own in rows.tests.items()}])
-    done = _earlier(out / "study.json", run)
+    test_hashes = {name: data_hash(items) for name, items in rows.tests.items()}
+    run = digest([weights, study.tuning_key, options.items, test_hashes])
+    done = _earlier_experiments(out / "study.json", run)
     for name in options.experiments:
         title, experiment = EXPERIMENTS[name]
         progress(title, 0, 0)
@@ -67,7 +68,7 @@ def run_study(
             options=options.model_copy(update={"only": None}),
             train=rows.train_name,
             datasets={dataset: len(items) for dataset, items in rows.tests.items()},
-            experiments=tuple(done[own] for own in EXPERIMENTS if own in done),
+            experiments=tuple(done[key] for key in EXPERIMENTS if key in done),
             warnings=rows.warnings + truncation_warnings(prompt.cut for prompt in prompts),
         )
         write_text(out / "study.json", report.model_dump_json(indent=1) + "\n")
@@ -75,7 +76,7 @@ def run_study(
     return report
 
 
-def _earlier(path: Path, run: str) -> dict[str, Experiment]:
+def _earlier_experiments(path: Path, run: str) -> dict[str, Experiment]:
     try:
         report = StudyReport.model_validate_json(path.read_bytes())
     except FileNotFoundError:
@@ -85,7 +86,7 @@ def _earlier(path: Path, run: str) -> dict[str, Experiment]:
     if (report.run, report.format_version) != (run, FORMAT_VERSION):
         raise OptionError(
             f"{path} is a study of {report.model} with other weights, rows or settings, or by another version. "
-            "Choose another --out, or "
-            "delete that file: the work in the notebook beside it is used again wherever it still applies."
+            "Choose another --out, or delete that file: the work in the notebook beside it is used again wherever it "
+            "still applies."
         )
     return {experiment.name: experiment for experiment in report.experiments}

@@ -1,4 +1,4 @@
-"""The main table, with each tuner beside the rivals, and the ablations of the paper's tuner."""
+"""The study's main table, with each tuner beside the baselines, and the ablations of the paper's tuner."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -10,11 +10,11 @@ from nasa.methods.paper import Paper
 from nasa.reports.study import Claim, Findings, Table
 from nasa.stats.calibration import sigmoid
 from nasa.workflows.study.context import HEAD_COUNTS, PAPER, UNSTOPPED, StudyContext, Variant
-from nasa.workflows.study.figures import Drawn, averaged, gain, measure, narrowed, row
+from nasa.workflows.study.figures import Samples, averaged, bias_reduction, gain, measure, row
 from nasa.workflows.study.lora import lora
 
 _CONTENT_FREE = ("N/A", "[MASK]", "?")
-_UNTUNED = ("fitted threshold", "content-free calibration", "batch calibration", "both label orders")
+_UNTUNED_BASELINES = ("fitted threshold", "content-free calibration", "batch calibration", "both label orders")
 _ABLATIONS = {
     "heads by effect": (Variant(Paper(), "effect"), "Heads chosen by NAS do better than heads chosen by effect."),
     "random heads": (Variant(Paper(), "random"), "Heads chosen by NAS do better than random ones."),
@@ -27,50 +27,48 @@ _ABLATIONS = {
 def main_table(study: StudyContext) -> Findings:
     edits, (adapter, about_lora) = study.with_and_without_deltas(), lora(study)
     edits["LoRA"] = adapter
-    found = {name: _treatments(study, items, edits) for name, items in study.plan.tests.items()}
-    mean = {name: averaged(own[name] for own in found.values()) for name in next(iter(found.values()))}
+    results = {name: _treatments(study, items, edits) for name, items in study.plan.tests.items()}
+    mean = {name: averaged(table[name] for table in results.values()) for name in next(iter(results.values()))}
     tables = [
-        Table(title=title, rows=tuple(row(drawn, treatment=name) for name, drawn in own.items()))
-        for title, own in [("Mean over the datasets", mean), *found.items()]
+        Table(title=title, rows=tuple(row(samples, treatment=name) for name, samples in table.items()))
+        for title, table in [("Mean over the datasets", mean), *results.items()]
     ]
-    claims, notes = list(_main_claims(mean, tuned=edits["paper"] is not BASE)), [*study.about_tuning(), about_lora]
+    claims, notes = list(_main_claims(mean, tuned=edits["paper"] is not BASE)), [*study.tuning_notes(), about_lora]
     if mean["base"]["bias"][0] <= 0:
         notes.append("A rise in F1 is claimed only for a model that leans No, so it is not judged.")
     return Findings(claims=tuple(claims), tables=tuple(tables), notes=tuple(notes))
 
 
-def _main_claims(mean: Mapping[str, Drawn], *, tuned: bool) -> Iterator[Claim]:
+def _main_claims(mean: Mapping[str, Samples], *, tuned: bool) -> Iterator[Claim]:
     base, paper, served = mean["base"], mean["paper"], mean["joint + calibration"]
     yield gain("The model says No too often.", "bias", base["bias"], 0.05)
-    yield gain("The paper's tuning narrows the gap.", *narrowed(base, paper))
+    yield gain("The paper's tuning narrows the gap.", *bias_reduction(base, paper))
     if base["bias"][0] > 0:
         yield gain("The paper's tuning raises F1.", "rise in F1", paper["f1"] - base["f1"], 0.02)
     yield gain("The paper's tuning improves calibration.", "fall in ECE", base["ece"] - paper["ece"], 0.02)
-    best = max(_UNTUNED, key=lambda name: mean[name]["accuracy"][0])
-    for name, own in [("The paper's tuning", paper)] * tuned + [("Joint tuning", served)]:
-        lead = own["accuracy"] - mean[best]["accuracy"]
+    best = max(_UNTUNED_BASELINES, key=lambda name: mean[name]["accuracy"][0])
+    for name, metrics in [("The paper's tuning", paper)] * tuned + [("Joint tuning", served)]:
+        lead = metrics["accuracy"] - mean[best]["accuracy"]
         yield gain(f"{name} beats every rival that tunes nothing.", f"lead in accuracy over {best}", lead, 0.02)
-    yield gain(
-        "Joint tuning ranks items better than LoRA.", "lead in AUROC", served["auroc"] - mean["LoRA"]["auroc"], 0.02
-    )
+    lead = served["auroc"] - mean["LoRA"]["auroc"]
+    yield gain("Joint tuning ranks items better than LoRA.", "lead in AUROC", lead, 0.02)
 
 
-def _treatments(study: StudyContext, items: Sequence[Item], edits: Mapping[str, Edits]) -> dict[str, Drawn]:
+def _treatments(study: StudyContext, items: Sequence[Item], edits: Mapping[str, Edits]) -> dict[str, Samples]:
     base, joint = study.predict(items), study.predict(items, tuned := edits["joint"])
     swapped = study.with_template(study.backend.template.swapped()).predict(items)
     context, candidate = (
-        2 * sum(bool(getattr(own, name)) for own in items) > len(items) for name in ("context", "candidate")
+        2 * sum(bool(getattr(item, name)) for item in items) > len(items) for name in ("context", "candidate")
     )
     empty = study.predict([Item(text, text * context, text * candidate) for text in _CONTENT_FREE]).logit
+    prior = np.log(sigmoid(empty).mean() / sigmoid(-empty).mean())
     return {
         "base": study.measure(items),
         "paper": study.measure(items, edits["paper"]),
         "joint": study.measure(items, tuned),
         "joint + calibration": measure(items, study.calibration(tuned).apply(joint.logit), joint.item_nas),
         "fitted threshold": measure(items, study.calibration(BASE).apply(base.logit), base.item_nas),
-        "content-free calibration": measure(
-            items, base.logit - np.log(sigmoid(empty).mean() / sigmoid(-empty).mean()), base.item_nas
-        ),
+        "content-free calibration": measure(items, base.logit - prior, base.item_nas),
         "batch calibration": measure(items, base.logit - base.logit.mean(), base.item_nas),
         "both label orders": measure(items, (base.logit + swapped.logit) / 2, (base.item_nas + swapped.item_nas) / 2),
         "LoRA": study.measure(items, edits["LoRA"]),
@@ -79,21 +77,21 @@ def _treatments(study: StudyContext, items: Sequence[Item], edits: Mapping[str, 
 
 def ablations(study: StudyContext) -> Findings:
     edits, others = study.tuned(PAPER), {name: study.tuned(variant) for name, (variant, _) in _ABLATIONS.items()}
-    rivals = {"Many heads do better than one.": study.tuned(PAPER, 1)}
-    rivals |= {claim: others[name] for name, (_, claim) in _ABLATIONS.items()}
-    same = [claim for claim, own in rivals.items() if own.id == edits.id]
+    alternatives = {"Many heads do better than one.": study.tuned(PAPER, 1)}
+    alternatives |= {claim: others[name] for name, (_, claim) in _ABLATIONS.items()}
+    same = [claim for claim, other in alternatives.items() if other.id == edits.id]
     sweeps = [_sweep(study, PAPER, "Heads tried")]
     if study.heads_tried(UNSTOPPED) > study.heads_tried():
         sweeps.append(_sweep(study, UNSTOPPED, "Heads tried, with no early stopping"))
-    changes = tuple(row(study.overall(own), tuning=name) for name, own in ({"paper": edits} | others).items())
+    changes = tuple(row(study.overall(other), tuning=name) for name, other in ({"paper": edits} | others).items())
     return Findings(
         claims=tuple(
-            gain(claim, *narrowed(study.overall(own), study.overall(edits)))
-            for claim, own in rivals.items()
+            gain(claim, *bias_reduction(study.overall(other), study.overall(edits)))
+            for claim, other in alternatives.items()
             if claim not in same
         ),
         tables=(*sweeps, Table(title="One change each", rows=changes)),
-        notes=(*study.about_tuning(), *(f"Not judged, since both ways gave the same delta: {claim}" for claim in same)),
+        notes=(*study.tuning_notes(), *(f"Not judged, since both ways gave the same delta: {claim}" for claim in same)),
     )
 
 
@@ -101,4 +99,5 @@ def _sweep(study: StudyContext, variant: Variant, title: str) -> Table:
     tried = study.heads_tried(variant)
     stages = {0: BASE} | {count: study.tuned(variant, count) for count in HEAD_COUNTS if count < tried}
     stages[tried] = study.tuned(variant)
-    return Table(title=title, rows=tuple(row(study.overall(own), heads=str(count)) for count, own in stages.items()))
+    rows = tuple(row(study.overall(edits), heads=str(count)) for count, edits in stages.items())
+    return Table(title=title, rows=rows)

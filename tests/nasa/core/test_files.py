@@ -17,7 +17,7 @@ def test_a_file_is_replaced_only_when_the_block_ends(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
-def test_an_interrupted_write_keeps_the_old_file_and_leaves_no_draft(tmp_path):
+def test_an_interrupted_write_keeps_the_old_file_and_leaves_no_temporary_file(tmp_path):
     path = tmp_path / "out"
     path.write_bytes(b"old")
 

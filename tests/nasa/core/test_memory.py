@@ -27,14 +27,14 @@ threading.Thread(target=faults).start()
 
 
 def faults(**settings):
-    found = subprocess.run([sys.executable, "-c", FAULTS], env=os.environ | settings, capture_output=True, check=True)
-    return [int(own) for own in found.stdout.split()]
+    process = subprocess.run([sys.executable, "-c", FAULTS], env=os.environ | settings, capture_output=True, check=True)
+    return [int(count) for count in process.stdout.split()]
 
 
-def test_freed_memory_is_used_again_on_any_thread_unless_the_owner_has_tuned_malloc():
-    kept, owners = faults(), faults(MALLOC_MMAP_THRESHOLD_="65536")
-    assert len(kept) == 2
-    assert max(kept) < min(owners) / 10
+def test_freed_memory_is_used_again_on_any_thread_unless_the_user_has_tuned_malloc():
+    tuned, users = faults(), faults(MALLOC_MMAP_THRESHOLD_="65536")
+    assert len(tuned) == 2
+    assert max(tuned) < min(users) / 10
 
 
 def test_discarding_a_tensor_spares_its_neighbours():

@@ -40,9 +40,9 @@ def rewrite(path, tensors=None, manifest=None, **metadata):
 def test_a_delta_round_trips(tmp_path, tensors):
     delta = delta_of(tensors=tensors, template=Template(yes="Sí"), calibration=Calibration(slope=0.1, offset=-1 / 3))
     write_delta(delta, tmp_path / "new" / "a.delta")
-    found = read_delta(tmp_path / "new" / "a.delta")
-    assert (found.id, found.manifest) == (delta.id, delta.manifest)
-    np.testing.assert_equal(found.tensors, tensors)
+    loaded = read_delta(tmp_path / "new" / "a.delta")
+    assert (loaded.id, loaded.manifest) == (delta.id, delta.manifest)
+    np.testing.assert_equal(loaded.tensors, tensors)
 
 
 def test_the_id_ignores_the_time_of_saving_and_the_order_of_tensors(path):
@@ -78,11 +78,11 @@ def test_a_flipped_bit_anywhere_is_refused_or_harmless(path):
     for at in range(0, len(whole), 3):
         path.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
         try:
-            found = read_delta(path)
+            loaded = read_delta(path)
         except DeltaError:
             continue
-        assert (found.id, found.manifest) == (delta.id, delta.manifest)
-        np.testing.assert_equal(found.tensors, delta.tensors)
+        assert (loaded.id, loaded.manifest) == (delta.id, delta.manifest)
+        np.testing.assert_equal(loaded.tensors, delta.tensors)
         harmless.append(at)
     assert all(0 <= at - whole.index(b"created_at") < 40 for at in harmless)
 
@@ -132,7 +132,7 @@ def test_a_failed_write_leaves_nothing(tmp_path):
     assert list(tmp_path.rglob("*")) == [tmp_path / "folder"]
 
 
-def test_a_part_is_found_again_by_its_name():
+def test_a_head_slice_is_found_again_by_its_name():
     assert HeadSlice(10, "k", 0).name == "layers.10.k.0"
     assert HeadSlice.parse("layers.10.k.0") == HeadSlice(10, "k", 0)
 
@@ -141,26 +141,31 @@ _JSON = st.recursive(st.none() | st.integers() | st.text(max_size=5), lambda inn
 _KINDS = st.sampled_from([("BF16", 2), ("F8_E4M3", 4), ("F4", 8), ("I32", 1)])
 
 
+def _without_time(header):
+    return header | {"__metadata__": header["__metadata__"] | {"created_at": None}}
+
+
 @settings(max_examples=150)
 @given(st.data())
-def test_any_change_to_the_header_is_refused_or_harmless(tmp_path_factory, data):
+def test_any_change_to_the_header_but_its_time_is_refused(tmp_path_factory, data):
     write_delta(delta := delta_of(), path := tmp_path_factory.getbasetemp() / "fuzzed")
     raw = path.read_bytes()
     size = int.from_bytes(raw[:8], "little")
-    header = json.loads(raw[8 : 8 + size])
+    header, original = json.loads(raw[8 : 8 + size]), json.loads(raw[8 : 8 + size])
     manifest, tensor = json.loads(header["__metadata__"]["manifest"]), header["layers.1.q.3"]
     if (
-        place := data.draw(st.sampled_from([manifest, manifest["base"], tensor, header["__metadata__"], None]))
+        target := data.draw(st.sampled_from([manifest, manifest["base"], tensor, header["__metadata__"], None]))
     ) is None:
         tensor["dtype"], factor = data.draw(_KINDS)
         tensor["shape"][1] *= factor
     else:
-        place[data.draw(st.sampled_from(sorted(place)))] = data.draw(_JSON | st.just("[" * 5000))
-    if place is not header["__metadata__"]:
+        target[data.draw(st.sampled_from(sorted(target)))] = data.draw(_JSON | st.just("[" * 5000))
+    if target is not header["__metadata__"]:
         header["__metadata__"]["manifest"] = json.dumps(manifest, sort_keys=True, separators=(",", ":"))
     path.write_bytes(len(text := json.dumps(header).encode()).to_bytes(8, "little") + text + raw[8 + size :])
-    try:
-        outcome = read_delta(path, "the file").manifest == delta.manifest
-    except DeltaError as error:
-        outcome = "the file" in str(error)
-    assert outcome
+    # Only the time of saving is outside the id, and safetensors needs it to be a string.
+    if _without_time(header) == _without_time(original) and isinstance(header["__metadata__"]["created_at"], str):
+        assert read_delta(path, "the file").manifest == delta.manifest
+    else:
+        with pytest.raises(DeltaError, match="the file"):
+            read_delta(path, "the file")

@@ -47,8 +47,8 @@ class Thermometer(Backend):
 class Midpoint(Method):
     name, summary = "midpoint", "puts the threshold between the two labels' mean logits"
 
-    def fit(self, given):
-        logit, labels = given.backend.predict(given.train.prompts).logit, given.train.labels
+    def fit(self, inputs):
+        logit, labels = inputs.backend.predict(inputs.train.prompts).logit, inputs.train.labels
         return Fitted(Calibration(slope=7, offset=-7 * (logit[labels].mean() + logit[~labels].mean()) / 2))
 
 

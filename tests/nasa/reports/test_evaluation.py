@@ -12,7 +12,7 @@ NOISE = np.random.default_rng(0).normal(size=400)
 
 
 def compare(base_gap, aligned_gap, mass=1.0):
-    """The base leans far to No, which its fitted threshold undoes."""
+    """The base strongly favours No, which its fitted threshold undoes."""
     base, aligned = (
         Predictions(NOISE + gap * (LABELS - 0.5) + shift, np.full(400, mass), np.zeros((400, 1, 1)))
         for gap, shift in [(base_gap, -9), (aligned_gap, 0)]
@@ -32,8 +32,8 @@ def test_the_verdict_is_against_the_threshold_and_not_the_base(gap, verdict, wor
 
 def test_the_interval_of_a_gain_is_paired():
     result = compare(1, 1.1)
-    own, gain = result.intervals["aligned"].auroc, result.gain.auroc
-    assert 0 < gain.low < gain.high < (own.high - own.low) / 2
+    unpaired, gain = result.intervals["aligned"].auroc, result.gain.auroc
+    assert 0 < gain.low < gain.high < (unpaired.high - unpaired.low) / 2
 
 
 def test_little_probability_on_the_label_words_is_warned_of():

@@ -4,7 +4,7 @@ import pytest
 from sklearn.metrics import roc_curve
 
 import nasa
-from nasa.reports.html import render
+from nasa.reports.html import _score_curves, render
 from tests.tiny import NO_HARM_LIMITS, labelled_rows, write_rows
 
 HOSTILE = "<script>alert(1)"
@@ -15,16 +15,16 @@ ROWS = [row | {"question": HOSTILE + row["question"], "domain": HOSTILE} for row
 def results(tiny, tmp_path_factory):
     folder, model = tmp_path_factory.mktemp("html"), nasa.load(tiny, dtype="float32")
     data, out = write_rows(folder / f"{HOSTILE}.jsonl", ROWS), folder / "delta"
-    bare = [{"question": row["question"], "id": HOSTILE} for row in ROWS]
+    unlabelled = [{"question": row["question"], "id": HOSTILE} for row in ROWS]
     return {
-        "recentred": model.align(bare, out=out, recentre=True, yes_share=0.5),
+        "recentred": model.align(unlabelled, out=out, recentre=True, yes_share=0.5),
         "calibrated": model.align(data, out=out, method="calibrate", max_false_accept=0.5),
         "paper": model.align(data, out=out, method="paper", heads=3, **NO_HARM_LIMITS),
         "joint": model.align(data, out=out, heads=3, **NO_HARM_LIMITS),
         "evaluation": model.with_delta(out).evaluate(data),
         "score": model.score(data),
-        "unlabelled": model.score(bare, one_order=True),
-        "decisions": model.decide(bare),
+        "unlabelled": model.score(unlabelled, one_order=True),
+        "decisions": model.decide(unlabelled),
     }
 
 
@@ -54,18 +54,18 @@ def test_the_trace_shows_which_heads_were_kept(results):
 
 
 def test_the_items_that_changed_sides_account_for_the_change_in_accuracy(results):
-    own = results["calibrated"].evaluation
-    assert own.flips.count == own.flips.fixed + own.flips.broken > 0
-    assert (own.flips.fixed - own.flips.broken) / own.items == pytest.approx(
-        own.aligned_calibrated.accuracy - own.base.accuracy
+    evaluation = results["calibrated"].evaluation
+    assert evaluation.flips.count == evaluation.flips.fixed + evaluation.flips.broken > 0
+    assert (evaluation.flips.fixed - evaluation.flips.broken) / evaluation.items == pytest.approx(
+        evaluation.aligned_calibrated.accuracy - evaluation.base.accuracy
     )
 
 
 def test_the_roc_curve_is_scikit_learns(results):
-    from nasa.reports.html import _score_curves
-
     items = results["score"].per_item
-    across, up, _ = roc_curve([item.label for item in items], [item.logit for item in items], drop_intermediate=False)
-    found = _score_curves(results["score"])
-    assert found.roc == [pytest.approx(point, abs=1e-4) for point in zip(across, up, strict=True)]
-    assert sum(own.items for own in found.reliability) == len(items)
+    false_accepts, recalls, _ = roc_curve(
+        [item.label for item in items], [item.logit for item in items], drop_intermediate=False
+    )
+    curves = _score_curves(results["score"])
+    assert curves.roc == [pytest.approx(point, abs=1e-4) for point in zip(false_accepts, recalls, strict=True)]
+    assert sum(bin_.items for bin_ in curves.reliability) == len(items)

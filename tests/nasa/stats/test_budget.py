@@ -13,9 +13,9 @@ def logits(seed, gap=1.0):
 
 
 def test_each_budget_holds_95_times_in_100_and_is_not_far_stricter():
-    found = [fit_budget(logits(seed), LABELS, 0, 0.05, 0.1) for seed in range(2000)]
-    false_accepts = norm.sf([budget.accept_above for budget in found], loc=-0.5)
-    false_rejects = norm.cdf([budget.reject_up_to for budget in found], loc=0.5)
+    fitted = [fit_budget(logits(seed), LABELS, 0, 0.05, 0.1) for seed in range(2000)]
+    false_accepts = norm.sf([budget.accept_above for budget in fitted], loc=-0.5)
+    false_rejects = norm.cdf([budget.reject_up_to for budget in fitted], loc=0.5)
     assert 0.95 <= np.mean(false_accepts <= 0.05) <= 0.99
     assert 0.95 <= np.mean(false_rejects <= 0.1) <= 0.99
 
@@ -34,8 +34,8 @@ def test_a_budget_of_5_percent_needs_59_items():
 
 @pytest.mark.parametrize("budgets", [(0.05, None), (None, 0.05), (0.05, 0.05)])
 def test_a_slack_budget_leaves_the_threshold_where_it_was(budgets):
-    found = fit_budget(logits(0, gap=10), LABELS, 0.25, *budgets)
-    assert found.accept_above == found.reject_up_to == 0.25
+    fitted = fit_budget(logits(0, gap=10), LABELS, 0.25, *budgets)
+    assert fitted.accept_above == fitted.reject_up_to == 0.25
 
 
 def test_tied_logits_cannot_break_a_budget():

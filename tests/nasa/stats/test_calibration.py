@@ -13,8 +13,8 @@ def normal_logits(share, count=40_000):
 
 @pytest.mark.parametrize("share", [0.5, 0.05])
 def test_the_true_log_odds_are_recovered_whatever_the_datas_share_of_yes(share):
-    found = fit_calibration(*normal_logits(share))
-    assert found.apply(np.array([-3.0, -2.0])) == pytest.approx([0, 2], abs=0.12)
+    calibration = fit_calibration(*normal_logits(share))
+    assert calibration.apply(np.array([-3.0, -2.0])) == pytest.approx([0, 2], abs=0.12)
 
 
 def test_a_stated_share_of_yes_shifts_the_odds():

@@ -22,8 +22,8 @@ def sample(seed, count=300, share=0.3):
 @pytest.mark.parametrize("seed", range(4))
 def test_the_figures_equal_scikit_learns(seed):
     logit, labels = sample(seed)
-    found, yes = measured(logit, labels), logit > 0
-    assert found.model_dump(
+    result, yes = measured(logit, labels), logit > 0
+    assert result.model_dump(
         include={"accuracy", "precision", "recall", "f1", "bias", "auroc", "brier"}
     ) == pytest.approx(
         {
@@ -47,18 +47,18 @@ def test_weighted_auroc_equals_scikit_learns():
 
 def test_ece_compares_confidence_with_accuracy_in_bins():
     probability = np.array([0.95, 0.05, 0.65, 0.35])
-    found = measured(np.log(probability / (1 - probability)), [True, True, True, False])
-    assert found.ece == pytest.approx((abs(0.95 - 0.5) + abs(0.65 - 1)) / 2)
+    result = measured(np.log(probability / (1 - probability)), [True, True, True, False])
+    assert result.ece == pytest.approx((abs(0.95 - 0.5) + abs(0.65 - 1)) / 2)
 
 
 def test_a_model_that_always_says_no_has_a_bias_of_one():
-    found = measured([-1, -2, -3], [True, False, True])
-    assert (found.bias, found.precision, found.recall, found.yes_rate) == (1, 0, 0, 0)
+    result = measured([-1, -2, -3], [True, False, True])
+    assert (result.bias, result.precision, result.recall, result.yes_rate) == (1, 0, 0, 0)
 
 
 def test_unlabelled_items_count_only_where_no_label_is_needed():
-    found = measured([1, 1, -1, -1], [True, None, None, None])
-    assert (found.accuracy, found.yes_rate, found.nas, found.bias, found.auroc) == (1, 0.5, 1.5, None, None)
+    result = measured([1, 1, -1, -1], [True, None, None, None])
+    assert (result.accuracy, result.yes_rate, result.nas, result.bias, result.auroc) == (1, 0.5, 1.5, None, None)
 
 
 def test_an_interval_is_as_wide_as_sampling_error_and_copies_do_not_narrow_it():
@@ -67,8 +67,8 @@ def test_an_interval_is_as_wide_as_sampling_error_and_copies_do_not_narrow_it():
     def width(copies):
         groups = np.repeat(np.arange(len(labels)).astype(str), copies)
         many = Calibration().decide(np.repeat(logit, copies)), np.repeat(labels, copies)
-        found = bootstrap.intervals(bootstrap.draw([many[0]], many[1], groups, 0)[0]).accuracy
-        return found.high - found.low
+        result = bootstrap.intervals(bootstrap.draw([many[0]], many[1], groups, 0)[0]).accuracy
+        return result.high - result.low
 
     accuracy = np.mean((logit > 0) == labels)
     expected = 2 * 1.96 * np.sqrt(accuracy * (1 - accuracy) / len(labels))
@@ -78,16 +78,16 @@ def test_an_interval_is_as_wide_as_sampling_error_and_copies_do_not_narrow_it():
 @pytest.mark.parametrize("seed", range(4))
 def test_error_rates_and_recall_at_5pct_false_accepts_equal_scikit_learns(seed):
     logit, labels = sample(seed)
-    found, (false_accepts, recalls, _) = (
+    result, (false_accepts, recalls, _) = (
         measured(logit, labels),
         reference.roc_curve(labels, logit, drop_intermediate=False),
     )
     rates = reference.confusion_matrix(labels, logit > 0, normalize="true")
-    assert found.recall_at_5pct_false_accept == pytest.approx(recalls[false_accepts <= 0.05].max())
-    assert (found.false_accept_rate, found.false_reject_rate) == pytest.approx((rates[0, 1], rates[1, 0]))
+    assert result.recall_at_5pct_false_accept == pytest.approx(recalls[false_accepts <= 0.05].max())
+    assert (result.false_accept_rate, result.false_reject_rate) == pytest.approx((rates[0, 1], rates[1, 0]))
 
 
 def test_items_that_share_one_question_still_get_an_interval():
     logit, labels = sample(0, 8, 0.5)
-    found = bootstrap.draw([Calibration().decide(logit)], labels, ["same"] * 8, 0)[0]
-    assert bootstrap.intervals(found).accuracy.high - bootstrap.intervals(found).accuracy.low > 0.3
+    result = bootstrap.draw([Calibration().decide(logit)], labels, ["same"] * 8, 0)[0]
+    assert bootstrap.intervals(result).accuracy.high - bootstrap.intervals(result).accuracy.low > 0.3

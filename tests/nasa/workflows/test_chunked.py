@@ -12,12 +12,12 @@ def test_chunks_change_no_figure_and_no_order(tiny, monkeypatch):
     model, rows, ticks = nasa.load(tiny, dtype="float32"), labelled_rows(30)[::-1], []
     whole = model.score(rows)
     monkeypatch.setattr(chunked, "_CHUNK", 7)
-    parts = model.score(rows, one_order=True, progress=lambda _, done, total: ticks.append((done, total)))
-    assert np.allclose(parts.head_nas, whole.head_nas, atol=1e-4)
-    assert [(h.layer, h.head, h.consistency) for h in parts.heads + parts.positive_heads] == [
+    chunks = model.score(rows, one_order=True, progress=lambda _, done, total: ticks.append((done, total)))
+    assert np.allclose(chunks.head_nas, whole.head_nas, atol=1e-4)
+    assert [(h.layer, h.head, h.consistency) for h in chunks.heads + chunks.positive_heads] == [
         (h.layer, h.head, h.consistency) for h in whole.heads + whole.positive_heads
     ]
-    assert (parts.nas_per_token, parts.order_balanced_nas) == (pytest.approx(whole.nas_per_token, abs=1e-4), None)
+    assert (chunks.nas_per_token, chunks.order_balanced_nas) == (pytest.approx(whole.nas_per_token, abs=1e-4), None)
     assert (sorted(ticks), ticks[-1]) == (ticks, (30, 30))
     alone = [model.decide(row).answers[0].logit for row in rows]
     assert [answer.logit for answer in model.decide(rows).answers] == pytest.approx(alone, abs=1e-4)

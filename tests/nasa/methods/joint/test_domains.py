@@ -12,30 +12,30 @@ from nasa.stats.calibration import sigmoid
 from tests.tiny import backend_of, labelled_rows
 
 
-def handicaps(seen):
+def offsets(seen):
     batch = Examples([Item("?", label=label, domain=domain) for domain, label, _ in seen * 16], [])
     gaps = DomainGaps()
     gaps.observe(batch, np.array([logit for _, _, logit in seen * 16]))
-    return gaps.handicaps(batch)[: len(seen)]
+    return gaps.logit_offsets(batch)[: len(seen)]
 
 
-def test_a_domain_is_handicapped_towards_the_side_that_it_leans_to():
-    found = handicaps([("a", True, 2), ("a", False, 0), ("b", True, 0), ("b", False, -2)])
-    assert found == pytest.approx([3.2, 3.2, -3.2, -3.2])
+def test_a_domain_is_offset_towards_the_side_that_it_favours():
+    result = offsets([("a", True, 2), ("a", False, 0), ("b", True, 0), ("b", False, -2)])
+    assert result == pytest.approx([3.2, 3.2, -3.2, -3.2])
 
 
 def test_neither_one_domain_nor_a_domains_share_of_yes_is_a_gap():
-    assert not handicaps([("a", True, 5), ("a", False, 4)]).any()
-    assert not handicaps([("a", True, 3), ("b", False, -3)]).any()
+    assert not offsets([("a", True, 5), ("a", False, 4)]).any()
+    assert not offsets([("a", True, 3), ("b", False, -3)]).any()
 
 
-def test_a_handicap_scales_the_gradient_as_if_the_logit_lay_further_out(model):
+def test_an_offset_scales_the_gradient_as_if_the_logit_lay_further_out(model):
     examples = backend_of(model).examples([Item("Is it?", label=True)])
     edits = Edits({HeadSlice(1, "q", 0): blank(backend_of(model)._engine).requires_grad_()})
 
-    def push(handicap):
+    def push(offset):
         logit = backpropagate(
-            backend_of(model)._engine, examples, np.ones(1), edits, None, handicaps=np.array([handicap])
+            backend_of(model)._engine, examples, np.ones(1), edits, None, handicaps=np.array([offset])
         )
         return logit[0], edits.tensors[HeadSlice(1, "q", 0)].grad.norm().item()
 
@@ -44,8 +44,8 @@ def test_a_handicap_scales_the_gradient_as_if_the_logit_lay_further_out(model):
 
 
 @pytest.mark.parametrize(("names", "matters"), [("aa", False), ("ab", True)])
-def test_handicaps_change_an_alignment_only_of_mixed_data(model, out, monkeypatch, names, matters):
+def test_offsets_change_an_alignment_only_of_mixed_data(model, out, monkeypatch, names, matters):
     rows = [row | {"domain": names[at < 40]} for at, row in enumerate(labelled_rows(80))]
-    pressed = model.align(rows, out=out).delta
+    with_offsets = model.align(rows, out=out).delta
     monkeypatch.setattr(domains, "_GAIN", 0)
-    assert (model.align(rows, out=out).delta != pressed) == matters
+    assert (model.align(rows, out=out).delta != with_offsets) == matters

@@ -8,7 +8,7 @@ from nasa.core.progress import silent
 from nasa.data.builtin import builtin_items
 from nasa.data.builtin.short_answers import short_answer_items
 from nasa.delta.file import read_delta
-from nasa.delta.harm import Change, Harm
+from nasa.delta.manifest import Change, Harm
 from nasa.methods.registry import AlignOptions
 from nasa.methods.tuning.backoff import breaches
 from nasa.methods.tuning.harm import HarmCheck
@@ -43,15 +43,15 @@ def test_a_fall_in_accuracy_counts_only_beyond_chance(lost, gained, fails):
 
 
 def test_past_a_limit_it_backs_off_to_an_earlier_epoch(model, out):
-    free = model.align(learnable_rows(100), out=out, **STRONG)
-    assert (free.harm.backed_off, [step.kept for step in free.steps]) == (None, [True] * 3)
-    held = model.align(learnable_rows(100), out=out, **STRONG | {"max_kl": 0.99 * free.harm.kl})
-    assert held.harm.kl < 0.99 * free.harm.kl
-    assert held.harm.backed_off.startswith("Backed off to epoch")
-    assert held.harm.backed_off in held.warnings
-    assert held.steps[-1].note == "undone by the harm check"
-    assert held.calibration != free.calibration
-    assert read_delta(out).manifest.harm == held.harm
+    unlimited = model.align(learnable_rows(100), out=out, **STRONG)
+    assert (unlimited.harm.backed_off, [step.kept for step in unlimited.steps]) == (None, [True] * 3)
+    limited = model.align(learnable_rows(100), out=out, **STRONG | {"max_kl": 0.99 * unlimited.harm.kl})
+    assert limited.harm.kl < 0.99 * unlimited.harm.kl
+    assert limited.harm.backed_off.startswith("Backed off to epoch")
+    assert limited.harm.backed_off in limited.warnings
+    assert limited.steps[-1].note == "undone by the harm check"
+    assert limited.calibration != unlimited.calibration
+    assert read_delta(out).manifest.harm == limited.harm
 
 
 def test_when_nothing_passes_it_fails_with_the_figures_and_writes_nothing(model, out):
@@ -61,8 +61,8 @@ def test_when_nothing_passes_it_fails_with_the_figures_and_writes_nothing(model,
 
 
 def test_the_users_own_questions_replace_the_built_in_ones(model, out):
-    own = [{"question": f"What is {n} and 1?", "answer": n + 1} for n in range(5)]
-    assert model.align(labelled_rows(40), out=out, harm_data=own, epochs=1).harm.questions == 5
+    questions = [{"question": f"What is {n} and 1?", "answer": n + 1} for n in range(5)]
+    assert model.align(labelled_rows(40), out=out, harm_data=questions, epochs=1).harm.questions == 5
     with pytest.raises(nasa.DataError, match="The harm check needs"):
         model.align(labelled_rows(40), out=out, harm_data=labelled_rows(5))
 

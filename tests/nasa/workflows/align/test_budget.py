@@ -37,9 +37,9 @@ def test_one_budget_never_abstains(model, out):
 
 def test_a_budgets_rows_are_apart_from_all_others_and_count_a_question_once():
     splits = plan(labelled_rows(400) * 2, None, None, AlignOptions(max_false_accept=0.1), from_delta=False).splits
-    own = group_keys(splits.budget)
-    assert len(set(own)) == len(own) > 58
-    assert not set(own) & set(group_keys(splits.train + splits.validation + splits.test))
+    keys = group_keys(splits.budget)
+    assert len(set(keys)) == len(keys) > 58
+    assert not set(keys) & set(group_keys(splits.train + splits.validation + splits.test))
 
 
 @pytest.mark.parametrize("method", ["joint", "calibrate"])

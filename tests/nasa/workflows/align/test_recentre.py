@@ -62,5 +62,5 @@ def test_what_cannot_work_is_refused(parent, out, rows, options, words):
 def test_scoring_a_delta_on_the_rows_that_it_was_made_from_warns(tiny, tmp_path):
     model, rows = nasa.load(tiny), labelled_rows(80)
     model.align(rows[:60], out=tmp_path / "delta", method="calibrate")
-    seen, fresh = (model.with_delta(tmp_path / "delta").score(own).warnings for own in (rows[:60], rows[60:]))
+    seen, fresh = (model.with_delta(tmp_path / "delta").score(data).warnings for data in (rows[:60], rows[60:]))
     assert ("flatters" in " ".join(seen), "flatters" in " ".join(fresh)) == (True, False)

@@ -3,7 +3,9 @@ import pytest
 import nasa
 from nasa.backends.local import training
 from nasa.delta.file import read_delta
+from nasa.methods.registry import AlignOptions
 from nasa.methods.tuning import probing
+from nasa.workflows.align.plan import plan
 from tests.tiny import NO_HARM_LIMITS, labelled_rows, learnable_rows
 
 MIRRORED = nasa.Template(
@@ -34,7 +36,7 @@ def test_the_report_says_how_each_head_was_chosen(model, tmp_path, select, reaso
     assert all(head.touches == ((0, 1), (2, 3))[head.head // 2] for head in report.heads)
 
 
-def test_the_paper_method_mirrors_itself_for_the_other_lean(tiny, tmp_path):
+def test_the_paper_method_mirrors_itself_for_the_opposite_bias(tiny, tmp_path):
     """With the label words' meanings and the labels both exchanged, the prompts are the same and all signs flip."""
     rows = labelled_rows(100)
     flipped = [row | {"label": row["label"] == "no"} for row in rows]
@@ -95,6 +97,18 @@ def test_aligning_leaves_the_base_as_it_was(model, tmp_path):
     assert model.decide(labelled_rows(8)) == tuned.with_delta(None).decide(labelled_rows(8)) == before
 
 
+def test_the_harm_data_is_read_in_the_given_encoding(tmp_path):
+    (tmp_path / "harm.csv").write_bytes(b"question,answer\nWhat is \xe0?,1\nAnd 1 + 1?,2\n")
+    for encoding, question in [("cp1250", "What is ŕ?"), ("cp1251", "What is \u0430?")]:
+        rows = plan(labelled_rows(40), None, tmp_path / "harm.csv", AlignOptions(encoding=encoding), from_delta=False)
+        assert [item.question for item in rows.harm_questions] == [question, "And 1 + 1?"]
+
+
+def test_the_encoding_is_no_part_of_a_delta(model, out):
+    deltas = {model.align(labelled_rows(40), out=out, method="calibrate", encoding=e).delta for e in (None, "cp1250")}
+    assert len(deltas) == 1
+
+
 def test_an_unknown_option_is_named(model, tmp_path):
     with pytest.raises(nasa.OptionError, match="epoch"):
         model.align(labelled_rows(40), out=tmp_path / "delta", epoch=1)
@@ -119,5 +133,5 @@ def test_data_with_5_percent_yes_works_and_the_assumed_rate_is_stated(model, out
 def test_each_domain_has_its_own_figures(model, out):
     rows = [row | {"domain": "ab"[index // 2 % 2]} for index, row in enumerate(labelled_rows(100))]
     result = model.align(rows, out=out, method="calibrate").evaluation
-    assert [(name, own.items) for name, own in result.domains.items()] == [("a", 10), ("b", 10)]
-    assert result.base.accuracy == pytest.approx(sum(own.base.accuracy for own in result.domains.values()) / 2)
+    assert [(name, domain.items) for name, domain in result.domains.items()] == [("a", 10), ("b", 10)]
+    assert result.base.accuracy == pytest.approx(sum(domain.base.accuracy for domain in result.domains.values()) / 2)

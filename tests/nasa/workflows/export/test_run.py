@@ -17,7 +17,7 @@ from nasa.core.progress import silent
 from nasa.delta.file import write_delta
 from nasa.reports.html import render
 from nasa.stats.calibration import Calibration
-from nasa.workflows.export.run import export as run_export
+from nasa.workflows.export.run import export
 from nasa.workflows.source import ModelSource
 from tests.nasa.delta.made import delta_of
 from tests.tiny import backend_of, save_tiny
@@ -41,7 +41,7 @@ def exported(tmp_path):
         delta = delta_of(model.fingerprint, tensors, calibration=Calibration(slope=0.5, offset=1))
         write_delta(delta, tmp_path / "delta")
         source = ModelSource(str(base), tmp_path / "delta", None, LoadOptions(dtype=dtype))
-        report = run_export(source, ROWS, DataOptions(), silent, form=ExportOptions(**form), out=tmp_path / "out")
+        report = export(source, ROWS, DataOptions(), silent, form=ExportOptions(**form), out=tmp_path / "out")
         answers = model.with_delta(delta).decide(ROWS).answers
         assert (
             not heads
@@ -53,14 +53,14 @@ def exported(tmp_path):
 
 
 @torch.no_grad()
-def elsewhere(network, tokenizer, folder, row):
+def stock_answer(network, tokenizer, folder, row):
     """The logit and the probability, from `nasa.json` alone."""
-    recipe = json.loads((folder / "nasa.json").read_text())
-    layout, fitted = recipe["prompt"], recipe["calibration"]
+    config = json.loads((folder / "nasa.json").read_text())
+    layout, fitted = config["prompt"], config["calibration"]
     body = "".join(layout[name].format(**row) for name in ("context", "question", "candidate") if name in row)
     ids = tokenizer(layout["prefix"] + body + layout["suffix"], add_special_tokens=False, return_tensors="pt").input_ids
     logits = network(ids).logits[0, -1]
-    logit = float(logits[recipe["yes_ids"]].logsumexp(0) - logits[recipe["no_ids"]].logsumexp(0))
+    logit = float(logits[config["yes_ids"]].logsumexp(0) - logits[config["no_ids"]].logsumexp(0))
     return logit, 1 / (1 + math.exp(-fitted["slope"] * logit - fitted["offset"]))
 
 
@@ -71,8 +71,8 @@ def test_stock_libraries_give_the_deltas_answers(each_family, form, exported, tm
     network = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
     network = (PeftModel.from_pretrained(network, out) if form == "peft" else network).eval()
     for row, answer in zip(ROWS, answers, strict=True):
-        found = elsewhere(network, AutoTokenizer.from_pretrained(folder), out, row)
-        assert found == pytest.approx((answer.logit, answer.probability), abs=1e-4)
+        actual = stock_answer(network, AutoTokenizer.from_pretrained(folder), out, row)
+        assert actual == pytest.approx((answer.logit, answer.probability), abs=1e-4)
     assert report.fidelity.max_logit_difference < 1e-4
 
 
@@ -81,7 +81,7 @@ def test_an_exact_adapter_selects_rows_at_one_rank(tiny, exported, tmp_path):
     config = json.loads((tmp_path / "out/adapter_config.json").read_text())
     assert config["r"] == config["lora_alpha"] == report.rank == report.exact_rank == 16
     tensors = load_file(tmp_path / "out/adapter_model.safetensors")
-    assert all(set(own.unique().tolist()) == {0, 1} for name, own in tensors.items() if "lora_B" in name)
+    assert all(set(tensor.unique().tolist()) == {0, 1} for name, tensor in tensors.items() if "lora_B" in name)
     assert report.warnings == ()
     assert "rank 16, which is exact" in render(report)
 
@@ -126,5 +126,5 @@ def test_a_failed_export_leaves_nothing(tmp_path):
     write_delta(delta_of(), tmp_path / "delta")
     source = ModelSource(str(save_tiny(tmp_path / "base")), tmp_path / "delta", None, LoadOptions())
     with pytest.raises(nasa.DeltaError, match="fingerprint"):
-        run_export(source, ROWS, DataOptions(), silent, form=ExportOptions(), out=tmp_path / "out")
+        export(source, ROWS, DataOptions(), silent, form=ExportOptions(), out=tmp_path / "out")
     assert not (tmp_path / "out").exists()

@@ -8,9 +8,8 @@ from nasa import DataError, Item, OptionError, Template
 from nasa.backends.base import Predictions
 from nasa.core.options import GateOptions
 from nasa.data.dataset import Dataset
-from nasa.reports.accumulator import ScoreAccumulator
 from nasa.reports.html import render
-from nasa.reports.score import Subject, score_report
+from nasa.reports.score import ScoreAccumulator, Subject, score_report
 from nasa.stats.calibration import Calibration
 from nasa.workflows.gate.checks import gate
 from nasa.workflows.gate.summaries import junit, markdown
@@ -28,10 +27,10 @@ def dataset(count=COUNT, name="rows", labelled=True):
 
 def score(data, logit=LOGIT, nas=(1.0, 2.0), template=None, model="m", mass=1.0):
     count = len(data.items)
-    tally = ScoreAccumulator(count)
-    tally.add(list(range(count)), Predictions(logit[:count], np.full(count, mass), np.tile(nas, (count, 1, 1))), count)
+    totals = ScoreAccumulator(count)
+    totals.add(list(range(count)), Predictions(logit[:count], np.full(count, mass), np.tile(nas, (count, 1, 1))), count)
     subject = Subject(model=model, fingerprint="f", delta=None, dtype="float32", template=template or Template())
-    return score_report(subject, data, tally, None, calibration=Calibration(), seed=0, warnings=())
+    return score_report(subject, data, totals, None, calibration=Calibration(), seed=0, warnings=())
 
 
 def judged(logit=LOGIT, nas=(1.0, 2.0), data=None, old=LOGIT, **limits):
@@ -83,13 +82,13 @@ def test_a_rise_in_nas_is_reported_with_its_heads_and_fails_only_past_a_limit():
     [("max_bias", 0.9, 0.2), ("max_nas", -7, -9), ("min_f1", 0.5, 0.9), ("min_auroc", 0.8, 0.9), ("max_ece", 0.5, 0)],
 )
 def test_each_absolute_limit_can_pass_and_fail(name, passing, failing):
-    leaning_yes = {"logit": LOGIT + 1, "nas": (-4.0, -4.0), "old": None}
-    assert failures(judged(**leaning_yes, **{name: passing})) == []
-    assert failures(judged(**leaning_yes, **{name: failing})) == [name]
+    favours_yes = {"logit": LOGIT + 1, "nas": (-4.0, -4.0), "old": None}
+    assert failures(judged(**favours_yes, **{name: passing})) == []
+    assert failures(judged(**favours_yes, **{name: failing})) == [name]
 
 
 @pytest.mark.parametrize(
-    ("given", "error", "cause"),
+    ("arguments", "error", "cause"),
     [
         ({"old": None}, OptionError, "nothing to check"),
         ({"old": None, "max_bias": 1, "max_auroc_drop": 1}, OptionError, "Give --baseline"),
@@ -97,9 +96,9 @@ def test_each_absolute_limit_can_pass_and_fail(name, passing, failing):
         ({"data": dataset(labelled=False), "max_nas": 9, "min_f1": 0}, DataError, "min_f1.*both labels"),
     ],
 )
-def test_what_cannot_be_measured_is_an_error(given, error, cause):
+def test_what_cannot_be_measured_is_an_error(arguments, error, cause):
     with pytest.raises(error, match=cause):
-        judged(**given)
+        judged(**arguments)
 
 
 def test_a_baseline_from_other_data_or_another_template_is_an_error():

@@ -19,7 +19,7 @@ from nasa.workflows.study.lora import lora
 from nasa.workflows.study.plan import plan
 from nasa.workflows.study.run import EXPERIMENTS, run_study
 from nasa.workflows.study.treatments import ablations
-from tests.processes import nasa as command
+from tests.processes import nasa as run_nasa
 from tests.tiny import backend_of, labelled_rows, learnable_rows, write_rows
 
 SMALL = {"items": 20, "train_items": 60, "heads": 3, "epochs": 1}
@@ -30,7 +30,7 @@ def files(tmp_path_factory):
     folder, rows = tmp_path_factory.mktemp("rows"), learnable_rows(80)
     sums = [{"question": f"What is {n} and {n + 3}?", "answer": str(2 * n + 3)} for n in range(10)]
     named = {"train": rows[:60], "=<b>held": rows[60:], "sums": sums, "compare": labelled_rows(20)}
-    return {name: write_rows(folder / name, own) for name, own in named.items()}
+    return {name: write_rows(folder / name, content) for name, content in named.items()}
 
 
 @pytest.fixture(scope="module")
@@ -62,14 +62,14 @@ def context(tiny, files, tmp_path):
 
 
 def figures(report, name, title=None):
-    [experiment] = [own for own in report.experiments if own.name == name]
-    table = next(own for own in experiment.tables if title in (None, own.title))
+    [experiment] = [one for one in report.experiments if one.name == name]
+    table = next(table for table in experiment.tables if title in (None, table.title))
     return {next(iter(row.labels.values())): {k: v.value for k, v in row.figures.items()} for row in table.rows}
 
 
 def test_every_experiment_reports_and_is_written(whole, folder):
-    assert [own.name for own in whole.experiments] == list(EXPERIMENTS) == StudyOptions().experiments
-    assert all(own.tables for own in whole.experiments)
+    assert [experiment.name for experiment in whole.experiments] == list(EXPERIMENTS) == StudyOptions().experiments
+    assert all(experiment.tables for experiment in whole.experiments)
     assert json.loads((folder / "study.json").read_text()) == whole.model_dump(mode="json")
     page = (folder / "study.html").read_text()
     assert ("&lt;b&gt;held" in page, "<b>held" in page) == (True, False)
@@ -77,15 +77,15 @@ def test_every_experiment_reports_and_is_written(whole, folder):
 
 def test_the_figures_are_those_of_a_score(whole, tiny, files):
     score = nasa.load(tiny, dtype="float32").score(files["=<b>held"])
-    found = figures(whole, "main", "=<b>held")
-    assert found["base"] == pytest.approx({name: getattr(score.metrics, name) for name in found["base"]}, abs=1e-4)
-    assert found["both label orders"]["nas"] == pytest.approx(score.order_balanced_nas, abs=1e-4)
+    actual = figures(whole, "main", "=<b>held")
+    assert actual["base"] == pytest.approx({name: getattr(score.metrics, name) for name in actual["base"]}, abs=1e-4)
+    assert actual["both label orders"]["nas"] == pytest.approx(score.order_balanced_nas, abs=1e-4)
     for shifted in ("fitted threshold", "content-free calibration", "batch calibration"):
-        assert found[shifted]["auroc"] == pytest.approx(found["base"]["auroc"])
+        assert actual[shifted]["auroc"] == pytest.approx(actual["base"]["auroc"])
     nas, no = [item.nas for item in score.per_item], expit([-item.logit for item in score.per_item])
     expected = {"Pearson": pearsonr(nas, no).statistic, "Spearman": spearmanr(nas, no).statistic}
-    found = figures(whole, "confidence")["=<b>held"]
-    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-3)
+    actual = figures(whole, "confidence")["=<b>held"]
+    assert {name: actual[name] for name in expected} == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_second_run_does_no_work(whole, study, folder, monkeypatch):
@@ -113,13 +113,13 @@ def test_another_studys_report_is_not_written_over(whole, study, folder):
 def test_a_larger_sample_reads_only_the_items_that_are_new(context, monkeypatch):
     items, asked, read = context.plan.tests["=<b>held"], [], Engine.predict
     expected = context.backend.predict(context.backend.examples(items).prompts, nas=True)
-    monkeypatch.setattr(Engine, "predict", lambda *own, **named: asked.append(len(own[1])) or read(*own, **named))
+    monkeypatch.setattr(Engine, "predict", lambda *args, **kw: asked.append(len(args[1])) or read(*args, **kw))
     context.predict(items[12:4:-1] * 2)
-    found = context.predict(items)
+    actual = context.predict(items)
     context.predict(items[:3])
     assert asked == [8, len(items) - 8]
-    assert found.logit == pytest.approx(expected.logit, abs=1e-5)
-    assert found.nas == pytest.approx(expected.nas, abs=1e-4)
+    assert actual.logit == pytest.approx(expected.logit, abs=1e-5)
+    assert actual.nas == pytest.approx(expected.nas, abs=1e-4)
 
 
 def test_each_ablation_changes_the_tuning_as_it_says(context):
@@ -132,11 +132,14 @@ def test_each_ablation_changes_the_tuning_as_it_says(context):
 
 def test_the_heads_that_a_halted_tuner_never_came_to_are_swept_without_stopping(context, monkeypatch):
     monkeypatch.setattr("nasa.workflows.study.context.choose_heads", lambda *_: [(0, 0), (0, 1), (1, 0)])
-    monkeypatch.setattr("nasa.methods.paper.tuner._rose", lambda *_: None)
+    monkeypatch.setattr("nasa.methods.paper.tuner._nas_regression", lambda *_: None)
     monkeypatch.setattr("nasa.methods.paper.tuner.bias", lambda *_: 0.0)
-    monkeypatch.setattr("nasa.methods.paper.tuner._wrong", lambda examples, _: np.ones(len(examples), bool))
+    monkeypatch.setattr("nasa.methods.paper.tuner._misclassified", lambda examples, _: np.ones(len(examples), bool))
     halted, unstopped, _ = ablations(context).tables
-    assert [[row.labels["heads"] for row in own.rows] for own in (halted, unstopped)] == [["0"], ["0", "1", "2", "3"]]
+    assert [[row.labels["heads"] for row in table.rows] for table in (halted, unstopped)] == [
+        ["0"],
+        ["0", "1", "2", "3"],
+    ]
     assert len({row.figures["nas"].value for row in unstopped.rows}) == 4
 
 
@@ -153,7 +156,7 @@ def test_lora_learns_and_leaves_the_base_alone(context):
 
 def test_one_file_can_be_both_tuned_and_tested_on_with_no_row_in_common(files):
     rows = plan([files["train"]], [files["train"]], StudyOptions(**SMALL))
-    tuned, tested = ({item.question for item in own} for own in (rows.train + rows.validation, rows.tests["train"]))
+    tuned, tested = ({item.question for item in items} for items in (rows.train + rows.validation, rows.tests["train"]))
     assert (len(tuned), len(tested), tuned & tested) == (40, 20, set())
     assert "20 items of train repeat" in rows.warnings[0]
 
@@ -161,7 +164,7 @@ def test_one_file_can_be_both_tuned_and_tested_on_with_no_row_in_common(files):
 def test_a_tuner_that_keeps_no_head_is_not_praised_for_doing_no_harm(study, tmp_path, monkeypatch):
     monkeypatch.setattr("nasa.methods.paper.Paper.tune", lambda *_: TuningState())
     ablations, ability = study(tmp_path, data=["=<b>held"], only="ability,ablations").experiments
-    assert [own.claim for own in ability.claims] == ["The joint delta keeps short answers."]
+    assert [claim.claim for claim in ability.claims] == ["The joint delta keeps short answers."]
     assert (ablations.claims, "kept 0" in ablations.notes[0]) == ((), True)
 
 
@@ -174,8 +177,18 @@ def test_a_sorted_and_skewed_file_is_sampled_evenly_and_a_small_one_refused(tmp_
         parse(StudyOptions, {"only": "mian"})
 
 
+@pytest.mark.parametrize(("encoding", "letter"), [("cp1250", "ŕ"), ("cp1251", "\u0430")])
+def test_both_the_test_and_the_training_files_are_read_in_the_given_encoding(tmp_path, encoding, letter):
+    for name in ("test", "train"):
+        lines = [f"Is \xe0 {name} {n}?,{'yes' if n % 2 else 'no'}\n" for n in range(60)]
+        (tmp_path / f"{name}.csv").write_text("question,label\n" + "".join(lines), encoding="latin-1")
+    rows = plan([tmp_path / "test.csv"], [tmp_path / "train.csv"], StudyOptions(encoding=encoding))
+    assert {item.question.split()[1] for item in rows.tests["test.csv"]} == {letter}
+    assert {item.question.split()[1] for item in rows.train} == {letter}
+
+
 def test_the_command_needs_no_file(tiny, tmp_path):
-    done = command("study", tiny, "--only", "overlap", "--items", 30, cwd=tmp_path)
+    done = run_nasa("study", tiny, "--only", "overlap", "--items", 30, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert "The same heads favour No" in done.stdout
     assert len(json.loads(Path(tmp_path, "study/study.json").read_text())["datasets"]) == 6
