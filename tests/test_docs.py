@@ -6,8 +6,9 @@ import re
 import shlex
 import shutil
 import subprocess
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
@@ -47,16 +48,16 @@ def examples(page):
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    """What the examples take for granted. The built-in set and the harm check are cut down meanwhile."""
+    """Create the files that the examples assume. The built-in set and the harm check are cut down meanwhile."""
     folder, rows = tmp_path_factory.mktemp("files"), labelled_rows(160)
-    for name, own in {"rows": rows[:24], "unlabelled": rows[:20], "more": rows[24:40], "many": rows}.items():
-        write_rows(folder / f"{name}.jsonl", own)
+    for name, content in {"rows": rows[:24], "unlabelled": rows[:20], "more": rows[24:40], "many": rows}.items():
+        write_rows(folder / f"{name}.jsonl", content)
     (folder / "checks.csv").write_text(
         "question,label\n" + "".join(f"{r['question']},{r['label']}\n" for r in rows[40:56])
     )
-    whole, questions = builtin.builtin_items, plan.short_answer_items()[:2]
+    all_items, questions = builtin.builtin_items, plan.short_answer_items()[:2]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(builtin, "builtin_items", lambda half: whole(half)[:4])
+        patch.setattr(builtin, "builtin_items", lambda half: all_items(half)[:4])
         patch.setattr(plan, "short_answer_items", lambda: questions)
         patch.setattr(harm, "_OPEN_REQUESTS", harm._OPEN_REQUESTS[:1])
         patch.setattr(harm, "_REPLY_TOKENS", 4)
@@ -64,7 +65,38 @@ def files(tmp_path_factory):
         yield folder
 
 
-class Reader:
+def gate_passes(words):
+    try:
+        done = CliRunner().invoke(app, words)
+    except GateFailed:
+        return False
+    assert done.exit_code == 0, (words, done.output, done.exception)
+    return True
+
+
+def check_gate(words):
+    """Run a `nasa gate` example, and check its outcome and its files against a score of the same model."""
+    flags = dict(zip(words[2::2], words[3::2], strict=True))
+    if "--baseline" in flags:
+        # The production model and the checkpoint are one model here, so nothing can have grown worse.
+        assert gate_passes(words)
+        suite = ElementTree.parse(flags["--junit"]).getroot()[0]
+        checks = [case.get("name") for case in suite.iter("testcase")]
+        assert checks == ["max_bias_increase", "max_auroc_drop", "max_nas_increase"]
+        assert (suite.get("failures"), suite.get("errors")) == ("0", "0")
+        assert Path(flags["--markdown"]).read_text().startswith("## Bias gate: passed")
+        assert "The gate passed." in Path(flags["--html"]).read_text()
+        return
+    bias = abs(nasa.load(words[1], flags["--delta"]).score(flags["--data"], one_order=True).metrics.bias)
+    passed = gate_passes(words)
+    assert passed == (bias <= float(flags["--max-bias"])), bias
+    if not passed:
+        assert gate_passes([*words, "--max-bias", str(bias)])
+    elif bias:
+        assert not gate_passes([*words, "--max-bias", str(bias / 2)])
+
+
+class ExampleRunner:
     """Types a page's examples in order, and fills in the ids that earlier answers gave."""
 
     def __init__(self, stack):
@@ -97,10 +129,12 @@ class Reader:
                 self.known["delta-…"] = delta["id"]
             return
         words, target = (words[:-2], words[-1]) if words[-2] == ">" else (words, os.devnull)
-        with suppress(GateFailed):  # so small a model may well fail a gate
-            done = CliRunner().invoke(app, [*words, *(["--server", self.service.url] if words[0] == "alias" else [])])
-            assert done.exit_code == 0, (words, done.output, done.exception)
-            Path(target).write_text(done.stdout)
+        if words[0] == "gate":
+            check_gate(words)
+            return
+        done = CliRunner().invoke(app, [*words, *(["--server", self.service.url] if words[0] == "alias" else [])])
+        assert done.exit_code == 0, (words, done.output, done.exception)
+        Path(target).write_text(done.stdout)
 
     def shell(self, line):
         assert "127.0.0.1:8000" not in line, "the page must start the service that it calls"
@@ -122,9 +156,9 @@ class Reader:
 def test_a_pages_examples_run(page, files, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "work"))
     with ExitStack() as stack:
-        reader = Reader(stack)
+        runner = ExampleRunner(stack)
         for language, block in examples(page):
-            getattr(reader, language)(block)
+            getattr(runner, language)(block)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
