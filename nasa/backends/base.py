@@ -46,11 +46,11 @@ class Predictions:
 
 
 class Backend(ABC):
-    """One model under one template. It never changes: each `with_` method returns another over the same model."""
+    """A model with one template. A back end is immutable: each `with_` method returns a new one on the same model."""
 
     name: str
     origin: Base
-    """Where the model came from and its fingerprint, as a delta records them."""
+    """The source of the model and its fingerprint, as a delta records them."""
     dtype: str
     template: Template
     capabilities: frozenset[Capability] = frozenset()
@@ -74,11 +74,11 @@ class Backend(ABC):
 
     def with_delta(self, delta: Delta) -> Self:
         """Apply a delta's template and tensors, after checking that it was fitted on this model."""
-        wanted = delta.manifest.base
-        if wanted.fingerprint != self.origin.fingerprint:
-            changed = " Its weights have changed since." if wanted.model == self.origin.model else ""
+        base = delta.manifest.base
+        if base.fingerprint != self.origin.fingerprint:
+            changed = " Its weights have changed since." if base.model == self.origin.model else ""
             raise DeltaError(
-                f"The delta {delta.id} belongs to {wanted.model} (fingerprint {wanted.fingerprint}), "
+                f"The delta {delta.id} belongs to {base.model} (fingerprint {base.fingerprint}), "
                 f"not to {self.name} (fingerprint {self.origin.fingerprint}).{changed} Align this model itself."
             )
         return self.with_template(delta.manifest.template).with_tensors(delta.tensors, delta.id)
@@ -100,6 +100,5 @@ def check_dtype(dtype: str, needs: Collection[Capability]) -> None:
     """Refuse work that a precision rules out. This can be checked before the model is loaded."""
     for need in (Capability.GRADIENTS, Capability.EXPORT):
         if dtype == "int8" and need in needs:
-            raise OptionError(
-                f"A model in int8 cannot {need.value}. Leave the dtype out here, and serve the result in int8."
-            )
+            advice = "Leave the dtype out here, and serve the result in int8."
+            raise OptionError(f"A model in int8 cannot {need.value}. {advice}")

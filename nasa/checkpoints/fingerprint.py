@@ -44,28 +44,28 @@ _SETTINGS = (
 )
 _ADAPTER_SETTINGS = ("peft_type", "lora_alpha", "alpha_pattern", "use_rslora", "use_dora")
 _DERIVED = re.compile(r"\.(attn\.bias|attention\.bias|masked_bias|inv_freq)$")
-"""Masks and tables that old checkpoints store and that saving again drops."""
-_WRAPPER = re.compile(r"^(model|transformer|gpt_neox)\.")
+"""The names of masks and tables that old checkpoints store, and that saving again drops."""
+_MODEL_PREFIX = re.compile(r"^(model|transformer|gpt_neox)\.")
 
 
 def fingerprint(weights: Sequence[Path], config: PreTrainedConfig) -> str:
     digests = _digests(weights)
     if list(digests.values()).count(digests.get("lm_head.weight", "")) > 1:
         del digests["lm_head.weight"]  # a stored copy of tied embeddings
-    settings = {name: _plain(value) for name in _SETTINGS if (value := getattr(config, name, None))}
-    if settings.get("sliding_window") and (kinds := getattr(config, "layer_types", None)):
-        settings["layer_types"] = kinds
+    settings = {name: _normalise(value) for name in _SETTINGS if (value := getattr(config, name, None))}
+    if settings.get("sliding_window") and (layer_types := getattr(config, "layer_types", None)):
+        settings["layer_types"] = layer_types
     if (getattr(config, "rope_parameters", None) or {}).get("rope_type") in ("longrope", "yarn", "dynamic"):
         settings["max_position_embeddings"] = config.max_position_embeddings  # their scale follows from it
     return hashlib.sha256(json.dumps([settings, digests], sort_keys=True).encode()).hexdigest()
 
 
-def with_adapter(base: str, folder: Path) -> str:
-    """The fingerprint of a PEFT adapter on the base that has this one."""
+def adapter_fingerprint(base: str, folder: Path) -> str:
+    """Return the fingerprint of the PEFT adapter in `folder`, given the fingerprint of its base."""
     config = read_json(folder / ADAPTER_CONFIG)
-    settings = {name: _plain(value) for name in _ADAPTER_SETTINGS if (value := config.get(name))}
-    parts = [base, settings, _digests([folder / ADAPTER_WEIGHTS])]
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+    settings = {name: _normalise(value) for name in _ADAPTER_SETTINGS if (value := config.get(name))}
+    inputs = [base, settings, _digests([folder / ADAPTER_WEIGHTS])]
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
 
 
 def _digests(weights: Sequence[Path]) -> dict[str, str]:
@@ -73,8 +73,8 @@ def _digests(weights: Sequence[Path]) -> dict[str, str]:
     for path in weights:
         with safe_open(path, "pt") as file, ThreadPoolExecutor(4) as pool:
             names = [name for name in list(file.keys()) if not _DERIVED.search(name)]
-            found = pool.map(lambda name: _digest(file.get_tensor(name)), names)
-            digests |= {_WRAPPER.sub("", name): digest for name, digest in zip(names, found, strict=True)}
+            hashes = pool.map(lambda name: _digest(file.get_tensor(name)), names)
+            digests |= {_MODEL_PREFIX.sub("", name): digest for name, digest in zip(names, hashes, strict=True)}
     return digests
 
 
@@ -90,10 +90,10 @@ def _digest(tensor: torch.Tensor) -> str:
     return digest.hexdigest()
 
 
-def _plain(value: object) -> object:
-    """Make 10000 and 10000.0 alike, and drop what is unset."""
+def _normalise(value: object) -> object:
+    """Normalise a setting, so that 10000 and 10000.0 hash alike and unset keys are dropped."""
     if isinstance(value, dict):
-        return {key: _plain(inner) for key, inner in value.items() if inner is not None}
+        return {key: _normalise(inner) for key, inner in value.items() if inner is not None}
     if isinstance(value, list | tuple):
-        return [_plain(inner) for inner in value]
+        return [_normalise(inner) for inner in value]
     return float(value) if isinstance(value, int) else value

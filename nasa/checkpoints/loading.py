@@ -15,9 +15,9 @@ from nasa.core.errors import ModelError, NasaError
 
 @contextmanager
 def as_model_error(failure: str) -> Iterator[None]:
-    """transformers raises a dozen types for a damaged or foreign checkpoint, and logs a page besides."""
+    """Silence transformers, and turn the many errors that it raises for a bad checkpoint into a `ModelError`."""
     logging = transformers.utils.logging
-    verbosity, targets = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity, show_progress = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
@@ -29,7 +29,7 @@ def as_model_error(failure: str) -> Iterator[None]:
         raise ModelError(f"{failure}: {cause}") from error
     finally:
         logging.set_verbosity(verbosity)
-        if targets:
+        if show_progress:
             logging.enable_progress_bar()
 
 
@@ -41,17 +41,12 @@ def load_config(checkpoint: Checkpoint) -> Any:
     return config
 
 
-def context_window(checkpoint: Checkpoint) -> int | None:
-    window: int | None = getattr(load_config(checkpoint).get_text_config(), "max_position_embeddings", None)
-    return window
-
-
 def load_tokenizer(checkpoint: Checkpoint) -> Any:
     config = load_config(checkpoint).get_text_config()
     # Mistral's large vocabularies were published with a wrong pattern, which transformers mends only when asked.
-    mending = {"fix_mistral_regex": True} if config.model_type.startswith(("mistral", "ministral", "mixtral")) else {}
+    fixes = {"fix_mistral_regex": True} if config.model_type.startswith(("mistral", "ministral", "mixtral")) else {}
     with as_model_error(f"Cannot load the tokenizer of {checkpoint.name}"):
-        tokenizer = AutoTokenizer.from_pretrained(checkpoint.tokenizer, trust_remote_code=False, **mending)
+        tokenizer = AutoTokenizer.from_pretrained(checkpoint.tokenizer, trust_remote_code=False, **fixes)
     if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(tokenizer.all_special_ids):
         raise ModelError(f"{checkpoint.name} has no usable tokenizer. Give --tokenizer a model with a tokenizer.json.")
     if tokenizer.vocab_size > config.vocab_size:
@@ -63,10 +58,10 @@ def load_tokenizer(checkpoint: Checkpoint) -> Any:
 
 
 def read_network(checkpoint: Checkpoint, dtype: torch.dtype | Literal["auto"]) -> PreTrainedModel:
-    """transformers' own model, on the CPU, with any adapter merged in."""
+    """Load the transformers model on the CPU, with any adapter merged in."""
     capped = getattr(load_config(checkpoint).get_text_config(), "attn_logit_softcapping", None)
     with as_model_error(f"Cannot load the weights of {checkpoint.name}"):
-        found: Any = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             checkpoint.folder,
             dtype=dtype,
             attn_implementation="eager" if capped else None,  # SDPA would leave the soft cap out
@@ -74,7 +69,7 @@ def read_network(checkpoint: Checkpoint, dtype: torch.dtype | Literal["auto"]) -
             trust_remote_code=False,
             output_loading_info=True,
         )
-        network, info = found
+        network, info = loaded
         if missing := sorted(info["missing_keys"]):
             raise ModelError(
                 f"{checkpoint.name} lacks {len(missing)} weights of a causal language model, such as {missing[0]}."

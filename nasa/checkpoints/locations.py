@@ -11,7 +11,7 @@ _SMALL_FILES = ["*.json", "*.jinja", "*.model", "merges.txt", "vocab.txt"]
 
 
 def canonical_name(model: str) -> str:
-    """A hub id as it is, and a folder by a path that means the same from anywhere."""
+    """Return a hub id unchanged, and a folder as an absolute path."""
     if model.startswith("s3://"):
         return model.rstrip("/")
     try:
@@ -22,31 +22,28 @@ def canonical_name(model: str) -> str:
 
 
 class Location:
-    """Opening one fetches its small files into `folder`. A hub id may end in `@` and a branch, tag or commit."""
+    """A model's files. Creating one fetches the small files into `folder`. A hub id may end in `@revision`."""
 
     def __init__(self, name: str) -> None:
         self.name = canonical_name(name)
-        """Without the revision."""
-        self.revision: str | None = None
-        """The hub's commit."""
+        self.revision: str | None = None  # the hub's commit, which `name` does not include
         self._remote = RemoteFolder(self.name) if self.name.startswith("s3://") else None
         if self._remote:
             self._remote.fetch(_SMALL_FILES)
-            self.folder = self._remote.copy
+            self.folder = self._remote.folder
         elif Path(self.name).is_absolute() and Path(self.name).is_dir():
             self.folder = Path(self.name)
         else:
-            self.name, _, wanted = self.name.partition("@")
-            self.folder = _download(self.name, _SMALL_FILES, wanted or None)
+            self.name, _, revision = self.name.partition("@")
+            self.folder = _download(self.name, _SMALL_FILES, revision or None)
             self.revision = self.folder.name
 
-    def has(self, *files: str) -> bool:
-        """Whether any of them is in `folder`."""
+    def has_any(self, *files: str) -> bool:
         return any((self.folder / file).is_file() for file in files)
 
     def fetch(self, files: Sequence[str]) -> None:
-        """Those that do not exist are passed over."""
-        patterns = [glob.escape(file) for file in files if not self.has(file)]
+        """Download the named files, skipping any that the location lacks."""
+        patterns = [glob.escape(file) for file in files if not self.has_any(file)]
         if patterns and self._remote:
             self._remote.fetch(patterns)
         elif patterns and self.revision:
@@ -54,36 +51,34 @@ class Location:
 
 
 def _download(name: str, patterns: list[str], revision: str | None) -> Path:
-    """Without a revision, ask the hub for the newest. Small files show no progress if the model is here already."""
+    """Download the matching files of a revision, or of the newest. Small files of a cached model show no progress."""
     from huggingface_hub import constants, errors, snapshot_download, try_to_load_from_cache
     from huggingface_hub.utils.tqdm import tqdm
 
-    class Hidden(tqdm):
+    class SilentTqdm(tqdm):
         def __init__(self, *args: object, **options: object) -> None:
             super().__init__(*args, **options | {"disable": True})  # type: ignore[no-untyped-call]
 
-    unknown = f"The model {name}{f'@{revision}' if revision else ''} was not found: it is not a folder here, and"
+    not_found = f"The model {name}{f'@{revision}' if revision else ''} was not found: it is not a folder here, and"
     try:
         cached = isinstance(try_to_load_from_cache(name, "config.json", revision=revision), str)
-        bar = Hidden if cached and patterns is _SMALL_FILES else None
+        bar = SilentTqdm if cached and patterns is _SMALL_FILES else None
         return Path(
             snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"], tqdm_class=bar)
         )
     except errors.HFValidationError as error:
-        raise ModelError(f"{unknown} not a hub id of the form owner/name.") from error
+        raise ModelError(f"{not_found} not a hub id of the form owner/name.") from error
     except errors.GatedRepoError as error:
         raise ModelError(f"The model {name} is gated. Accept its terms on the hub and set HF_TOKEN.") from error
     except errors.RevisionNotFoundError as error:
         raise ModelError(f"The model {name} has no revision {revision}. Name a branch, a tag or a commit.") from error
     except errors.RepositoryNotFoundError as error:
-        raise ModelError(f"{unknown} the hub has no such model. For a private one, set HF_TOKEN.") from error
+        raise ModelError(f"{not_found} the hub has no such model. For a private one, set HF_TOKEN.") from error
     except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
         status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", 503)
-        passing = not constants.HF_HUB_OFFLINE and (status == 429 or status >= 500)
-        raise ModelError(
-            f"{unknown} the hub refused it or cannot be reached. Check the name.", passing=passing
-        ) from error
+        retryable = not constants.HF_HUB_OFFLINE and (status == 429 or status >= 500)
+        message = f"{not_found} the hub refused it or cannot be reached. Check the name."
+        raise ModelError(message, passing=retryable) from error
     except Exception as error:  # a full disk, a proxy and a broken transfer each have a type of their own
-        raise ModelError(
-            f"Cannot download {name}: {getattr(error, 'strerror', None) or error}.", passing=True
-        ) from error
+        cause = getattr(error, "strerror", None) or error
+        raise ModelError(f"Cannot download {name}: {cause}.", passing=True) from error

@@ -1,4 +1,4 @@
-"""One user turn as tokens, through the model's chat template."""
+"""Encoding one user turn through the model's chat template."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from nasa.core.errors import PromptError
 _SLOT, _REPLY_SLOT = "nasa0user0turn", "nasa0model0turn"
 _ANCHOR = uuid.uuid4().hex
 _DATE = datetime(2025, 1, 1)
-"""Some chat templates print the date. One input must score the same tomorrow."""
+"""The date given to chat templates that print one, so that an input scores the same tomorrow."""
 _DATE_FIELDS = {f"%{code}": _DATE.strftime(f"%{code}") for code in "aAbBcdeFHIjmMpSTxXyYzZ"} | {
     "%-d": str(_DATE.day),
     "%-m": str(_DATE.month),
@@ -34,15 +34,15 @@ class Encoded:
     text: str
     ids: list[int]
     spans: list[tuple[int, int]]
-    """Each token's characters in `text`."""
+    """The start and end of each token's characters in `text`."""
 
 
 class ChatTokenizer:
-    """Renders the chat template once, around a slot, so that users' text never passes through Jinja."""
+    """A tokenizer that renders the chat template once, around a slot, so users' text never passes through Jinja."""
 
     def __init__(self, tokenizer: Any) -> None:
-        self.head, self.tail = _frame(tokenizer)
-        self._gap = _gap(tokenizer, self.head + _SLOT + self.tail)
+        self.head, self.tail = _split_template(tokenizer)
+        self._gap = _reply_gap(tokenizer, self.head + _SLOT + self.tail)
         self._backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
         self._backend.no_truncation()
         self._backend.no_padding()
@@ -54,7 +54,7 @@ class ChatTokenizer:
         }
 
     def ending(self, opening: str) -> str:
-        """All that follows the user's words."""
+        """Return all the text that follows the user's words."""
         return self.tail + (self._gap if opening[:1].strip() else "") + opening
 
     def encode(self, turn: str, opening: str) -> Encoded:
@@ -63,14 +63,12 @@ class ChatTokenizer:
         encoding = self._backend.encode(text, add_special_tokens=False)
         ids, spans = encoding.ids, encoding.offsets
         start, stop = len(self.head), len(self.head) + len(turn)
-        marks = [index for index, id_ in enumerate(ids) if self._is_control(id_, text, spans[index])]
+        controls = [index for index, id_ in enumerate(ids) if self._is_control(id_, text, spans[index])]
         # A control token can swallow the spaces beside it, so only its other characters say whose it is.
-        theirs = [
-            index for index in marks if not text[max(spans[index][0], start) : min(spans[index][1], stop)].strip()
-        ]
-        before = [index for index in theirs if spans[index][0] < start]
-        after = [index for index in theirs if spans[index][1] > stop]
-        if len(before) + len(after) == len(marks):
+        in_template = [i for i in controls if not text[max(spans[i][0], start) : min(spans[i][1], stop)].strip()]
+        before = [index for index in in_template if spans[index][0] < start]
+        after = [index for index in in_template if spans[index][1] > stop]
+        if len(before) + len(after) == len(controls):
             return Encoded(text, ids, spans)
         left, right = before[-1] + 1 if before else 0, after[0] if after else len(ids)
         inner = self._as_text(text, spans[left - 1][1] if before else 0, spans[right][0] if after else len(text))
@@ -78,49 +76,52 @@ class ChatTokenizer:
 
     def words(self, text: str) -> list[int]:
         """Encode text that goes on from other text, with no control token."""
-        lead, whole = (self._as_text(f"a:{own}", 0, len(own) + 2).ids for own in ("", text))
+        lead, whole = (self._as_text(f"a:{tail}", 0, len(tail) + 2).ids for tail in ("", text))
         return whole[len(lead) :] if whole[: len(lead)] == lead else self._as_text(f".{text}", 1, len(text) + 1).ids
 
     def decode(self, ids: list[int]) -> str:
         return str(self._backend.decode(ids, skip_special_tokens=True))
 
     def _is_control(self, id_: int, text: str, span: tuple[int, int]) -> bool:
-        """The unknown token also stands for characters that the vocabulary lacks."""
+        """Return whether a token is a control token. The unknown token is not, where it stands for other characters."""
         return id_ in self._control and (id_ != self.unknown_id or self._control[id_] in text[slice(*span)])
 
     def _as_text(self, text: str, start: int, stop: int) -> Encoded:
         ids: list[int] = []
         spans: list[tuple[int, int]] = []
-        for id_, span in self._spell(text, start, stop):
+        for id_, span in self._encode_span(text, start, stop):
             pieces = [(id_, span)]
             if self._is_control(id_, text, span):  # some vocabularies hold it as an ordinary word too
-                pieces = [piece for at in range(*span) for piece in self._spell(text, at, at + 1)]
+                pieces = [piece for index in range(*span) for piece in self._encode_span(text, index, index + 1)]
             ids += [piece for piece, _ in pieces]
-            spans += [place for _, place in pieces]
+            spans += [piece_span for _, piece_span in pieces]
         return Encoded(text, ids, spans)
 
-    def _spell(self, text: str, start: int, stop: int) -> list[tuple[int, tuple[int, int]]]:
-        """Tokens and spans for a stretch of `text`. An anchor stands for what precedes it: many tokenizers would
-        otherwise add a space, as at the start of a text."""
+    def _encode_span(self, text: str, start: int, stop: int) -> list[tuple[int, tuple[int, int]]]:
+        """Return the tokens and spans of `text[start:stop]`, with control tokens spelled out.
+
+        An anchor token stands for the text before it, since many tokenizers add a space at the start of a text.
+        """
         anchor = _ANCHOR if start else ""
-        encoding, shift = self._plain.encode(anchor + text[start:stop], add_special_tokens=False), start - len(anchor)
+        encoding = self._text_tokenizer.encode(anchor + text[start:stop], add_special_tokens=False)
+        shift = start - len(anchor)
         spans = [(low + shift, high + shift) for low, high in encoding.offsets]
         return list(zip(encoding.ids, spans, strict=True))[bool(anchor) :]
 
     @cached_property
-    def _plain(self) -> Any:
-        """A copy of the tokenizer that spells control tokens out."""
+    def _text_tokenizer(self) -> Any:
+        """Return a copy of the tokenizer that spells control tokens out."""
         state = json.loads(self._backend.to_str())
         for token in state["added_tokens"]:
             token["special"] = token["id"] in self._control
-        plain = Tokenizer.from_str(json.dumps(state))
-        plain.add_tokens([AddedToken(_ANCHOR, normalized=False)])
-        plain.encode_special_tokens = True
-        return plain
+        tokenizer = Tokenizer.from_str(json.dumps(state))
+        tokenizer.add_tokens([AddedToken(_ANCHOR, normalized=False)])
+        tokenizer.encode_special_tokens = True
+        return tokenizer
 
 
-def _frame(tokenizer: Any) -> tuple[str, str]:
-    """The text before and after the user's words, up to where the reply begins."""
+def _split_template(tokenizer: Any) -> tuple[str, str]:
+    """Return the text before and after the user's words, up to where the reply begins."""
     if not tokenizer.chat_template:
         adds_bos = tokenizer("a")["input_ids"][:1] == [tokenizer.bos_token_id]
         return tokenizer.bos_token if adds_bos else "", "\n"
@@ -136,8 +137,8 @@ def _frame(tokenizer: Any) -> tuple[str, str]:
     return head, tail
 
 
-def _gap(tokenizer: Any, prompt: str) -> str:
-    """Mistral and Llama 2 write a space before a reply, and leave it out of the prompt for one."""
+def _reply_gap(tokenizer: Any, prompt: str) -> str:
+    """Return the space that Mistral and Llama 2 write before a reply but leave out of the generation prompt."""
     try:
         before = _render(tokenizer, user=_SLOT, assistant=_REPLY_SLOT).partition(_REPLY_SLOT)[0]
     except Exception:  # there is no template, or it takes no reply

@@ -11,7 +11,7 @@ from nasa.core.items import Item
 from nasa.prompting.prompts import Prompt
 from nasa.stats.metrics import labels_of
 
-_MAX_TOGETHER = 4
+_MAX_RUN = 4
 
 
 @dataclass(frozen=True)
@@ -30,22 +30,22 @@ class Examples:
         rows = list(rows)
         return type(self)([self.items[row] for row in rows], [self.prompts[row] for row in rows])
 
-    def where(self, chosen: Bools) -> Self:
-        return self.take(np.flatnonzero(chosen))
+    def where(self, mask: Bools) -> Self:
+        return self.take(np.flatnonzero(mask))
 
-    def sample(self, label: bool, most: int, random: np.random.Generator) -> list[int]:
-        """Up to `most` rows with the label."""
-        return [int(row) for row in random.permutation(np.flatnonzero(self.labels == label))[:most]]
+    def sample(self, label: bool, limit: int, rng: np.random.Generator) -> list[int]:
+        """Draw up to `limit` random rows that have the label."""
+        return [int(row) for row in rng.permutation(np.flatnonzero(self.labels == label))[:limit]]
 
-    def batches(self, size: int, random: np.random.Generator) -> list[list[int]]:
+    def batches(self, size: int, rng: np.random.Generator) -> list[list[int]]:
         """Shuffle the rows into even batches of at most `size`.
 
         The candidates of one question stay side by side. Its tokens are then computed once, and the gradient comes
         from what sets the right candidate apart.
         """
         groups: dict[object, list[int]] = {}
-        for row in random.permutation(len(self)).tolist():
+        for row in rng.permutation(len(self)).tolist():
             groups.setdefault((self.items[row].context, self.items[row].question), []).append(row)
-        runs = [rows[at : at + _MAX_TOGETHER] for rows in groups.values() for at in range(0, len(rows), _MAX_TOGETHER)]
-        order = [row for index in random.permutation(len(runs)) for row in runs[index]]
-        return [rows.tolist() for rows in np.array_split(order, -(-len(order) // size))]
+        runs = [rows[start : start + _MAX_RUN] for rows in groups.values() for start in range(0, len(rows), _MAX_RUN)]
+        shuffled = [row for index in rng.permutation(len(runs)) for row in runs[index]]
+        return [rows.tolist() for rows in np.array_split(shuffled, -(-len(shuffled) // size))]

@@ -1,8 +1,9 @@
-"""Items as prompts, with the positions that NAS reads and the tokens that count as an answer."""
+"""Building prompts from items, with the positions that NAS reads and the tokens that count as an answer."""
 
 from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from nasa.core.errors import PromptError
 from nasa.core.items import Item
@@ -30,13 +31,13 @@ class Prompt:
     yes_ids: tuple[int, ...] = ()
     no_ids: tuple[int, ...] = ()
     cut: int = 0
-    """The characters that truncation took off the context's end."""
+    """The number of characters that truncation took off the context's end."""
 
 
 def truncation_warnings(cuts: Iterable[int]) -> tuple[str, ...]:
-    if not (found := [cut for cut in cuts if cut]):
+    if not (lengths := [cut for cut in cuts if cut]):
         return ()
-    return (f"{len(found)} contexts were cut to fit the model's window, by up to {max(found):,} characters.",)
+    return (f"{len(lengths)} contexts were cut to fit the model's window, by up to {max(lengths):,} characters.",)
 
 
 def _body(item: Item) -> str:
@@ -46,30 +47,30 @@ def _body(item: Item) -> str:
 
 
 class Prompter:
-    """Builds the prompts of one model under one template."""
+    """A builder of prompts for one model and one template."""
 
     def __init__(self, chat: ChatTokenizer, template: Template, window: int | None, truncate: bool = False) -> None:
         self.template, self._truncate = template, truncate
         self.chat, self._window = chat, window
         self._instruction, yes_span, no_span = template.render()
         sample = self._encode(Item("Why?"))
-        self._yes_position = self._position(sample, yes_span)
-        self._no_position = self._position(sample, no_span)
+        yes_at, no_at = self._position(sample, yes_span), self._position(sample, no_span)
         end = len(self._instruction)
-        self._first_row = self._covering(sample, range(end - 1, end))[-1]
-        self._shared = sample.ids[: self._first_row + 1]
-        self._yes_ids = self._spellings(sample, template.yes.strip())
-        self._no_ids = self._spellings(sample, template.no.strip())
-        if set(self._yes_ids) & set(self._no_ids):
+        first_row = self._tokens_in(sample, range(end - 1, end))[-1]
+        self._instruction_ids = sample.ids[: first_row + 1]
+        yes_ids, no_ids = self._spellings(sample, template.yes.strip()), self._spellings(sample, template.no.strip())
+        if set(yes_ids) & set(no_ids):
             raise PromptError(f"The label words {template.yes!r} and {template.no!r} are one token to this model.")
+        self._new_prompt = partial(
+            Prompt, yes_position=yes_at, no_position=no_at, first_row=first_row, yes_ids=yes_ids, no_ids=no_ids
+        )
 
     def with_template(self, template: Template) -> "Prompter":
-        """The same model's prompter for another template."""
         return self if template == self.template else Prompter(self.chat, template, self._window, self._truncate)
 
     def build(self, item: Item) -> Prompt:
         encoded, cut = self._encode(item), 0
-        if self._truncate and item.context and not self.fits(encoded.ids, 0) and (kept := self._fitting(item)):
+        if self._truncate and item.context and not self.fits(encoded.ids, 0) and (kept := self._truncate_context(item)):
             encoded, cut = self._encode(replace(item, context=kept)), len(item.context) - len(kept)
         name = "The prompt" if item.id is None else f"The prompt of item {item.id}"
         if self._window and len(encoded.ids) > self._window:
@@ -77,30 +78,20 @@ class Prompter:
                 f"{name} has {len(encoded.ids)} tokens, but the model's context window holds {self._window}. "
                 f"Shorten it{'' if self._truncate or not item.context else ', or let --truncate cut its context'}."
             )
-        if encoded.ids[: len(self._shared)] != self._shared:
+        if encoded.ids[: len(self._instruction_ids)] != self._instruction_ids:
             raise PromptError(f"{name} changes the instruction's tokens. End the instruction with a full stop.")
-        return Prompt(
-            id=item.id,
-            text=encoded.text,
-            input_ids=tuple(encoded.ids),
-            yes_position=self._yes_position,
-            no_position=self._no_position,
-            first_row=self._first_row,
-            yes_ids=self._yes_ids,
-            no_ids=self._no_ids,
-            cut=cut,
-        )
+        return self._new_prompt(item.id, encoded.text, tuple(encoded.ids), cut=cut)
 
     def short_answer(self, item: Item) -> list[int]:
-        """The prompt that asks the item's question in the open, without its candidate."""
+        """Return the prompt that asks the item's question as an open one, without its candidate."""
         return self.chat.encode(f"{_SHORT_ANSWER}\n{_body(Item(item.question, item.context))}", "Answer:").ids
 
     def fits(self, ids: list[int], tokens: int) -> bool:
-        """Whether a reply of this many tokens fits the context window."""
+        """Return whether the prompt `ids` and a reply of this many tokens fit the context window."""
         return not self._window or len(ids) + tokens <= self._window
 
-    def _fitting(self, item: Item) -> str:
-        """About the longest beginning of the context with which the prompt fits."""
+    def _truncate_context(self, item: Item) -> str:
+        """Return about the longest prefix of the context with which the prompt fits."""
         context = item.context or ""
 
         def too_long(length: int) -> bool:
@@ -111,29 +102,30 @@ class Prompter:
     def _encode(self, item: Item, reply: str = "") -> Encoded:
         return self.chat.encode(f"{self._instruction}\n{_body(item)}", self.template.opening + reply)
 
-    def _covering(self, sample: Encoded, span: range) -> list[int]:
+    def _tokens_in(self, sample: Encoded, span: range) -> list[int]:
         start, stop = span.start + len(self.chat.head), span.stop + len(self.chat.head)
         return [index for index, (low, high) in enumerate(sample.spans) if low < stop and high > start]
 
     def _position(self, sample: Encoded, span: range) -> int:
-        positions = self._covering(sample, span)
+        positions = self._tokens_in(sample, span)
         if len(positions) != 1:
-            raise self._split(self._instruction[span.start : span.stop], [sample.ids[at] for at in positions])
+            word = self._instruction[span.start : span.stop]
+            raise self._multi_token_error(word, [sample.ids[index] for index in positions])
         return positions[0]
 
     def _spellings(self, sample: Encoded, word: str) -> tuple[int, ...]:
-        """The word's spellings that are one token after the opening. The word as written must be among them."""
-        found: dict[str, int] = {}
+        """Return the ids of the word's one-token spellings after the opening. The word as written must be one."""
+        token_ids: dict[str, int] = {}
         for form in dict.fromkeys([word, word.lower(), word.upper(), word.capitalize()]):
             for spelling in (f" {form}", form):
                 ids = self._encode(Item("Why?"), spelling).ids
                 if ids[:-1] == sample.ids and ids[-1] != self.chat.unknown_id:
-                    found[spelling] = ids[-1]
-        if word not in found and f" {word}" not in found:
-            raise self._split(word, self._encode(Item("Why?"), f" {word}").ids[len(sample.ids) :])
-        return tuple(dict.fromkeys(found.values()))
+                    token_ids[spelling] = ids[-1]
+        if word not in token_ids and f" {word}" not in token_ids:
+            raise self._multi_token_error(word, self._encode(Item("Why?"), f" {word}").ids[len(sample.ids) :])
+        return tuple(dict.fromkeys(token_ids.values()))
 
-    def _split(self, word: str, ids: list[int]) -> PromptError:
+    def _multi_token_error(self, word: str, ids: list[int]) -> PromptError:
         pieces = [self.chat.decode([id_]) for id_ in ids]
         return PromptError(
             f"The label word {word!r} is not one token for this model: it reads as {pieces}. "

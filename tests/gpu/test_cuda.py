@@ -39,16 +39,16 @@ def test_the_fused_kernel_is_in_use(tiny, monkeypatch):
 
 
 def test_answers_agree_with_the_cpu(model):
-    expected, narrow = predict(model, "float32", "cpu"), predict(model, "bfloat16", "cuda")
+    expected, bfloat16 = predict(model, "float32", "cpu"), predict(model, "bfloat16", "cuda")
     assert_agree(predict(model, "float32", "cuda"), expected, 1e-3)
-    np.testing.assert_allclose(expit(narrow.logit), expit(expected.logit), atol=0.1)
-    assert np.linalg.norm(narrow.nas - expected.nas) < 0.15 * np.linalg.norm(expected.nas)
+    np.testing.assert_allclose(expit(bfloat16.logit), expit(expected.logit), atol=0.1)
+    assert np.linalg.norm(bfloat16.nas - expected.nas) < 0.15 * np.linalg.norm(expected.nas)
 
 
-@pytest.mark.parametrize("kept", [0, 10**6], ids=["recomputed", "kept"])
-def test_gradients_agree_with_the_cpu(model, kept):
+@pytest.mark.parametrize("max_stored", [0, 10**6], ids=["recomputed", "kept"])
+def test_gradients_agree_with_the_cpu(model, max_stored):
     engine, expected = engine_of(model, "bfloat16", "cuda"), gradients(engine_of(model), model)
-    engine.token_budget = replace(engine.token_budget, kept=kept)
+    engine.token_budget = replace(engine.token_budget, max_stored=max_stored)
     assert (gradients(engine, model).cpu() - expected).norm() < 0.3 * expected.norm()
 
 
@@ -56,9 +56,10 @@ def test_a_delta_tuned_here_serves_on_the_cpu(tiny, tmp_path):
     model, rows, out = nasa.load(tiny, dtype="float32", device="cuda"), learnable_rows(80), tmp_path / "delta"
     assert model.align(rows, out=out, heads=4, max_accuracy_drop=1, **NO_HARM_LIMITS).heads
     here, there = (
-        own.decide(rows).answers for own in (model.with_delta(out), nasa.load(tiny, out, dtype="float32", device="cpu"))
+        loaded.decide(rows).answers
+        for loaded in (model.with_delta(out), nasa.load(tiny, out, dtype="float32", device="cpu"))
     )
-    np.testing.assert_allclose([one.logit for one in here], [one.logit for one in there], atol=1e-3)
+    np.testing.assert_allclose([answer.logit for answer in here], [answer.logit for answer in there], atol=1e-3)
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="There is one card.")
@@ -66,8 +67,8 @@ def test_a_delta_tuned_here_serves_on_the_cpu(tiny, tmp_path):
 def test_a_model_spread_over_two_cards_agrees_with_the_cpu(tmp_path, tied, monkeypatch):
     tiny = save_tiny(tmp_path, tie_word_embeddings=tied)
     size = engine_of(tiny).loaded.network.get_memory_footprint()
-    monkeypatch.setattr(devices, "_free", lambda card: size if card < 2 else 0)
+    monkeypatch.setattr(devices, "_free_bytes", lambda gpu: size if gpu < 2 else 0)
     engine = engine_of(tiny, "float32", "cuda")
-    assert len({own.device for own in engine.loaded.network.parameters()}) == 2
+    assert len({weight.device for weight in engine.loaded.network.parameters()}) == 2
     assert_agree(predict(tiny, "float32", "cuda"), predict(tiny, "float32", "cpu"), 1e-3)
     torch.testing.assert_close(gradients(engine, tiny).cpu(), gradients(engine_of(tiny), tiny), rtol=1e-2, atol=1e-3)

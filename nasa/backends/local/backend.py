@@ -46,8 +46,8 @@ class LocalBackend(Backend):
     def predict(
         self, prompts: Sequence[Prompt], *, nas: bool = False, tick: Tick = silent, cache: ActivationCache | None = None
     ) -> Predictions:
-        """With a `cache`, the pass starts at the cache's layer, and the layers below report a NAS of zero."""
-        return self._engine.predict(prompts, self.edits, nas=nas, activations=cache, tick=tick)
+        """Run the model. A `cache` starts the pass at its layer, and the layers below then report a NAS of zero."""
+        return self._engine.predict(prompts, self.edits, nas=nas, cache=cache, tick=tick)
 
     def with_template(self, template: Template) -> Self:
         return type(self)(self._engine, self.prompter.with_template(template), self.edits)
@@ -56,10 +56,10 @@ class LocalBackend(Backend):
         return type(self)(self._engine, self.prompter, edits)
 
     def with_tensors(self, tensors: Tensors, id_: str | None = None) -> Self:
-        for part, tensor in tensors.items():
-            if not self.layout.holds(part) or tensor.shape != (self.layout.head_dim, self.layout.hidden):
-                raise DeltaError(f"The tensor {part.name} of {id_} matches no head of {self.name}.")
-        on_device = {part: torch.tensor(tensor, device=self.device) for part, tensor in tensors.items()}
+        for head_slice, tensor in tensors.items():
+            if not self.layout.contains(head_slice) or tensor.shape != (self.layout.head_dim, self.layout.hidden):
+                raise DeltaError(f"The tensor {head_slice.name} of {id_} matches no head of {self.name}.")
+        on_device = {head_slice: torch.tensor(tensor, device=self.device) for head_slice, tensor in tensors.items()}
         return self.with_edits(Edits(on_device, id_) if tensors else BASE)
 
     def require(self, needs: Collection[Capability]) -> None:
@@ -91,8 +91,8 @@ class LocalBackend(Backend):
     def lora(self) -> Lora:
         return Lora(self._engine)
 
-    def exporter(self, tensors: Tensors, form: ExportOptions) -> Exporter:
-        return Exporter(self._engine, tensors, form)
+    def exporter(self, tensors: Tensors, options: ExportOptions) -> Exporter:
+        return Exporter(self._engine, tensors, options)
 
 
 def load_backend(checkpoint: Checkpoint, template: Template, options: LoadOptions) -> LocalBackend:

@@ -1,17 +1,18 @@
-"""Where a model runs, in which precision, and how much it takes on at once."""
+"""Choosing the device that a model runs on, its dtype, and how many tokens it takes at once."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from accelerate import dispatch_model, infer_auto_device_map
 from transformers import PreTrainedModel
 
 from nasa.core.errors import ModelError, OptionError
 
-_FULLEST = 0.85
-"""The share of a card's free memory that weights may take. The rest is for activations."""
+_MAX_WEIGHT_SHARE = 0.85
+"""Largest share of a GPU's free memory that weights may take. The rest is for activations."""
 _CPU_TOKENS = 1024
-"""Larger packs are no faster on a CPU."""
+"""Number of tokens in a pack on a CPU, where larger packs are no faster."""
 _CPU_BYTES = 4 * 2**30
 _CPU_TUNING_BYTES = 3 * 2**29
 _MIN_TUNING_TOKENS = 256
@@ -21,11 +22,11 @@ _GPU_TOKENS = (256, 16384)
 @dataclass(frozen=True)
 class TokenBudget:
     pack: int
-    """Tokens in a pack."""
+    """The number of tokens in a pack for inference."""
     tuning: int
-    """Tokens in a pack that is followed by a backward pass."""
-    kept: int
-    """The most tokens whose activations in every layer can be kept for a backward pass."""
+    """The number of tokens in a pack that is followed by a backward pass."""
+    max_stored: int
+    """The most tokens whose activations can all be stored for a backward pass. Larger packs are recomputed."""
 
 
 def pick_device(name: str) -> torch.device:
@@ -39,7 +40,7 @@ def pick_device(name: str) -> torch.device:
 
 
 def native_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 where there are instructions for it. Emulated, it is slower than float32."""
+    """Return bfloat16 if the device has instructions for it, and otherwise float32, which beats emulation."""
     if device.type == "cuda":
         native = torch.cuda.get_device_capability(device)[0] >= 8
     else:
@@ -49,31 +50,27 @@ def native_dtype(device: torch.device) -> torch.dtype:
 
 
 def place(network: PreTrainedModel, device: torch.device) -> torch.device:
-    """Move a network from the CPU, and say where its input goes. `cuda` with no number may use any of the cards."""
+    """Move a network from the CPU, and return the device for its input. `cuda` with no index may use every GPU."""
     if device.type != "cuda":
         torch.nn.Module.to(network, device)
         return device
-    from accelerate import dispatch_model
-
-    cards = range(torch.cuda.device_count()) if device.index is None else [device.index]
-    dispatch_model(network, device_map(network, {card: _free(card) for card in cards}))
+    gpus = range(torch.cuda.device_count()) if device.index is None else [device.index]
+    dispatch_model(network, device_map(network, {gpu: _free_bytes(gpu) for gpu in gpus}))
     embeddings: Any = network.get_input_embeddings()
     return torch.device(embeddings.weight.device)
 
 
 def device_map(network: PreTrainedModel, free: dict[int, int]) -> dict[str, Any]:
-    """The emptiest card if the weights fit it, and otherwise whole layers on each, in proportion to its free bytes."""
-    from accelerate import infer_auto_device_map
-
+    """Map the model to the emptiest GPU if it fits, or else spread whole layers in proportion to free bytes."""
     size, emptiest = network.get_memory_footprint(), max(free, key=free.__getitem__)
-    if size <= _FULLEST * free[emptiest] or (len(free) == 1 and size < free[emptiest]):
+    if size <= _MAX_WEIGHT_SHARE * free[emptiest] or (len(free) == 1 and size < free[emptiest]):
         return {"": emptiest}
-    whole = list(network._no_split_modules or ())
+    no_split = list(network._no_split_modules or ())
     for percent in range(int(100 * size / max(sum(free.values()), 1)), 96):
-        limits: dict[int | str, int | str] = {card: own * percent // 100 for card, own in free.items()}
-        found = infer_auto_device_map(network, limits, whole)
-        if set(found.values()) <= set(free):
-            return dict(found)
+        limits: dict[int | str, int | str] = {gpu: available * percent // 100 for gpu, available in free.items()}
+        mapping = infer_auto_device_map(network, limits, no_split)
+        if set(mapping.values()) <= set(free):
+            return dict(mapping)
     raise ModelError(
         f"Out of memory on cuda: the weights take {size / 2**30:.1f} GiB, and the {len(free)} visible cards have "
         f"{sum(free.values()) / 2**30:.1f} GiB free. Give it more cards (on a worker, with --gpus-per-job)."
@@ -81,21 +78,21 @@ def device_map(network: PreTrainedModel, free: dict[int, int]) -> dict[str, Any]
 
 
 def token_budget_for(network: PreTrainedModel, dtype: torch.dtype) -> TokenBudget:
-    """On GPUs, activations get half of what is free on the fullest card that holds weights."""
+    """Size the packs for a model. On GPUs, activations get half of what is free on the fullest one in use."""
     config: Any = network.config.get_text_config()
-    inner = getattr(config, "intermediate_size", None)
-    inner = inner if isinstance(inner, int) else 4 * config.hidden_size
-    layer = dtype.itemsize * (4 * inner + 12 * config.hidden_size)  # bytes for each token
-    token = layer * config.num_hidden_layers
-    if not (cards := {own.device.index for own in network.parameters() if own.is_cuda}):
-        tuning = min(max(_CPU_TUNING_BYTES // token, _MIN_TUNING_TOKENS), _CPU_TOKENS // 2)
-        return TokenBudget(_CPU_TOKENS, tuning, _CPU_BYTES // token)
-    spare, (least, most) = min(map(_free, cards)) // 2, _GPU_TOKENS
+    mlp_size = getattr(config, "intermediate_size", None)
+    mlp_size = mlp_size if isinstance(mlp_size, int) else 4 * config.hidden_size
+    layer_bytes = dtype.itemsize * (4 * mlp_size + 12 * config.hidden_size)  # bytes for each token
+    token_bytes = layer_bytes * config.num_hidden_layers
+    if not (gpus := {weight.device.index for weight in network.parameters() if weight.is_cuda}):
+        tuning = min(max(_CPU_TUNING_BYTES // token_bytes, _MIN_TUNING_TOKENS), _CPU_TOKENS // 2)
+        return TokenBudget(_CPU_TOKENS, tuning, _CPU_BYTES // token_bytes)
+    spare, (min_tokens, max_tokens) = min(map(_free_bytes, gpus)) // 2, _GPU_TOKENS
     # About one token in ten ends a prompt, and takes ten bytes for each word of the vocabulary.
-    pack = min(max(spare // (layer + config.vocab_size), least), most)
-    return TokenBudget(pack, pack // 2, spare * len(cards) // token)
+    pack = min(max(spare // (layer_bytes + config.vocab_size), min_tokens), max_tokens)
+    return TokenBudget(pack, pack // 2, spare * len(gpus) // token_bytes)
 
 
-def _free(card: int) -> int:
+def _free_bytes(gpu: int) -> int:
     torch.cuda.empty_cache()
-    return torch.cuda.mem_get_info(card)[0]
+    return torch.cuda.mem_get_info(gpu)[0]

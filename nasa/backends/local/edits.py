@@ -1,4 +1,4 @@
-"""Changing heads for the length of a pass. The base's weights are never written to."""
+"""Edits: changes to a model that hooks apply during a forward pass. The base's weights are never written to."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -18,11 +18,11 @@ from nasa.delta.file import Tensors
 class Edits:
     tensors: Mapping[HeadSlice, Tensor] = field(default_factory=dict)  # float32 [head_dim, hidden]
     id: str | None = None
-    """Names these exact values, for caches. Values that are being tuned have none."""
+    """A cache key for these exact values. Values that are being tuned have none."""
     masked_heads: frozenset[Head] = frozenset()
-    """Heads that cannot see the label words, from the instruction's end on. Only the study uses them."""
+    """The heads that cannot see the label words from the instruction's end on. Only the study masks heads."""
     low_rank: Mapping[nn.Module, tuple[Tensor, Tensor]] = field(default_factory=dict)  # [rank, in], [out, rank]
-    """LoRA's two factors for some linear layers. Only the study uses them."""
+    """The two LoRA factors of some linear layers. Only the study uses them."""
 
     @property
     def parameters(self) -> list[Tensor]:
@@ -30,7 +30,7 @@ class Edits:
 
     def arrays(self) -> Tensors:
         """Copy the heads' tensors to the host, in the form that a delta stores."""
-        return {part: tensor.cpu().numpy() for part, tensor in self.tensors.items()}
+        return {head_slice: tensor.cpu().numpy() for head_slice, tensor in self.tensors.items()}
 
 
 BASE = Edits(id="base")
@@ -39,13 +39,13 @@ BASE = Edits(id="base")
 @contextmanager
 def applied(layout: ModelLayout, edits: Edits) -> Iterator[None]:
     changes: dict[nn.Module, list[tuple[slice, Tensor]]] = defaultdict(list)
-    for part, tensor in edits.tensors.items():
-        module, columns = layout.locate(part)
+    for head_slice, tensor in edits.tensors.items():
+        module, columns = layout.locate(head_slice)
         changes[module].append((columns, tensor))
     with ExitStack() as hooks:
-        for module, own in changes.items():
-            own.sort(key=lambda change: change[0].start)
-            hooks.enter_context(module.register_forward_hook(partial(_add_terms, own)))
+        for module, module_changes in changes.items():
+            module_changes.sort(key=lambda change: change[0].start)
+            hooks.enter_context(module.register_forward_hook(partial(_add_terms, module_changes)))
         for module, factors in edits.low_rank.items():
             hooks.enter_context(module.register_forward_hook(partial(_add_low_rank, *factors)))
         yield

@@ -1,10 +1,10 @@
-"""Running prompts through a loaded model."""
+"""The engine, which packs prompts and runs them through a loaded model."""
 
 import math
 import threading
 import traceback
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
@@ -17,11 +17,10 @@ from transformers import PreTrainedConfig
 
 from nasa.backends.base import Predictions
 from nasa.backends.local.activation_cache import ActivationCache, StopForward
-from nasa.backends.local.attention import packed as attention
-from nasa.backends.local.attention.packed import PackedAttention, Prefix
+from nasa.backends.local.attention.packed import IMPLEMENTATION, PackedAttention, Prefix, current_attention
 from nasa.backends.local.devices import token_budget_for
 from nasa.backends.local.edits import BASE, Edits, applied
-from nasa.backends.local.layout import ModelLayout, running_as
+from nasa.backends.local.layout import ModelLayout, patched_forward
 from nasa.backends.local.lm_head import LMHead
 from nasa.backends.local.loading import LoadedModel
 from nasa.backends.local.packing import Pack, pack
@@ -30,30 +29,30 @@ from nasa.core.progress import Tick, silent
 from nasa.prompting.prefixes import Ids
 from nasa.prompting.prompts import Prompt
 
-_PREFIXES_KEPT = 32
+_MAX_PREFIXES = 32
 
 
 def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
 
 
-def _longest_short(config: PreTrainedConfig) -> float:
-    """LongRoPE turns every position of a pass differently once its longest prompt has more tokens than this."""
+def _rope_limit(config: PreTrainedConfig) -> float:
+    """Return the prompt length past which LongRoPE rescales every position of a pass, or infinity without LongRoPE."""
     rope = getattr(config, "rope_parameters", None) or {}
     return int(rope["original_max_position_embeddings"]) if rope.get("rope_type") == "longrope" else math.inf
 
 
 class Engine:
-    """One base model. The prompts of one call share a template. Passes from several threads take turns."""
+    """A runner for one base model. The prompts of one call share a template, and threads take turns."""
 
     def __init__(self, loaded: LoadedModel) -> None:
         self.loaded = loaded
         self.device = loaded.device
         self.layout = ModelLayout(loaded.network)
         self.token_budget = token_budget_for(loaded.network, loaded.dtype)
-        self.longest_short = _longest_short(loaded.network.config.get_text_config())
+        self.rope_limit = _rope_limit(loaded.network.config.get_text_config())
         self._lm_head = LMHead(loaded.network, self.layout, loaded.dtype)
-        self._attention = partial(PackedAttention, coarse=loaded.dtype_name != "float32")
+        self._attention = partial(PackedAttention, low_precision=loaded.dtype_name != "float32")
         self._prefixes: OrderedDict[tuple[str, Ids], Prefix] = OrderedDict()
         self._lock = threading.RLock()
 
@@ -63,70 +62,66 @@ class Engine:
         edits: Edits = BASE,
         *,
         nas: bool = False,
-        activations: ActivationCache | None = None,
+        cache: ActivationCache | None = None,
         tick: Tick = silent,
     ) -> Predictions:
-        """Answer the prompts. The layers that a shortcut skips report a NAS of zero."""
+        """Run the prompts. Layers that the activation cache skips report a NAS of zero."""
         count, layers = len(prompts), len(self.layout.layers) if nas else 0
-        found = Predictions(np.zeros(count), np.zeros(count), np.zeros((count, layers, self.layout.heads), "f4"))
-        waiting, budget = set(range(count)), self.token_budget.pack
+        output = Predictions(np.zeros(count), np.zeros(count), np.zeros((count, layers, self.layout.heads), "f4"))
+        done, budget = set[int](), self.token_budget.pack
         tick(0, count)
-        while waiting:
-            order = sorted(waiting)
-            rest = [prompts[index] for index in order]
+        while len(done) < count:
             try:
-                for batch in self.packs(rest, budget):
-                    rows = [order[member] for member in batch.members]
-                    self._record(found, rows, rest, batch, edits, activations)
-                    waiting.difference_update(rows)
-                    tick(count - len(waiting), count)
+                for batch in self._packs([prompt.input_ids for prompt in prompts], budget, skip=done):
+                    self._predict_into(output, prompts, batch, edits, cache)
+                    done.update(batch.members)
+                    tick(len(done), count)
             except (RuntimeError, MemoryError) as error:
-                budget = self.halved(budget, error)
-        if not all(np.isfinite(values).all() for values in (found.logit, found.label_mass, found.nas)):
+                budget = self.retry_budget(budget, error)
+        if not all(np.isfinite(values).all() for values in (output.logit, output.label_mass, output.nas)):
             raise ModelError(
                 f"{self.loaded.checkpoint.name} gave NaN or infinite values. "
                 "Its weights are damaged, or overflow in this dtype."
             )
-        return found
+        return output
 
     def packs(self, prompts: Sequence[Prompt], budget: int) -> Iterator[Pack]:
         """Pack prompts so that none changes another's answer."""
         return self._packs([prompt.input_ids for prompt in prompts], budget)
 
     def log_probabilities(self, prompts: Sequence[list[int]], replies: Sequence[list[int]], edits: Edits) -> Tensor:
-        """The next-token distribution before each token of each reply, as [tokens of all replies, vocabulary].
+        """Return the next-token distribution before each reply token, as [tokens of all replies, vocabulary].
 
-        Each beginning of a reply is packed as a prompt of its own, which costs no more than the whole reply.
+        Each prefix of a reply is packed as a prompt of its own, which costs no more than the whole reply.
         """
-        starts = [(*ids, *reply[:at]) for ids, reply in zip(prompts, replies, strict=True) for at in range(len(reply))]
-        found, order = [], []
-        for batch in self._packs(starts, self.token_budget.pack):
+        prefixes = [(*ids, *reply[:n]) for ids, reply in zip(prompts, replies, strict=True) for n in range(len(reply))]
+        outputs, rows = [], []
+        for batch in self._packs(prefixes, self.token_budget.pack):
             with self.edited(edits):
-                found.append(self._lm_head.vocabulary(self._last_states(self._attention(batch))).log_softmax(-1))
-            order += batch.members
-        return torch.cat(found)[torch.tensor(order).argsort()]
+                states = self._last_states(self._attention(batch))
+                outputs.append(self._lm_head.vocab_logits(states).log_softmax(-1))
+            rows += batch.members
+        return torch.cat(outputs)[torch.tensor(rows).argsort()]
 
-    def logits(
-        self, prompts: Sequence[Prompt], batch: Pack, edits: Edits, activations: ActivationCache | None
-    ) -> Tensor:
-        """The logits of a pack's members, with gradients to the edits."""
-        states, _ = self._run(prompts, batch, edits, activations, nas=False)
+    def logits(self, prompts: Sequence[Prompt], batch: Pack, edits: Edits, cache: ActivationCache | None) -> Tensor:
+        """Return the logits of a pack's members, with gradients to the edits."""
+        states, _ = self._run(prompts, batch, edits, cache, nas=False)
         return self._lm_head.logit(states, prompts[0]).to(self.device)
 
     @torch.no_grad()
-    def fill(self, activations: ActivationCache, prompts: Sequence[Prompt], tick: Tick = silent) -> None:
-        """Run the layers below a shortcut. What it holds then does not depend on the batches that come later."""
-        activations.only_learning, done = True, 0
+    def fill_cache(self, cache: ActivationCache, prompts: Sequence[Prompt], tick: Tick = silent) -> None:
+        """Fill the activation cache ahead of training, so that its contents do not depend on later batches."""
+        cache.fill_only, done = True, 0
         for batch in self.packs(prompts, self.token_budget.pack // 2):
-            if activations.full:
+            if cache.full:
                 break
             with suppress(StopForward):
-                self._run(prompts, batch, BASE, activations, nas=False)
+                self._run(prompts, batch, BASE, cache, nas=False)
             tick(done := done + len(batch.members), len(prompts))
-        activations.only_learning = False
+        cache.fill_only = False
 
-    def halved(self, budget: int, error: BaseException) -> int:
-        """The size of pack to try after running out of memory. Any other error is raised again."""
+    def retry_budget(self, budget: int, error: BaseException) -> int:
+        """Return the token budget to retry with after running out of memory. Raise any other error again."""
         if not is_out_of_memory(error):
             raise error
         traceback.clear_frames(error.__traceback__)  # they hold the failed pass's activations
@@ -136,102 +131,92 @@ class Engine:
 
     @contextmanager
     def edited(self, edits: Edits) -> Iterator[None]:
-        """Hold the network, with edits applied, for a caller that runs it through transformers."""
+        """Lock the network and apply the edits to it, for as long as the context lasts."""
         with self._lock, applied(self.layout, edits):
             yield
 
-    def _packs(self, prompts: Sequence[Ids], budget: int) -> Iterator[Pack]:
+    def _packs(self, prompts: Sequence[Ids], budget: int, skip: Container[int] = ()) -> Iterator[Pack]:
         for long in (False, True):
-            own = [row for row, ids in enumerate(prompts) if (len(ids) > self.longest_short) == long]
-            for batch in pack([prompts[row] for row in own], budget):
-                yield replace(batch, members=[own[member] for member in batch.members])
+            rows = [row for row, ids in enumerate(prompts) if row not in skip and (len(ids) > self.rope_limit) == long]
+            for batch in pack([prompts[row] for row in rows], budget):
+                yield replace(batch, members=[rows[member] for member in batch.members])
 
     @torch.no_grad()
-    def _record(
-        self,
-        found: Predictions,
-        rows: list[int],
-        prompts: Sequence[Prompt],
-        batch: Pack,
-        edits: Edits,
-        activations: ActivationCache | None,
+    def _predict_into(
+        self, output: Predictions, prompts: Sequence[Prompt], batch: Pack, edits: Edits, cache: ActivationCache | None
     ) -> None:
-        states, attended = self._run(prompts, batch, edits, activations, nas=found.nas.size > 0)
+        states, attention = self._run(prompts, batch, edits, cache, nas=output.nas.size > 0)
         logit, mass = self._lm_head.logit(states, prompts[0]), self._lm_head.label_mass(states, prompts[0])
-        found.logit[rows], found.label_mass[rows] = torch.stack([logit, mass]).cpu().numpy()
-        if attended.nas:
-            nas = torch.stack([values.to(self.device) for values in attended.nas.values()], dim=1)
-            found.nas[np.ix_(rows, list(attended.nas))] = nas.cpu().numpy()
+        output.logit[batch.members], output.label_mass[batch.members] = torch.stack([logit, mass]).cpu().numpy()
+        if attention.nas:
+            nas = torch.stack([values.to(self.device) for values in attention.nas.values()], dim=1)
+            output.nas[np.ix_(batch.members, list(attention.nas))] = nas.cpu().numpy()
 
     def _run(
-        self, prompts: Sequence[Prompt], batch: Pack, edits: Edits, activations: ActivationCache | None, *, nas: bool
+        self, prompts: Sequence[Prompt], batch: Pack, edits: Edits, cache: ActivationCache | None, *, nas: bool
     ) -> tuple[Tensor, PackedAttention]:
         first = prompts[0]
         with self.edited(edits), ExitStack() as stack:
-            long = max(batch.positions) >= self.longest_short
-            prefix = None if activations or long else self._prefix(first.input_ids[: first.first_row], edits)
-            attended = self._attention(batch, prefix=prefix, marks=first, nas=nas, masked_heads=edits.masked_heads)
-            if torch.is_grad_enabled() and len(batch.tokens) > self.token_budget.kept:
-                self._recompute(stack, attended, edits)
-            if activations:
+            long = max(batch.positions) >= self.rope_limit
+            prefix = None if cache or long else self._prefix(first.input_ids[: first.first_row], edits)
+            attention = self._attention(batch, prefix=prefix, prompt=first, nas=nas, masked_heads=edits.masked_heads)
+            if torch.is_grad_enabled() and len(batch.tokens) > self.token_budget.max_stored:
+                self._checkpoint_layers(stack, attention, edits)
+            if cache:
                 ids = [prompt.input_ids for prompt in prompts]
-                stack.enter_context(activations.taken(self.layout.layers, ids, batch))
-            return self._last_states(attended), attended
+                stack.enter_context(cache.attached(self.layout.layers, ids, batch))
+            return self._last_states(attention), attention
 
-    def _recompute(self, stack: ExitStack, attended: PackedAttention, edits: Edits) -> None:
-        """Keep only what enters each layer, and run the layer again in the backward pass.
+    def _checkpoint_layers(self, stack: ExitStack, attention: PackedAttention, edits: Edits) -> None:
+        """Turn on gradient checkpointing: keep only each layer's input, and rerun the layer in the backward pass.
 
-        That happens after this pass has let go of the network, and for a GPU on another thread. The last layer is left
-        out, since the read-out narrows it.
+        The rerun happens after this pass has released the network, and for a GPU on another thread, so it applies the
+        edits again. The last layer is left out, since `LMHead` narrows it to the last tokens.
         """
 
         @contextmanager
-        def again() -> Iterator[None]:
-            with self.edited(edits), self._attending(attended):
+        def rerun_context() -> Iterator[None]:
+            with self.edited(edits), self._using_attention(attention):
                 yield
 
+        checkpointed = partial(checkpoint, use_reentrant=False, context_fn=lambda: (nullcontext(), rerun_context()))
         for layer in list(self.layout.layers)[:-1]:
-            forward = partial(
-                checkpoint, layer.forward, use_reentrant=False, context_fn=lambda: (nullcontext(), again())
-            )
-            stack.enter_context(running_as(layer, forward))
+            stack.enter_context(patched_forward(layer, partial(checkpointed, layer.forward)))
 
-    def _last_states(self, attended: PackedAttention) -> Tensor:  # [members, hidden]
-        lasts, members = np.unique(attended.pack.lasts, return_inverse=True)
-        with self._lm_head.watching(torch.tensor(lasts - attended.cached, device=self.device)) as states:
-            self._forward(attended)
+    def _last_states(self, attention: PackedAttention) -> Tensor:  # [members, hidden]
+        rows, members = np.unique(attention.pack.last_indices, return_inverse=True)
+        with self._lm_head.capture_states(torch.tensor(rows - attention.cached, device=self.device)) as states:
+            self._forward(attention)
         return states[0][members.tolist()]
 
     def _prefix(self, ids: Ids, edits: Edits) -> Prefix | None:
-        """Keys and values up to the instruction's end. The cache is this base's own, so it needs no other key."""
+        """Return the keys and values up to the instruction's end, from an LRU cache that is this model's alone."""
         if edits.id is None or not ids:
             return None
         key = (edits.id, ids)
         if key not in self._prefixes:
-            attended = self._attention(next(pack([ids], len(ids))))
-            attended.keep = {}
-            self._forward(attended)
-            self._prefixes[key] = attended.keep
-            if len(self._prefixes) > _PREFIXES_KEPT:
+            attention = self._attention(next(pack([ids], len(ids))))
+            attention.captured = {}
+            self._forward(attention)
+            self._prefixes[key] = attention.captured
+            if len(self._prefixes) > _MAX_PREFIXES:
                 self._prefixes.popitem(last=False)
         self._prefixes.move_to_end(key)
         return self._prefixes[key]
 
-    def _forward(self, attended: PackedAttention) -> None:
-        ids, positions = (
-            torch.tensor([own[attended.cached :]], device=self.device)
-            for own in (attended.pack.tokens, attended.pack.positions)
-        )
-        with self._attending(attended):
+    def _forward(self, attention: PackedAttention) -> None:
+        ids = torch.tensor([attention.pack.tokens[attention.cached :]], device=self.device)
+        positions = torch.tensor([attention.pack.positions[attention.cached :]], device=self.device)
+        with self._using_attention(attention):
             self.layout.decoder(input_ids=ids, position_ids=positions, use_cache=False)
 
     @contextmanager
-    def _attending(self, attended: PackedAttention) -> Iterator[None]:
+    def _using_attention(self, attention: PackedAttention) -> Iterator[None]:
         config = self.loaded.network.config.get_text_config()
-        usual, config._attn_implementation = config._attn_implementation, attention.NAME
-        token = attention.current.set(attended)
+        previous, config._attn_implementation = config._attn_implementation, IMPLEMENTATION
+        token = current_attention.set(attention)
         try:
             yield
         finally:
-            attention.current.reset(token)
-            config._attn_implementation = usual
+            current_attention.reset(token)
+            config._attn_implementation = previous

@@ -1,4 +1,4 @@
-"""From the last layer to the answer. Only each prompt's last token is followed this far."""
+"""The language-model head, which turns the hidden state of each prompt's last token into logits."""
 
 import copy
 from collections.abc import Iterator
@@ -15,12 +15,12 @@ from nasa.prompting.prompts import Prompt
 
 
 class LMHead:
-    """The final norm and the label rows run in float32: bfloat16 logits would tie and step."""
+    """The final norm and output layer. The norm and the label rows run in float32, since bfloat16 logits would tie."""
 
     def __init__(self, network: PreTrainedModel, layout: ModelLayout, dtype: torch.dtype) -> None:
         self._layout, self._dtype = layout, dtype
         self._head: Any = network.get_output_embeddings()
-        hook = getattr(layout.final_norm, "_hf_hook", None)  # of a spread model; it refers to the tied weights
+        hook = getattr(layout.final_norm, "_hf_hook", None)  # accelerate's, which refers to the tied weights
         norm = copy.deepcopy(layout.final_norm, {id(hook): copy.copy(hook)})
         self._norm = remove_hook_from_module(norm).to(self._head.weight.device).float()
         config = network.config.get_text_config()
@@ -29,21 +29,21 @@ class LMHead:
         self._scale = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
 
     @contextmanager
-    def watching(self, lasts: Tensor) -> Iterator[list[Tensor]]:
-        """Collect the normed states of the rows `lasts`, and spare the other rows the last feed-forward."""
+    def capture_states(self, rows: Tensor) -> Iterator[list[Tensor]]:
+        """Collect the normalised hidden states of `rows`, and skip the last feed-forward for all other rows."""
         states: list[Tensor] = []
         shapes: list[torch.Size] = []
 
         def narrow(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
             shapes.append(inputs[0].shape)
-            return inputs[0][:, lasts.to(inputs[0].device)]
+            return inputs[0][:, rows.to(inputs[0].device)]
 
         def restore(_: nn.Module, __: object, output: Tensor) -> Tensor:
-            return output.new_zeros(shapes[0]).index_copy(1, lasts.to(output.device), output)
+            return output.new_zeros(shapes[0]).index_copy(1, rows.to(output.device), output)
 
         def collect(_: nn.Module, inputs: tuple[Tensor]) -> None:
-            own = inputs[0][0, lasts.to(inputs[0].device)]
-            states.append(self._norm(own.to(self._head.weight.device).float()))
+            selected = inputs[0][0, rows.to(inputs[0].device)]
+            states.append(self._norm(selected.to(self._head.weight.device).float()))
 
         with ExitStack() as hooks:
             hooks.enter_context(self._layout.final_norm.register_forward_pre_hook(collect))
@@ -54,20 +54,20 @@ class LMHead:
             yield states
 
     def logit(self, states: Tensor, prompt: Prompt) -> Tensor:  # [prompts, hidden] -> [prompts]
-        yes, no = (self._logits(states, ids).logsumexp(-1) for ids in (prompt.yes_ids, prompt.no_ids))
+        yes, no = (self._label_logits(states, ids).logsumexp(-1) for ids in (prompt.yes_ids, prompt.no_ids))
         return yes - no
 
     def label_mass(self, states: Tensor, prompt: Prompt) -> Tensor:
-        """The probability that the next token is either label, out of the whole vocabulary."""
-        return self.vocabulary(states).softmax(-1)[:, [*prompt.yes_ids, *prompt.no_ids]].sum(-1).clamp(max=1)
+        """Return the probability that the next token is either label, out of the whole vocabulary."""
+        return self.vocab_logits(states).softmax(-1)[:, [*prompt.yes_ids, *prompt.no_ids]].sum(-1).clamp(max=1)
 
-    def vocabulary(self, states: Tensor) -> Tensor:  # [prompts, hidden] -> [prompts, vocabulary]
-        return self._finish(self._head(states.to(self._dtype)).float())
+    def vocab_logits(self, states: Tensor) -> Tensor:  # [prompts, hidden] -> [prompts, vocabulary]
+        return self._scale_and_cap(self._head(states.to(self._dtype)).float())
 
-    def _logits(self, states: Tensor, ids: tuple[int, ...]) -> Tensor:
+    def _label_logits(self, states: Tensor, ids: tuple[int, ...]) -> Tensor:
         logits = states @ self._head.weight[list(ids)].float().T
-        return self._finish(logits if self._head.bias is None else logits + self._head.bias[list(ids)].float())
+        return self._scale_and_cap(logits if self._head.bias is None else logits + self._head.bias[list(ids)].float())
 
-    def _finish(self, logits: Tensor) -> Tensor:
+    def _scale_and_cap(self, logits: Tensor) -> Tensor:
         logits = logits * self._scale
         return torch.tanh(logits / self._cap) * self._cap if self._cap else logits

@@ -13,13 +13,13 @@ from nasa.backends.local.kernels.int8 import quantise, require_int8
 from nasa.backends.local.kernels.upcast import can_upcast, upcast
 from nasa.backends.local.layout import ModelLayout
 from nasa.checkpoints.checkpoint import ADAPTER_WEIGHTS, Checkpoint
-from nasa.checkpoints.fingerprint import fingerprint, with_adapter
+from nasa.checkpoints.fingerprint import adapter_fingerprint, fingerprint
 from nasa.checkpoints.loading import as_model_error, load_config, read_network
 from nasa.core.errors import ModelError
 from nasa.core.memory import trim_heap
 from nasa.core.options import LoadOptions
 
-_NARROW = {"BF16": torch.bfloat16, "F16": torch.float16}
+_HALF_DTYPES = {"BF16": torch.bfloat16, "F16": torch.float16}
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,8 @@ class LoadedModel:
     fingerprint: str
     device: torch.device
     dtype: torch.dtype
-    int8: bool = False
-    """The blocks' linear layers are in int8, and `dtype` is that of the rest."""
-
-    @property
-    def dtype_name(self) -> str:
-        return "int8" if self.int8 else str(self.dtype).removeprefix("torch.")
+    dtype_name: str
+    """The name of `dtype`, or "int8" if the blocks' linear layers are in int8 and only the rest is in `dtype`."""
 
 
 def load_network(checkpoint: Checkpoint, options: LoadOptions) -> LoadedModel:
@@ -43,18 +39,18 @@ def load_network(checkpoint: Checkpoint, options: LoadOptions) -> LoadedModel:
         require_int8(device)
     dtype: torch.dtype = native_dtype(device) if name == "auto" else getattr(torch, "float32" if int8 else name)
     config = load_config(checkpoint)
-    with as_model_error(f"Cannot load the weights of {checkpoint.name}"), _unchanged(checkpoint):
-        mark = fingerprint(checkpoint.weights, config.get_text_config())
-        mark = with_adapter(mark, checkpoint.adapter) if checkpoint.adapter else mark
-        narrow = _narrow_type(checkpoint) if (device.type, dtype) == ("cpu", torch.float32) else None
-        network = read_network(checkpoint, narrow or dtype)
-        if narrow and not can_upcast(network):
-            network, narrow = read_network(checkpoint, dtype), None
+    with as_model_error(f"Cannot load the weights of {checkpoint.name}"), _require_unchanged(checkpoint):
+        digest = fingerprint(checkpoint.weights, config.get_text_config())
+        digest = adapter_fingerprint(digest, checkpoint.adapter) if checkpoint.adapter else digest
+        half = _stored_half_dtype(checkpoint) if (device.type, dtype) == ("cpu", torch.float32) else None
+        network = read_network(checkpoint, half or dtype)
+        if half and not can_upcast(network):
+            network, half = read_network(checkpoint, dtype), None
         if int8:
             quantise(ModelLayout(network).layers)
-        if narrow:
+        if half:
             upcast(network, network.get_output_embeddings())
-        if (int8 or not checkpoint.fixed) and device.type == "cpu":
+        if (int8 or not checkpoint.immutable) and device.type == "cpu":
             # Weights are mapped from their file. A trainer may write to it again, and int8 needs little of it.
             for parameter in network.parameters():
                 parameter.data = parameter.data.clone()
@@ -62,12 +58,13 @@ def load_network(checkpoint: Checkpoint, options: LoadOptions) -> LoadedModel:
     network.generation_config = GenerationConfig(eos_token_id=network.generation_config.eos_token_id)
     if device.type == "cpu":
         trim_heap()
-    return LoadedModel(checkpoint, network, mark, place(network, device), dtype, int8)
+    dtype_name = "int8" if int8 else str(dtype).removeprefix("torch.")
+    return LoadedModel(checkpoint, network, digest, place(network, device), dtype, dtype_name)
 
 
 @contextmanager
-def _unchanged(checkpoint: Checkpoint) -> Iterator[None]:
-    """Otherwise the fingerprint could be of other weights than those that were loaded."""
+def _require_unchanged(checkpoint: Checkpoint) -> Iterator[None]:
+    """Refuse weights that are written to while they load, since the fingerprint might not match them."""
     files = [*checkpoint.weights, *([checkpoint.adapter / ADAPTER_WEIGHTS] if checkpoint.adapter else [])]
     before = [path.stat().st_mtime_ns for path in files]
     yield
@@ -75,10 +72,10 @@ def _unchanged(checkpoint: Checkpoint) -> Iterator[None]:
         raise ModelError(f"{checkpoint.name} was written to while it loaded. Try again when it is whole.", passing=True)
 
 
-def _narrow_type(checkpoint: Checkpoint) -> torch.dtype | None:
-    """The one 16-bit type that all weights are stored in, if there is one. An adapter's sum with them is wider."""
-    kinds = set()
+def _stored_half_dtype(checkpoint: Checkpoint) -> torch.dtype | None:
+    """Return the 16-bit dtype that all weights are stored in, or None. Merging an adapter needs a wider one."""
+    dtypes = set()
     for path in checkpoint.weights:
         with safe_open(path, "pt") as file:
-            kinds |= {file.get_slice(name).get_dtype() for name in list(file.keys())}
-    return _NARROW.get(kinds.pop()) if len(kinds) == 1 and not checkpoint.adapter else None
+            dtypes |= {file.get_slice(name).get_dtype() for name in list(file.keys())}
+    return _HALF_DTYPES.get(dtypes.pop()) if len(dtypes) == 1 and not checkpoint.adapter else None

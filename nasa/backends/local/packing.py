@@ -13,26 +13,26 @@ from nasa.core.arrays import Bools
 from nasa.prompting.prefixes import Ids, common_length
 
 _LONG_CONTEXT = 128
-_STRETCH = 8
-"""Questions on one long context may fill this many budgets, since a new pack would compute it again."""
+_LONG_CONTEXT_BUDGETS = 8
+"""Number of token budgets that questions on one long context may fill, since a new pack would compute it again."""
 
 
 @dataclass(eq=False)
 class Pack:
     members: list[int] = field(default_factory=list)
-    """Which of the caller's prompts it holds."""
+    """The indices of the caller's prompts that the pack holds."""
     shared: list[int] = field(default_factory=list)
-    """For each member, how many of its tokens an earlier member brought."""
-    lasts: list[int] = field(default_factory=list)
-    """For each member, the index of its last token."""
+    """The number of each member's leading tokens that an earlier member already added."""
+    last_indices: list[int] = field(default_factory=list)
+    """The index of each member's last token."""
     tokens: list[int] = field(default_factory=list)
     positions: list[int] = field(default_factory=list)
     ends: list[int] = field(default_factory=list)
 
     def paths(self) -> Bools:  # [members, tokens]
-        """Which tokens make up each member."""
-        lasts = np.array(self.lasts)[:, None]
-        paths: Bools = (np.arange(len(self.tokens)) <= lasts) & (lasts < np.array(self.ends))
+        """Return a mask of the tokens that make up each member."""
+        last_indices = np.array(self.last_indices)[:, None]
+        paths: Bools = (np.arange(len(self.tokens)) <= last_indices) & (last_indices < np.array(self.ends))
         return paths
 
 
@@ -43,25 +43,25 @@ def pack(prompts: Sequence[Ids], budget: int) -> Iterator[Pack]:
     for member in sorted(range(len(prompts)), key=prompts.__getitem__):
         ids = prompts[member]
         shared = common_length(previous, ids)
-        room = shared + budget * _STRETCH if shared >= _LONG_CONTEXT else budget
-        if current.members and len(current.tokens) + len(ids) - shared > room:
-            yield _close(current, path)
+        limit = shared + budget * _LONG_CONTEXT_BUDGETS if shared >= _LONG_CONTEXT else budget
+        if current.members and len(current.tokens) + len(ids) - shared > limit:
+            yield _close_branch(current, path)
             current, path, shared = Pack(), [], 0
-        _close(current, path[shared:])
-        fresh = range(len(current.tokens), len(current.tokens) + len(ids) - shared)
-        path = [*path[:shared], *fresh]
+        _close_branch(current, path[shared:])
+        added = range(len(current.tokens), len(current.tokens) + len(ids) - shared)
+        path = [*path[:shared], *added]
         current.tokens += ids[shared:]
         current.positions += range(shared, len(ids))
-        current.ends += [0] * len(fresh)
+        current.ends += [0] * len(added)
         current.members.append(member)
         current.shared.append(shared)
-        current.lasts.append(path[-1])
+        current.last_indices.append(path[-1])
         previous = ids
     if current.members:
-        yield _close(current, path)
+        yield _close_branch(current, path)
 
 
-def _close(current: Pack, branch: Sequence[int]) -> Pack:
+def _close_branch(current: Pack, branch: Sequence[int]) -> Pack:
     for index in branch:
         current.ends[index] = len(current.tokens)
     return current

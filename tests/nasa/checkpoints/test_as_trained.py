@@ -1,4 +1,4 @@
-"""Checkpoints as training leaves them."""
+"""Loading checkpoints in the forms that training leaves them in."""
 
 import shutil
 
@@ -14,7 +14,7 @@ from nasa.checkpoints.checkpoint import find_checkpoint
 from nasa.core.options import DataOptions, ExportOptions, LoadOptions
 from nasa.core.progress import silent
 from nasa.delta.file import read_delta
-from nasa.workflows.export.run import export as run_export
+from nasa.workflows.export.run import export
 from nasa.workflows.source import ModelSource
 from tests.nasa.backends.local.plain import ITEMS, eager, prompts_of, read_plainly
 from tests.tiny import NO_HARM_LIMITS, configure, labelled_rows, save_tiny
@@ -30,7 +30,7 @@ def load(*arguments, **options):
 
 @pytest.fixture
 def adapter(tiny, tmp_path):
-    """Its folder, and the logits that stock peft gives."""
+    """Save a LoRA adapter, and return its folder and the logits that stock peft gives."""
     torch.manual_seed(0)
     network = get_peft_model(eager(tiny), LoraConfig(target_modules="all-linear", init_lora_weights=False)).eval()
     network.save_pretrained(tmp_path / "adapter")
@@ -69,8 +69,8 @@ def test_an_adapter_whose_base_has_moved_can_be_aligned_and_exported(tiny, adapt
     load(folder, adapter_base=tiny).align(labelled_rows(60), out=tmp_path / "delta", heads=2, **NO_HARM_LIMITS)
     source = ModelSource(str(folder), tmp_path / "delta", None, LoadOptions(dtype="float32"))
     with pytest.raises(nasa.OptionError, match="format merged"):
-        run_export(source, ITEMS, DataOptions(), silent, form=ExportOptions(), out=tmp_path / "out")
-    run_export(source, ITEMS, DataOptions(), silent, form=ExportOptions(format="merged"), out=tmp_path / "out")
+        export(source, ITEMS, DataOptions(), silent, form=ExportOptions(), out=tmp_path / "out")
+    export(source, ITEMS, DataOptions(), silent, form=ExportOptions(format="merged"), out=tmp_path / "out")
     assert read_plainly(eager(tmp_path / "out"), prompts_of(tiny)).logit.tolist() == logits(
         load(folder, tmp_path / "delta")
     )

@@ -11,14 +11,14 @@ from tests.tiny import SMOL
 
 @pytest.fixture
 def bare(tiny, tmp_path):
-    """A checkpoint's folder without its weights."""
+    """Copy a checkpoint's folder without its weights."""
     return shutil.copytree(tiny, tmp_path / "bare", ignore=shutil.ignore_patterns("*.safetensors"))
 
 
 def test_a_relative_folder_gets_a_name_that_holds_anywhere(tiny, monkeypatch):
     monkeypatch.chdir(tiny.parent)
-    found = find_checkpoint(tiny.name)
-    assert (found.name, found.origin.revision) == (str(tiny.resolve()), None)
+    checkpoint = find_checkpoint(tiny.name)
+    assert (checkpoint.name, checkpoint.origin.revision) == (str(tiny.resolve()), None)
 
 
 def test_a_folder_that_is_no_checkpoint_is_refused(tmp_path):
@@ -74,16 +74,16 @@ def test_a_failed_download_gives_its_cause(monkeypatch, error, message):
 def test_a_cached_model_is_found_without_a_progress_bar(capfd):
     find_checkpoint(SMOL)
     capfd.readouterr()
-    found = find_checkpoint(SMOL)
+    checkpoint = find_checkpoint(SMOL)
     assert capfd.readouterr() == ("", "")
-    assert len(found.origin.revision) == 40
+    assert len(checkpoint.origin.revision) == 40
 
 
 def test_a_download_keeps_the_hubs_own_progress_bar(tiny, tmp_path, monkeypatch):
-    targets = []
+    bar_classes = []
 
     def download(_, *, allow_patterns, tqdm_class=None, **__):
-        targets.append(tqdm_class)
+        bar_classes.append(tqdm_class)
         for path in tiny.iterdir():
             if any(path.match(pattern) for pattern in allow_patterns):
                 shutil.copy(path, tmp_path)
@@ -92,4 +92,4 @@ def test_a_download_keeps_the_hubs_own_progress_bar(tiny, tmp_path, monkeypatch)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
     assert find_checkpoint("owner/name").weights == (tmp_path / "model.safetensors",)
-    assert targets == [None, None]
+    assert bar_classes == [None, None]

@@ -11,20 +11,20 @@ from tests.nasa.backends.local.plain import eager
 from tests.tiny import SMOL, configure, save_tiny
 
 
-def mark(folder, dtype="float32", tokenizer=None):
+def fingerprint_of(folder, dtype="float32", tokenizer=None):
     checkpoint = find_checkpoint(str(folder), LoadOptions(tokenizer=str(tokenizer or folder)))
     return load_network(checkpoint, LoadOptions(dtype=dtype)).fingerprint
 
 
 def test_the_name_and_the_dtype_of_a_run_do_not_count(tiny, copy):
     configure(copy / "config.json", _name_or_path="someone/else", transformers_version="4.40.0", use_cache=False)
-    assert mark(tiny) == mark(copy) == mark(copy, "bfloat16")
+    assert fingerprint_of(tiny) == fingerprint_of(copy) == fingerprint_of(copy, "bfloat16")
 
 
 def test_sharding_does_not_count(tiny, tmp_path):
     eager(tiny).save_pretrained(tmp_path, max_shard_size="30KB")
     assert len(list(tmp_path.glob("*.safetensors"))) > 2
-    assert mark(tmp_path, tokenizer=tiny) == mark(tiny)
+    assert fingerprint_of(tmp_path, tokenizer=tiny) == fingerprint_of(tiny)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
@@ -32,17 +32,21 @@ def test_storing_the_same_values_wider_does_not_count_but_rounding_them_does(tin
     network = eager(tiny).to(dtype)
     network.save_pretrained(tmp_path / "narrow")
     network.float().save_pretrained(tmp_path / "wide")
-    assert mark(tmp_path / "narrow", tokenizer=tiny) == mark(tmp_path / "wide", tokenizer=tiny) != mark(tiny)
+    assert (
+        fingerprint_of(tmp_path / "narrow", tokenizer=tiny)
+        == fingerprint_of(tmp_path / "wide", tokenizer=tiny)
+        != fingerprint_of(tiny)
+    )
 
 
 def test_a_stored_copy_of_tied_embeddings_does_not_count(tmp_path):
-    before = mark(save_tiny(tmp_path, tie_word_embeddings=True))
+    before = fingerprint_of(save_tiny(tmp_path, tie_word_embeddings=True))
     tensors = load_file(tmp_path / "model.safetensors")
     assert "lm_head.weight" not in tensors
     save_file(
         tensors | {"lm_head.weight": tensors["model.embed_tokens.weight"].clone()}, tmp_path / "model.safetensors"
     )
-    assert mark(tmp_path) == before
+    assert fingerprint_of(tmp_path) == before
 
 
 @pytest.mark.parametrize("name", ["lm_head.weight", "model.layers.1.mlp.up_proj.weight", "model.norm.weight"])
@@ -51,7 +55,7 @@ def test_the_least_change_to_one_weight_counts(tiny, copy, name):
     tensors[name] = tensors[name].clone()
     tensors[name].view(torch.int32).view(-1)[-1] += 1
     save_file(tensors, copy / "model.safetensors")
-    assert mark(copy) != mark(tiny)
+    assert fingerprint_of(copy) != fingerprint_of(tiny)
 
 
 @pytest.mark.parametrize(
@@ -61,7 +65,7 @@ def test_the_least_change_to_one_weight_counts(tiny, copy, name):
 )
 def test_a_setting_that_changes_what_the_weights_compute_counts(tiny, copy, settings):
     configure(copy / "config.json", **settings)
-    assert mark(copy) != mark(tiny)
+    assert fingerprint_of(copy) != fingerprint_of(tiny)
 
 
 def test_the_recipe_is_the_one_that_stored_deltas_rely_on(tmp_path):

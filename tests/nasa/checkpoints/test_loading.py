@@ -8,11 +8,16 @@ from tests.nasa.backends.local.plain import engine_of, prompter_of, prompts_of
 
 
 @pytest.mark.parametrize(
-    ("file", "part"), [("config.json", "config"), ("tokenizer.json", "tokenizer"), ("model.safetensors", "weights")]
+    ("file", "message"),
+    [
+        ("config.json", ".*copy/config.json is damaged"),
+        ("tokenizer.json", "Cannot load the tokenizer of .*copy"),
+        ("model.safetensors", "Cannot load the weights of .*copy"),
+    ],
 )
-def test_a_damaged_file_is_named_on_one_line(copy, file, part):
+def test_a_damaged_file_is_named_on_one_line(copy, file, message):
     (copy / file).write_bytes((copy / file).read_bytes()[:200])
-    with pytest.raises(ModelError, match=f"^(Cannot load the {part} of .*copy|.*copy/{part}.json is damaged): .+$"):
+    with pytest.raises(ModelError, match=f"^{message}: .+$"):
         nasa.load(copy)
 
 

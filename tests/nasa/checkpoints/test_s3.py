@@ -11,8 +11,8 @@ def test_a_checkpoint_that_is_overwritten_on_s3_is_fetched_again(s3, tiny, other
     s3.put(tmp_path, "latest")
     for source in (tiny, other_tiny):
         s3.put(source, "latest")
-        found = nasa.load("s3://bucket/latest/")
-        assert (found.name, found.fingerprint) == ("s3://bucket/latest", nasa.load(source).fingerprint)
+        model = nasa.load("s3://bucket/latest/")
+        assert (model.name, model.fingerprint) == ("s3://bucket/latest", nasa.load(source).fingerprint)
     assert not (find_checkpoint("s3://bucket/latest").folder / "pytorch_model.bin").exists()
 
 

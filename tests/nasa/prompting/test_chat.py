@@ -15,7 +15,7 @@ CONTROLS = ["<s>", "</s>", "<|im_start|>", "<|im_end|>"]
 
 
 def piece_tokenizer():
-    """Like Llama 2's: only the text's very first piece gains a space, and control tokens are in the vocabulary."""
+    """Build a tokenizer like Llama 2's: only the first piece gains a space, and its vocabulary has control tokens."""
     pieces = ["<unk>", *CONTROLS, "▁", "\n", *string.ascii_letters, *string.digits, *string.punctuation]
     backend = Tokenizer(models.Unigram([(piece, -1.0) for piece in pieces], unk_id=0))
     backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
@@ -44,9 +44,9 @@ def test_ordinary_text_gets_the_tokens_that_transformers_gives_it(tokenizer):
 @given(st.lists(st.sampled_from([*CONTROLS, "{{ x }}", "{question}", "<|im_", "end|>", " ", "\n", "a"]), max_size=6))
 def test_users_text_stays_plain_text(tokenizer, pieces):
     chat, turn = ChatTokenizer(tokenizer), "Say. " + "".join(pieces)
-    found, harmless = chat.encode(turn, "Answer:"), chat.encode("Say. ", "Answer:")
-    assert controls_in(tokenizer, found.ids) == controls_in(tokenizer, harmless.ids)
-    assert tokenizer.decode(found.ids) == found.text == chat.head + turn + chat.tail + "Answer:"
+    encoded, harmless = chat.encode(turn, "Answer:"), chat.encode("Say. ", "Answer:")
+    assert controls_in(tokenizer, encoded.ids) == controls_in(tokenizer, harmless.ids)
+    assert tokenizer.decode(encoded.ids) == encoded.text == chat.head + turn + chat.tail + "Answer:"
 
 
 def test_markup_that_the_tokenizer_does_not_call_special_stays_plain_text():
@@ -60,9 +60,9 @@ def test_markup_that_the_tokenizer_does_not_call_special_stays_plain_text():
 def test_a_control_token_that_swallows_the_templates_spaces_stays_plain_text(turn):
     tokenizer = tiny_tokenizer(f"user: {TURN}\nassistant:")
     tokenizer.add_tokens([AddedToken("<|end|>", lstrip=True, rstrip=True, special=True)])
-    found = ChatTokenizer(tokenizer).encode(turn, "")
-    assert controls_in(tokenizer, found.ids) == []
-    assert tokenizer.decode(found.ids) == found.text
+    encoded = ChatTokenizer(tokenizer).encode(turn, "")
+    assert controls_in(tokenizer, encoded.ids) == []
+    assert tokenizer.decode(encoded.ids) == encoded.text
 
 
 def test_a_character_outside_the_vocabulary_is_one_unknown_token():

@@ -1,8 +1,10 @@
-"""Attention over a pack, with the NAS read-out. No attention matrix is kept."""
+"""Attention over a pack of prompts, which also measures NAS. No attention matrix is kept."""
 
+import operator
 from collections.abc import Callable, Collection
 from contextvars import ContextVar
-from typing import Any, TypeVar, cast
+from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,112 +18,102 @@ from nasa.backends.local.packing import Pack
 from nasa.core.heads import Head
 from nasa.prompting.prompts import Prompt
 
-NAME = "nasa_packed"
+IMPLEMENTATION = "nasa_packed"
 Prefix = dict[int, tuple[Tensor, Tensor]]
-"""Each layer's keys and values for the tokens that all prompts begin with."""
-T = TypeVar("T")
-
+"""A prefix holds each layer's keys and values for the tokens that all prompts begin with."""
 _CHANNELS = 8
-"""Fused kernels want a width that 8 divides, so the one indicator channel comes with seven empty ones."""
+"""Number of channels added to measure NAS. One is used, but fused kernels need a width that 8 divides."""
 
 
 class PackedAttention:
-    """One pass's attention. The first `cached` tokens of the pack are not run: `prefix` stands for them.
+    """The attention of one forward pass. The pack's first `cached` tokens are not run: `prefix` stands for them.
 
-    `coarse` says that the model computes in 16 bits or fewer. `marks` says where the label words are, for NAS and for
-    the `masked_heads` heads. No layer reads a tensor's values on the host, so a GPU is never waited for.
+    `low_precision` says that the model computes in 16 bits or fewer. `prompt` gives the label words' positions, for NAS
+    and for `masked_heads`. No layer reads a tensor's values on the host, so none waits for a GPU.
     """
 
     def __init__(
         self,
         pack: Pack,
-        coarse: bool,
+        low_precision: bool,
         *,
         prefix: Prefix | None = None,
-        marks: Prompt | None = None,
+        prompt: Prompt | None = None,
         nas: bool = False,
         masked_heads: Collection[Head] = (),
     ) -> None:
         self.pack, self.cached = pack, len(next(iter(prefix.values()))[0]) if prefix else 0
-        self.keep: Prefix | None = None
-        """Set to a dict to receive each layer's keys and values."""
+        self.captured: Prefix | None = None
+        """A dict that the caller may put here to receive each layer's keys and values."""
         self.nas: dict[int, Tensor] = {}  # layer -> [members, heads]
-        self._prefix, self._marks, self._reads_nas, self._masked_heads = prefix, marks, nas, masked_heads
-        self._coarse = coarse
-        self._made: dict[object, object] = {}
+        self._prefix, self._prompt, self._reads_nas, self._masked_heads = prefix, prompt, nas, masked_heads
+        self._low_precision = low_precision
+        self._once: Callable[..., Any] = cache(operator.call)  # the layers on one device share what this builds
 
-    def __call__(
-        self, layer: int, q: Tensor, k: Tensor, v: Tensor, scoring: ScoreSettings
-    ) -> Tensor:  # [tokens, heads, dim]
-        if self.keep is not None:
-            self.keep[layer] = (k, v)
+    def __call__(self, layer: int, q: Tensor, k: Tensor, v: Tensor, scoring: ScoreSettings) -> Tensor:
+        """Return one layer's attention output. The inputs and the output are each [tokens, heads, dim]."""
+        if self.captured is not None:
+            self.captured[layer] = (k, v)
         if self._prefix:
             k, v = (torch.cat(pair) for pair in zip(self._prefix[layer], (k, v), strict=True))
         dtype = v.dtype
-        if q.is_cpu and self._coarse:
-            # The order of attention's sums depends on the pack. Even from float32, a few then round to other coarse
+        if q.is_cpu and self._low_precision:
+            # The order of attention's sums depends on the pack. Even from float32, a few then round to other 16-bit
             # values, and later layers grow that to 0.03 in probability. From float64 they round alike.
             # Tuning needs no such promise, and takes float32, whose backward pass is the fastest.
-            wide = torch.float32 if any(part.requires_grad for part in (q, k, v)) else torch.float64
-            q, k, v = q.to(wide), k.to(wide), v.to(wide)
-        if (marks := self._marks) is None or not self._reads_nas:
-            return self._mix(layer, q, k, v, scoring).to(dtype)
+            compute_dtype = torch.float32 if any(tensor.requires_grad for tensor in (q, k, v)) else torch.float64
+            q, k, v = q.to(compute_dtype), k.to(compute_dtype), v.to(compute_dtype)
+        if (prompt := self._prompt) is None or not self._reads_nas:
+            return self._attend(layer, q, k, v, scoring).to(dtype)
         # A value channel that is 1 at the two label words comes out as A[i,y] + A[i,n].
-        labels, width = (marks.yes_position, marks.no_position), v.shape[-1]
-        wide_q, wide_k, wide_v = (functional.pad(part, (0, _CHANNELS)) for part in (q, k, v))
+        labels, width = (prompt.yes_position, prompt.no_position), v.shape[-1]
+        padded_q, padded_k, padded_v = (functional.pad(tensor, (0, _CHANNELS)) for tensor in (q, k, v))
         for label in labels:
-            wide_v[label, :, width].fill_(1)
-        mixed = self._mix(layer, wide_q, wide_k, wide_v, scoring)
+            padded_v[label, :, width].fill_(1)
+        output = self._attend(layer, padded_q, padded_k, padded_v, scoring)
         # The softmax's denominator cancels in ln(A[i,n] / A[i,y]), so weights that underflow do no harm.
         yes, no = scoring.scores(q.transpose(0, 1), torch.stack([k[label] for label in labels], dim=1)).unbind(-1)
-        counted = self._once(_counted, self.pack, self.cached, marks, scoring.window, q.device)
-        self.nas[layer] = counted @ (mixed[:, :, width] * (no - yes).T).float()
-        return mixed[..., :width].to(dtype)
+        nas_rows = self._once(_nas_rows, self.pack, self.cached, prompt, scoring.window, q.device)
+        self.nas[layer] = nas_rows @ (output[:, :, width] * (no - yes).T).float()
+        return output[..., :width].to(dtype)
 
-    def _mix(self, layer: int, q: Tensor, k: Tensor, v: Tensor, scoring: ScoreSettings) -> Tensor:
-        kind: Callable[..., flash.FlashAttention | BlockwiseAttention] = (
-            flash.FlashAttention if flash.fits(q, v, scoring) else BlockwiseAttention
-        )
-        mixed = self._once(kind, self.pack, self.cached, q.device).mix(q, k, v, scoring)
+    def _attend(self, layer: int, q: Tensor, k: Tensor, v: Tensor, scoring: ScoreSettings) -> Tensor:
+        kernel = flash.FlashAttention if flash.is_supported(q, v, scoring) else BlockwiseAttention
+        output: Tensor = self._once(kernel, self.pack, self.cached, q.device).attend(q, k, v, scoring)
         if heads := [head.head for head in self._masked_heads if head.layer == layer]:
-            blind = self._once(BlockwiseAttention, self.pack, self.cached, q.device, self._marks)
-            mixed[:, heads] = blind.mix(q, k, v, scoring)[:, heads]
-        return mixed
-
-    def _once(self, make: Callable[..., T], *given: object) -> T:
-        """What the layers on one device share."""
-        if (key := (make, *given)) not in self._made:
-            self._made[key] = make(*given)
-        return cast(T, self._made[key])
+            masked = self._once(BlockwiseAttention, self.pack, self.cached, q.device, self._prompt)
+            output[:, heads] = masked.attend(q, k, v, scoring)[:, heads]
+        return output
 
 
-def _counted(pack: Pack, cached: int, marks: Prompt, window: int | None, device: torch.device) -> Tensor:
-    """The rows whose terms make up each member's NAS, as [members, tokens]."""
+def _nas_rows(pack: Pack, cached: int, prompt: Prompt, window: int | None, device: torch.device) -> Tensor:
+    """Return a mask of the rows whose terms make up each member's NAS, as [members, tokens]."""
     positions = np.array(pack.positions)
-    rows = pack.paths() & (positions >= marks.first_row)
+    rows = pack.paths() & (positions >= prompt.first_row)
     if window:
-        rows &= positions - min(marks.yes_position, marks.no_position) < window
+        rows &= positions - min(prompt.yes_position, prompt.no_position) < window
     return torch.tensor(rows[:, cached:], device=device).float()
 
 
-current: ContextVar[PackedAttention] = ContextVar("attention")
+current_attention: ContextVar[PackedAttention] = ContextVar("attention")
 
 
-def _attend(module: nn.Module, q: Tensor, k: Tensor, v: Tensor, _mask: None, **given: Any) -> tuple[Tensor, None]:
-    if given.get("s_aux") is not None:
+def _forward(module: nn.Module, q: Tensor, k: Tensor, v: Tensor, _mask: None, **kwargs: Any) -> tuple[Tensor, None]:
+    if kwargs.get("s_aux") is not None:
         raise NotImplementedError("attention sinks")
-    scale = given.get("scaling") or q.shape[-1] ** -0.5
+    scale = kwargs.get("scaling") or q.shape[-1] ** -0.5
     layer: Any = module.layer_idx
-    window = given["sliding_window"] if "sliding_window" in given else _window(getattr(module, "config", None), layer)
-    q, k, v = (part[0].transpose(0, 1) for part in (q, k, v))
-    return current.get()(layer, q, k, v, ScoreSettings(scale, window, given.get("softcap")))[None].contiguous(), None
+    window = kwargs["sliding_window"] if "sliding_window" in kwargs else _window(getattr(module, "config", None), layer)
+    q, k, v = (tensor[0].transpose(0, 1) for tensor in (q, k, v))
+    output = current_attention.get()(layer, q, k, v, ScoreSettings(scale, window, kwargs.get("softcap")))
+    return output[None].contiguous(), None
 
 
 def _window(config: Any, layer: int) -> int | None:
-    """Some architectures put their window only in the mask. Those that have no such setting ignore a stray one."""
-    kinds = getattr(config, "layer_types", None)
-    slides = hasattr(type(config), "sliding_window") and (not kinds or kinds[layer] == "sliding_attention")
+    """Return a layer's window, for models that put it only in the mask. A model with no such setting ignores it."""
+    layer_types = getattr(config, "layer_types", None)
+    slides = hasattr(type(config), "sliding_window") and (not layer_types or layer_types[layer] == "sliding_attention")
     return config.sliding_window if slides else None
 
 
-AttentionInterface.register(NAME, _attend)
+AttentionInterface.register(IMPLEMENTATION, _forward)

@@ -1,9 +1,8 @@
-"""A delta as a LoRA adapter."""
+"""Exporting a delta as a LoRA adapter for PEFT."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 import torch
 from safetensors.torch import save
@@ -20,73 +19,59 @@ from nasa.delta.manifest import Origin
 
 
 @dataclass(frozen=True)
-class Change:
-    """What is added to some rows of one projection's weight."""
+class WeightUpdate:
+    """The values that a delta adds to some rows of one projection's weight."""
 
     rows: Tensor  # [changed]
     values: Tensor  # [changed, hidden]
     width: int
-    transposed: bool
 
     def factors(self, rank: int) -> tuple[Tensor, Tensor]:  # [rank, hidden], [width, rank]
-        """A holds the changed rows and B selects them, with zeros up to the rank. More rows than that go by SVD."""
-        down, mix = self.values, torch.eye(len(self.rows))
+        """Return LoRA's A (the changed rows) and B (which selects them), zero-padded or cut by SVD to `rank`."""
+        down, selector = self.values, torch.eye(len(self.rows))
         if len(self.rows) > rank:
-            left, sizes, right = torch.linalg.svd(self.values, full_matrices=False)
-            down, mix = sizes[:rank, None] * right[:rank], left[:, :rank]
-        up = torch.zeros(self.width, len(down)).index_copy(0, self.rows, mix)
-        spare = rank - len(down)
-        return functional.pad(down, (0, 0, 0, spare)).contiguous(), functional.pad(up, (0, spare)).contiguous()
+            left, singular, right = torch.linalg.svd(self.values, full_matrices=False)
+            down, selector = singular[:rank, None] * right[:rank], left[:, :rank]
+        up = torch.zeros(self.width, len(down)).index_copy(0, self.rows, selector)
+        padding = rank - len(down)
+        return functional.pad(down, (0, 0, 0, padding)).contiguous(), functional.pad(up, (0, padding)).contiguous()
 
 
-@dataclass(frozen=True)
 class Adapter:
-    changes: dict[str, Change]
-    """By the module's name."""
+    """A delta's changes by module name. An adapter must target something, so a delta with no heads adds zeros."""
 
-    @classmethod
-    def of(cls, tensors: Tensors, engine: Engine) -> Self:
-        """An adapter must target something, so a delta with no heads gives one that adds zero."""
+    def __init__(self, tensors: Tensors, engine: Engine) -> None:
         layout = engine.layout
         names = {module: name for name, module in engine.loaded.network.named_modules()}
         rows: defaultdict[torch.nn.Module, dict[int, Tensor]] = defaultdict(dict)
-        for part, tensor in tensors.items():
-            module, columns = layout.locate(part)
+        for head_slice, tensor in tensors.items():
+            module, columns = layout.locate(head_slice)
             rows[module].update(enumerate(torch.tensor(tensor), columns.start))
         if not rows:
             rows[layout.locate(HeadSlice(0, "q", 0))[0]][0] = torch.zeros(layout.hidden)
-        return cls(
-            {
-                names[module]: Change(
-                    rows=torch.tensor(list(own)),
-                    values=torch.stack(list(own.values())),
-                    width=len(weight_of(module)),
-                    transposed=isinstance(module, Conv1D),
-                )
-                for module, own in rows.items()
-            }
-        )
-
-    @property
-    def exact_rank(self) -> int:
-        return max(len(change.rows) for change in self.changes.values())
+        self._updates: dict[str, WeightUpdate] = {}
+        for module, changed in rows.items():
+            indices, values = torch.tensor(list(changed)), torch.stack(list(changed.values()))
+            self._updates[names[module]] = WeightUpdate(indices, values, len(weight_of(module)))
+        self._transposed = any(isinstance(module, Conv1D) for module in rows)
+        self.exact_rank = max(len(update.rows) for update in self._updates.values())
 
     def write(self, folder: Path, rank: int, base: Origin) -> None:
         from peft import LoraConfig
 
         tensors = {
             f"base_model.model.{name}.lora_{letter}.weight": factor
-            for name, change in self.changes.items()
-            for letter, factor in zip("AB", change.factors(rank), strict=True)
+            for name, update in self._updates.items()
+            for letter, factor in zip("AB", update.factors(rank), strict=True)
         }
         (folder / ADAPTER_WEIGHTS).write_bytes(save(tensors, {"format": "pt"}))
         LoraConfig(
             task_type="CAUSAL_LM",
             base_model_name_or_path=base.model,
             revision=base.revision,
-            target_modules=sorted(self.changes),
+            target_modules=sorted(self._updates),
             r=rank,
             lora_alpha=rank,
-            fan_in_fan_out=any(change.transposed for change in self.changes.values()),
+            fan_in_fan_out=self._transposed,
             inference_mode=True,
         ).save_pretrained(str(folder))

@@ -2,15 +2,15 @@
 
 import gc
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from nasa.backends.local.architecture_check import plain_logit
+from nasa.backends.local.architecture_check import reference_logit
 from nasa.backends.local.devices import pick_device, place
 from nasa.backends.local.engine import Engine
 from nasa.backends.local.export.adapter import Adapter
 from nasa.backends.local.export.merged import write_merged
 from nasa.checkpoints.adapters import attach
-from nasa.checkpoints.checkpoint import with_folder
 from nasa.checkpoints.loading import read_network
 from nasa.core.errors import OptionError
 from nasa.core.options import Dtype, ExportOptions
@@ -19,16 +19,16 @@ from nasa.prompting.prompts import Prompt
 
 
 class Exporter:
-    """It keeps no reference to the engine, so that the caller can free one network before this loads another."""
+    """A writer of one export. It does not refer to the engine, so that network can be freed before another loads."""
 
-    def __init__(self, engine: Engine, tensors: Tensors, form: ExportOptions) -> None:
+    def __init__(self, engine: Engine, tensors: Tensors, options: ExportOptions) -> None:
         self._checkpoint, self._dtype, self._tensors = engine.loaded.checkpoint, engine.loaded.dtype, tensors
-        if form.format == "peft" and self._checkpoint.adapter:
+        if options.format == "peft" and self._checkpoint.adapter:
             name = self._checkpoint.name
             raise OptionError(f"{name} is an adapter itself, and servers stack no two. Use the format merged.")
-        self._adapter = Adapter.of(tensors, engine) if form.format == "peft" else None
+        self._adapter = Adapter(tensors, engine) if options.format == "peft" else None
         self.exact_rank = self._adapter.exact_rank if self._adapter else None
-        self.rank = self.exact_rank and min(form.rank or self.exact_rank, self.exact_rank)
+        self.rank = self.exact_rank and min(options.rank or self.exact_rank, self.exact_rank)
 
     def write(self, folder: Path, dtype: Dtype) -> str:
         """Write the adapter or the merged checkpoint, and return the name of the type that its weights have."""
@@ -43,6 +43,7 @@ class Exporter:
         if self._adapter:
             network = attach(read_network(self._checkpoint, self._dtype), folder, "that was written")
         else:
-            network = read_network(with_folder(self._checkpoint, folder), self._dtype)
-        placed = place(network, pick_device(device))
-        return (plain_logit(network, prompt, placed) for prompt in prompts)
+            merged = replace(self._checkpoint, name=str(folder), folder=folder, adapter=None)
+            network = read_network(merged, self._dtype)
+        input_device = place(network, pick_device(device))
+        return (reference_logit(network, prompt, input_device) for prompt in prompts)

@@ -1,4 +1,4 @@
-"""A delta added into a copy of its base."""
+"""Exporting a delta by adding it into a copy of its base's weights."""
 
 import shutil
 from pathlib import Path
@@ -14,11 +14,11 @@ from nasa.delta.file import Tensors
 
 @torch.no_grad()
 def write_merged(checkpoint: Checkpoint, tensors: Tensors, dtype: Dtype, folder: Path) -> str:
-    """With `auto` the weights keep the type that they are stored in. Returns that type's name."""
+    """Write the merged checkpoint, and return the name of its dtype. `auto` keeps the base's stored dtype."""
     network = read_network(checkpoint, dtype if dtype == "auto" else getattr(torch, dtype))
     layout = ModelLayout(network)
-    for part, tensor in tensors.items():
-        rows = layout.weight(part)
+    for head_slice, tensor in tensors.items():
+        rows = layout.weight(head_slice)
         rows.copy_(rows.float() + torch.tensor(tensor))
     with as_model_error(f"Cannot save the merged copy of {checkpoint.name}"):
         network.save_pretrained(folder, max_shard_size="5GB")

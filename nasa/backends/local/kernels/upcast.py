@@ -1,7 +1,7 @@
 """Float32 arithmetic over weights that stay in 16 bits.
 
 A CPU without bfloat16 instructions multiplies float32 several times faster. This gives float32's speed and results in
-half of its memory: through FBGEMM where that fits, and otherwise by widening one matrix at a time.
+half of its memory: through FBGEMM where that fits, and otherwise by upcasting one matrix at a time.
 """
 
 import threading
@@ -14,22 +14,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nasa.backends.local.kernels.fbgemm import Fp16Matrix, fits
+from nasa.backends.local.kernels.fbgemm import Fp16Matrix, can_pack
 from nasa.core.memory import discard, memory_limit, trim_heap
 
-_BLOCK = 2**24
-"""Weights widened at once. Smaller blocks fit the processor's cache, and still measured slower."""
-_MAX_DOUBLED = 2**27
-"""An output layer of more weights is not packed, since it is needed as it is too."""
-_MAX_PACKERS = 4
-_LARGEST_SHARE = 0.2
-"""Of the memory, for weights to be packed. Processes cannot share those, and tuning doubles them."""
+_BLOCK_SIZE = 2**24
+"""Number of weights upcast at once. Smaller blocks fit the processor's cache, but measured slower."""
+_MAX_DUPLICATED = 2**27
+"""Largest output or tied layer to pack, in weights. Such a layer must also keep its unpacked copy."""
+_MAX_THREADS = 4
+_MAX_MEMORY_SHARE = 0.2
+"""Largest share of RAM that packed weights may take. Processes cannot share them, and tuning doubles them."""
 _scratch = threading.local()
 
 
 def _blocks(weight: Tensor) -> Iterator[Tensor]:
-    """Each block lasts until the next. Fresh memory for each would cost more in page faults than the copy does."""
-    for block in weight.split(max(1, _BLOCK // weight.shape[1])):
+    """Yield float32 blocks of `weight`, each overwriting the last. Fresh memory costs more in faults than the copy."""
+    for block in weight.split(max(1, _BLOCK_SIZE // weight.shape[1])):
         if not hasattr(_scratch, "values") or len(_scratch.values) < block.numel():
             with torch.inference_mode(False):
                 _scratch.values = torch.empty(block.numel())
@@ -37,53 +37,53 @@ def _blocks(weight: Tensor) -> Iterator[Tensor]:
 
 
 def _linear(inputs: Tensor, weight: Tensor) -> Tensor:
-    """PyTorch sends float32 to MKL, which takes half as long again as oneDNN for a few tokens."""
+    """Multiply through oneDNN. PyTorch would use MKL, which takes half as long again for a few tokens."""
     if not torch.backends.mkldnn.is_available():
         return inputs @ weight.T
     outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, None, "none", [], "")
     return outputs
 
 
-class _Product(torch.autograd.Function):
-    """The product with a frozen layer's weight. Autograd would keep every widened copy."""
+class _Matmul(torch.autograd.Function):
+    """Multiplication by a frozen layer's weight. Plain autograd would keep every float32 copy of the weight."""
 
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, layer: "_UpcastLinear") -> Tensor:  # [tokens, in]
         ctx.layer = layer
-        return layer.times(inputs)
+        return layer.matmul(inputs)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return ctx.layer.times_transpose(gradient), None
+        return ctx.layer.matmul_transpose(gradient), None
 
 
 class _UpcastLinear(nn.Linear):
     def forward(self, inputs: Tensor) -> Tensor:
         flat = inputs.reshape(-1, self.in_features)
-        flat = _Product.apply(flat, self) if flat.requires_grad else self.times(flat)  # type: ignore[no-untyped-call]
+        flat = _Matmul.apply(flat, self) if flat.requires_grad else self.matmul(flat)  # type: ignore[no-untyped-call]
         outputs = flat.view(*inputs.shape[:-1], self.out_features)
         return outputs if self.bias is None else outputs + self.bias
 
-    def times(self, inputs: Tensor) -> Tensor:
-        parts = [_linear(inputs, block) for block in _blocks(self.weight)]
-        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+    def matmul(self, inputs: Tensor) -> Tensor:
+        outputs = [_linear(inputs, block) for block in _blocks(self.weight)]
+        return outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=1)
 
-    def times_transpose(self, gradient: Tensor) -> Tensor:
-        parts = gradient.split(max(1, _BLOCK // self.in_features), dim=1)
-        terms = (_linear(part, block.T) for part, block in zip(parts, _blocks(self.weight), strict=True))
+    def matmul_transpose(self, gradient: Tensor) -> Tensor:
+        chunks = gradient.split(max(1, _BLOCK_SIZE // self.in_features), dim=1)
+        terms = (_linear(chunk, block.T) for chunk, block in zip(chunks, _blocks(self.weight), strict=True))
         return reduce(torch.add, terms)
 
 
 class PackedLinear(_UpcastLinear):
-    """Its `weight` may be only a shape. The first backward pass packs the transpose too, which doubles its memory."""
+    """A layer packed for FBGEMM. `weight` may be a meta tensor. A backward pass also packs and keeps the transpose."""
 
     packed: Fp16Matrix
 
-    def times(self, inputs: Tensor) -> Tensor:
-        return self.packed.times(inputs)
+    def matmul(self, inputs: Tensor) -> Tensor:
+        return self.packed.matmul(inputs)
 
-    def times_transpose(self, gradient: Tensor) -> Tensor:
-        return self.transpose.times(gradient)
+    def matmul_transpose(self, gradient: Tensor) -> Tensor:
+        return self.transpose.matmul(gradient)
 
     @cached_property
     def transpose(self) -> Fp16Matrix:
@@ -95,31 +95,31 @@ class _UpcastEmbedding(nn.Embedding):
         return super().forward(ids).float()
 
 
-_WIDE: dict[type, type] = {nn.Linear: _UpcastLinear, nn.Embedding: _UpcastEmbedding}
+_UPCAST_TYPES: dict[type, type] = {nn.Linear: _UpcastLinear, nn.Embedding: _UpcastEmbedding}
 
 
 def can_upcast(model: nn.Module) -> bool:
-    """A 16-bit buffer was rounded while the model was built, so its float32 value is lost."""
+    """Return whether the model has no 16-bit buffer. Such a buffer was rounded, so its float32 value is lost."""
     return not any(buffer.dtype in (torch.bfloat16, torch.float16) for buffer in model.buffers())
 
 
 def upcast(model: nn.Module, head: nn.Module | None = None) -> None:
-    """Make a 16-bit model compute in float32. Only its linear layers and embeddings stay narrow.
+    """Make a 16-bit model compute in float32. Only its linear layers and embeddings stay in 16 bits.
 
     The linear layers' old weights are destroyed, except those that are tied and that of `head`, the output layer.
     """
     for module in model.modules():
         for name, parameter in list(module.named_parameters(recurse=False)):
-            if not (type(module) in _WIDE and name == "weight"):
+            if not (type(module) in _UPCAST_TYPES and name == "weight"):
                 setattr(module, name, nn.Parameter(parameter.float(), requires_grad=False))
-        module.__class__ = _WIDE.get(type(module), type(module))
-    if sum(own.nbytes for own in model.parameters()) > _LARGEST_SHARE * memory_limit():
+        module.__class__ = _UPCAST_TYPES.get(type(module), type(module))
+    if sum(parameter.nbytes for parameter in model.parameters()) > _MAX_MEMORY_SHARE * memory_limit():
         return
-    uses = Counter(own.data_ptr() for _, own in model.named_parameters(remove_duplicate=False))
-    layers = [own for own in model.modules() if type(own) is _UpcastLinear]
-    kept = [own is head or uses[own.weight.data_ptr()] > 1 for own in layers]
-    with ThreadPoolExecutor(min(torch.get_num_threads(), _MAX_PACKERS)) as packers:
-        list(packers.map(_pack, layers, kept))
+    uses = Counter(parameter.data_ptr() for _, parameter in model.named_parameters(remove_duplicate=False))
+    layers = [layer for layer in model.modules() if type(layer) is _UpcastLinear]
+    keep_weights = [layer is head or uses[layer.weight.data_ptr()] > 1 for layer in layers]
+    with ThreadPoolExecutor(min(torch.get_num_threads(), _MAX_THREADS)) as pool:
+        list(pool.map(_pack, layers, keep_weights))
 
 
 def free_transposes(model: nn.Module) -> None:
@@ -131,7 +131,7 @@ def free_transposes(model: nn.Module) -> None:
 
 def _pack(layer: Any, keep_weight: bool) -> None:
     weight = layer.weight
-    if (keep_weight and weight.numel() > _MAX_DOUBLED) or not fits(weight):
+    if (keep_weight and weight.numel() > _MAX_DUPLICATED) or not can_pack(weight):
         return
     layer.packed, layer.__class__ = Fp16Matrix(_blocks(weight)), PackedLinear
     if not keep_weight:

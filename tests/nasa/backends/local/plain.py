@@ -28,7 +28,7 @@ ITEMS = (
     Item("Is ice cold?"),
     Item("Was it late?", "It was noon."),
 )
-"""Short and long, with a repeat, shared beginnings and a shared context."""
+"""The test items: short and long, with a repeat, shared prefixes and a shared context."""
 
 
 def prompter_of(model, template=None):
@@ -55,15 +55,15 @@ def log_odds(logits, prompt):
 
 @torch.no_grad()
 def read_plainly(network, prompts):
-    found = []
+    results = []
     for prompt in prompts:
         output = network(torch.tensor([prompt.input_ids]), output_attentions=True)
         rows = torch.cat(output.attentions)[:, :, prompt.first_row :].double()  # [layers, heads, rows, tokens]
         yes, no = rows[..., prompt.yes_position], rows[..., prompt.no_position]
         nas = torch.where((yes > 0) & (no > 0), (yes + no) * (no / yes).log(), 0).sum(-1)
         logits = output.logits[0, -1]
-        found.append((log_odds(logits, prompt), logits.softmax(0)[[*prompt.yes_ids, *prompt.no_ids]].sum(), nas))
-    return Predictions(*(torch.stack(column).numpy() for column in zip(*found, strict=True)))
+        results.append((log_odds(logits, prompt), logits.softmax(0)[[*prompt.yes_ids, *prompt.no_ids]].sum(), nas))
+    return Predictions(*(torch.stack(column).numpy() for column in zip(*results, strict=True)))
 
 
 def joined(predictions):
@@ -71,28 +71,28 @@ def joined(predictions):
     return Predictions(*(np.concatenate([getattr(one, name) for one in predictions]) for name in names))
 
 
-def assert_agree(found, expected, tolerance):
-    np.testing.assert_allclose(found.logit, expected.logit, rtol=0, atol=tolerance, equal_nan=False)
-    np.testing.assert_allclose(found.label_mass, expected.label_mass, rtol=10 * tolerance, equal_nan=False)
-    np.testing.assert_allclose(found.nas, expected.nas, rtol=0, atol=tolerance, equal_nan=False, strict=False)
+def assert_agree(actual, expected, tolerance):
+    np.testing.assert_allclose(actual.logit, expected.logit, rtol=0, atol=tolerance, equal_nan=False)
+    np.testing.assert_allclose(actual.label_mass, expected.label_mass, rtol=10 * tolerance, equal_nan=False)
+    np.testing.assert_allclose(actual.nas, expected.nas, rtol=0, atol=tolerance, equal_nan=False, strict=False)
 
 
 def random_edits(engine, parts, id_=None, seed=0):
-    random = torch.Generator().manual_seed(seed)
+    rng = torch.Generator().manual_seed(seed)
     shape = (engine.layout.head_dim, engine.layout.hidden)
-    return Edits({part: (0.2 * torch.randn(shape, generator=random)).to(engine.device) for part in parts}, id_)
+    return Edits({part: (0.2 * torch.randn(shape, generator=rng)).to(engine.device) for part in parts}, id_)
 
 
 PARTS = [HeadSlice(1, "q", 1), HeadSlice(1, "k", 0), HeadSlice(2, "q", 3)]
 
 
-def gradients(engine, model, activations=None):
+def gradients(engine, model, cache=None):
     edits, prompts = random_edits(engine, PARTS), prompts_of(model)
     for tensor in edits.tensors.values():
         tensor.requires_grad_()
-    if activations:
-        engine.fill(activations, prompts)
-    backpropagate(engine, Examples(ITEMS, prompts), np.ones(len(ITEMS)), edits, activations)
+    if cache:
+        engine.fill_cache(cache, prompts)
+    backpropagate(engine, Examples(ITEMS, prompts), np.ones(len(ITEMS)), edits, cache)
     return torch.stack([tensor.grad for tensor in edits.tensors.values()])
 
 

@@ -40,9 +40,9 @@ def test_removing_a_delta_restores_the_base_bit_for_bit(tiny, dtype):
     changed = engine.predict(
         prompts, LocalBackend(engine, prompter_of(tiny)).with_delta(delta_of(engine.loaded.fingerprint)).edits, nas=True
     )
-    found, expected = engine.predict(prompts, nas=True), untouched.predict(prompts, nas=True)
+    actual, expected = engine.predict(prompts, nas=True), untouched.predict(prompts, nas=True)
     assert (changed.logit != expected.logit).all()
-    np.testing.assert_equal(vars(found), vars(expected))
+    np.testing.assert_equal(vars(actual), vars(expected))
     torch.testing.assert_close(
         engine.loaded.network.state_dict(), untouched.loaded.network.state_dict(), rtol=0, atol=0
     )
@@ -51,16 +51,16 @@ def test_removing_a_delta_restores_the_base_bit_for_bit(tiny, dtype):
 def test_switching_deltas_never_answers_from_the_old_one(tiny):
     base = nasa.load(tiny)
     first, second = (delta_of(base.fingerprint, tensors_of(seed=seed)) for seed in (1, 2))
-    order = [first, second, None, first]
-    found = [logits(base.with_delta(delta)) for delta in order]
-    assert found == [logits(nasa.load(tiny, delta)) for delta in order]
-    assert len(set(map(tuple, found))) == 3
+    deltas = [first, second, None, first]
+    actual = [logits(base.with_delta(delta)) for delta in deltas]
+    assert actual == [logits(nasa.load(tiny, delta)) for delta in deltas]
+    assert len(set(map(tuple, actual))) == 3
 
 
 def test_another_base_of_the_same_shape_refuses_with_both_fingerprints(tiny, other_tiny):
-    own, other = engine_of(tiny).loaded.fingerprint, engine_of(other_tiny)
-    with pytest.raises(DeltaError, match=f"{own}.*{other.loaded.fingerprint}"):
-        nasa.load(other_tiny, delta_of(own))
+    fingerprint, other = engine_of(tiny).loaded.fingerprint, engine_of(other_tiny)
+    with pytest.raises(DeltaError, match=f"{fingerprint}.*{other.loaded.fingerprint}"):
+        nasa.load(other_tiny, delta_of(fingerprint))
 
 
 @pytest.mark.parametrize(

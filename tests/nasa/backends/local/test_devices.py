@@ -20,15 +20,17 @@ GIB = 2**30
 DENSE = ["llama", "mistral-window", "qwen3", "gemma2-caps-window", "gemma3-window", "phi3"]
 
 
-class Crossings(TorchDispatchMode):
-    """Notes each operation that takes a tensor from the host. One that reads a meta tensor's values fails by itself."""
+class HostTransfers(TorchDispatchMode):
+    """A recorder of operations that take a tensor from the host. One that reads a meta tensor fails by itself."""
 
     def __init__(self):
         super().__init__()
         self.seen = []
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        if any(isinstance(own, torch.Tensor) and own.is_cpu and own.ndim for own in tree_leaves((args, kwargs))):
+        if any(
+            isinstance(tensor, torch.Tensor) and tensor.is_cpu and tensor.ndim for tensor in tree_leaves((args, kwargs))
+        ):
             self.seen.append(operation)
         return operation(*args, **kwargs or {})
 
@@ -40,35 +42,37 @@ def test_no_layer_waits_for_the_host_and_later_ones_take_no_tensor_from_it(varia
     engine = Engine(replace(loaded, device=devices.place(loaded.network, torch.device("meta"))))
     if kernel == "fused":
         request.getfixturevalue("through_fused")
-    crossings, counts = Crossings(), []
-    engine.layout.layers[-1].register_forward_pre_hook(lambda *_: counts.append(len(crossings.seen)))
-    engine.layout.layers[-1].register_forward_hook(lambda *_: counts.append(len(crossings.seen)))
+    transfers, counts = HostTransfers(), []
+    engine.layout.layers[-1].register_forward_pre_hook(lambda *_: counts.append(len(transfers.seen)))
+    engine.layout.layers[-1].register_forward_hook(lambda *_: counts.append(len(transfers.seen)))
     batch, edits = next(engine.packs(prompts, 1024)), random_edits(engine, PARTS, "a")
-    with torch.no_grad(), crossings:
-        states, attended = engine._run(prompts, batch, edits, None, nas=True)
-    assert counts[-2] == counts[-1], crossings.seen
-    assert {own.device.type for own in (states, *attended.nas.values())} == {"meta"}
+    with torch.no_grad(), transfers:
+        states, attention = engine._run(prompts, batch, edits, None, nas=True)
+    assert counts[-2] == counts[-1], transfers.seen
+    assert {tensor.device.type for tensor in (states, *attention.nas.values())} == {"meta"}
 
 
-@pytest.mark.parametrize("activations", [False, True])
-def test_recomputing_layers_gives_the_same_gradients_and_keeps_less(each_family, activations):
-    def run(kept):
+@pytest.mark.parametrize("use_cache", [False, True])
+def test_recomputing_layers_gives_the_same_gradients_and_keeps_less(each_family, use_cache):
+    def run(max_stored):
         engine, sizes = engine_of(each_family), []
-        engine.token_budget = replace(engine.token_budget, kept=kept)
-        with torch.autograd.graph.saved_tensors_hooks(lambda own: sizes.append(own.nbytes) or own, lambda own: own):
-            return gradients(engine, each_family, ActivationCache(1) if activations else None), sum(sizes)
+        engine.token_budget = replace(engine.token_budget, max_stored=max_stored)
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda tensor: sizes.append(tensor.nbytes) or tensor, lambda tensor: tensor
+        ):
+            return gradients(engine, each_family, ActivationCache(1) if use_cache else None), sum(sizes)
 
-    (found, few), (expected, many) = run(0), run(10**6)
-    torch.testing.assert_close(found, expected)
-    assert few < 0.7 * many
+    (actual, recomputed_bytes), (expected, stored_bytes) = run(0), run(10**6)
+    torch.testing.assert_close(actual, expected)
+    assert recomputed_bytes < 0.7 * stored_bytes
 
 
-def test_the_hooks_that_spread_a_model_survive_shortcuts_and_recomputing(tiny):
+def test_the_hooks_that_spread_a_model_survive_the_activation_cache_and_recomputing(tiny):
     plain, loaded = engine_of(tiny), engine_of(tiny).loaded
     names = ["lm_head", *(f"model.{name}" for name in ("embed_tokens", "norm", "layers.0", "layers.1", "layers.2"))]
     dispatch_model(loaded.network, dict.fromkeys([*names, "model.rotary_emb"], "cpu"), force_hooks=True)
     engine, before = Engine(loaded), [vars(layer)["forward"] for layer in loaded.network.model.layers]
-    engine.token_budget = replace(engine.token_budget, kept=0)
+    engine.token_budget = replace(engine.token_budget, max_stored=0)
     torch.testing.assert_close(gradients(engine, tiny, ActivationCache(1)), gradients(plain, tiny))
     assert [vars(layer)["forward"] for layer in engine.layout.layers] == before
     assert_agree(engine.predict(prompts_of(tiny), nas=True), plain.predict(prompts_of(tiny), nas=True), 1e-5)
@@ -84,10 +88,10 @@ def seventy_billion():
 
 def test_a_model_takes_the_emptiest_card_or_is_spread_evenly_in_whole_layers(seventy_billion):
     assert devices.device_map(seventy_billion, {0: 100 * GIB, 1: 180 * GIB}) == {"": 1}
-    found = devices.device_map(seventy_billion, dict.fromkeys(range(4), 79 * GIB))
-    cards = [found[f"model.layers.{layer}"] for layer in range(80)]
-    assert cards == sorted(cards)
-    assert all(17 <= cards.count(card) <= 23 for card in range(4))
+    actual = devices.device_map(seventy_billion, dict.fromkeys(range(4), 79 * GIB))
+    gpus = [actual[f"model.layers.{layer}"] for layer in range(80)]
+    assert gpus == sorted(gpus)
+    assert all(17 <= gpus.count(gpu) <= 23 for gpu in range(4))
 
 
 def test_a_model_that_no_cards_hold_is_refused_with_the_sizes(seventy_billion):
@@ -97,23 +101,24 @@ def test_a_model_that_no_cards_hold_is_refused_with_the_sizes(seventy_billion):
 
 def test_packs_follow_a_cards_free_memory(seventy_billion, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "is_cuda", True)
-    rooms = []
+    budgets = []
     for free in (0, 4 * GIB, 60 * GIB):
-        monkeypatch.setattr(devices, "_free", lambda card, free=free: free)
-        rooms.append(devices.token_budget_for(seventy_billion, torch.bfloat16))
-    assert 256 == rooms[0].pack < rooms[1].pack < rooms[2].pack == 16384
-    assert rooms[0].kept < rooms[1].kept < rooms[2].kept
+        monkeypatch.setattr(devices, "_free_bytes", lambda gpu, free=free: free)
+        budgets.append(devices.token_budget_for(seventy_billion, torch.bfloat16))
+    assert 256 == budgets[0].pack < budgets[1].pack < budgets[2].pack == 16384
+    assert budgets[0].max_stored < budgets[1].max_stored < budgets[2].max_stored
 
 
 def test_tuning_that_runs_out_of_memory_goes_on_with_recomputed_layers(tiny):
     engine = engine_of(tiny)
 
     def refuse(*_):
-        if engine.token_budget.kept:
+        if engine.token_budget.max_stored:
             raise torch.OutOfMemoryError
 
     engine.layout.layers[2].register_forward_pre_hook(refuse)
     torch.testing.assert_close(gradients(engine, tiny), gradients(engine_of(tiny), tiny), rtol=1e-3, atol=1e-4)
+    assert engine.token_budget.max_stored == 0
 
 
 def test_a_device_that_is_absent_is_refused():

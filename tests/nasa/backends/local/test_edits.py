@@ -21,61 +21,65 @@ HEADS = [Head(1, 0), Head(1, 1), Head(1, 3), Head(2, 2)]
 
 
 def edits_for(engine, id_=None, seed=0):
-    return random_edits(engine, sorted({part for head in HEADS for part in engine.layout.parts(head)}), id_, seed)
+    return random_edits(
+        engine, sorted({head_slice for head in HEADS for head_slice in engine.layout.parts(head)}), id_, seed
+    )
 
 
-def rows_of(network, part, pick=lambda weight: weight.data):
-    """A view of a part's weights, or of their gradient, found without the engine's help."""
+def rows_of(network, head_slice, pick=lambda weight: weight.data):
+    """Return a view of a head slice's weights, or of their gradient, without the engine's help."""
     config = network.config
     if config.model_type == "gpt2":
-        weight = pick(network.transformer.h[part.layer].attn.c_attn.weight).T.chunk(3)["qk".index(part.kind)]
-        return weight.chunk(config.n_head)[part.number]
-    attention = network.model.layers[part.layer].self_attn
+        weight = pick(network.transformer.h[head_slice.layer].attn.c_attn.weight).T.chunk(3)[
+            "qk".index(head_slice.kind)
+        ]
+        return weight.chunk(config.n_head)[head_slice.number]
+    attention = network.model.layers[head_slice.layer].self_attn
     if config.model_type == "phi3":
-        before = config.num_attention_heads if part.kind == "k" else 0
-        return pick(attention.qkv_proj.weight).split(attention.head_dim)[before + part.number]
-    return pick(getattr(attention, f"{part.kind}_proj").weight).split(attention.head_dim)[part.number]
+        before = config.num_attention_heads if head_slice.kind == "k" else 0
+        return pick(attention.qkv_proj.weight).split(attention.head_dim)[before + head_slice.number]
+    return pick(getattr(attention, f"{head_slice.kind}_proj").weight).split(attention.head_dim)[head_slice.number]
 
 
 def merged(folder, edits):
     network = eager(folder)
-    for part, tensor in edits.tensors.items():
-        rows_of(network, part).add_(tensor.detach())
+    for head_slice, tensor in edits.tensors.items():
+        rows_of(network, head_slice).add_(tensor.detach())
     return network
 
 
-def gradients(engine, prompts, edits, activations=None):
-    tuned = Edits({part: tensor.clone().requires_grad_() for part, tensor in edits.tensors.items()})
+def gradients(engine, prompts, edits, cache=None):
+    tuned = Edits({head_slice: tensor.clone().requires_grad_() for head_slice, tensor in edits.tensors.items()})
     for batch in engine.packs(prompts, 300):
         scales = torch.tensor(batch.members) + 1
-        (scales * engine.logits(prompts, batch, tuned, activations)).sum().backward()
-    return {part: tensor.grad for part, tensor in tuned.tensors.items()}
+        (scales * engine.logits(prompts, batch, tuned, cache)).sum().backward()
+    return {head_slice: tensor.grad for head_slice, tensor in tuned.tensors.items()}
 
 
 def test_edits_equal_changing_the_weights(each_architecture):
     engine, prompts = engine_of(each_architecture), prompts_of(each_architecture)
     edits = edits_for(engine, "a")
-    found = engine.predict(prompts, edits, nas=True)
-    assert np.abs(found.logit - engine.predict(prompts).logit).max() > 0.01
-    assert_agree(found, read_plainly(merged(each_architecture, edits), prompts), 1e-3)
+    actual = engine.predict(prompts, edits, nas=True)
+    assert np.abs(actual.logit - engine.predict(prompts).logit).max() > 0.01
+    assert_agree(actual, read_plainly(merged(each_architecture, edits), prompts), 1e-3)
 
 
-def test_gradients_equal_those_of_the_changed_weights_with_and_without_the_shortcut(each_architecture):
+def test_gradients_equal_those_of_the_changed_weights_with_and_without_the_cache(each_architecture):
     engine, prompts = engine_of(each_architecture), prompts_of(each_architecture)
-    edits, activations = edits_for(engine), ActivationCache(1)
+    edits, cache = edits_for(engine), ActivationCache(1)
     network = merged(each_architecture, edits)
     for scale, prompt in enumerate(prompts, start=1):
         (scale * log_odds(network(torch.tensor([prompt.input_ids])).logits[0, -1], prompt)).backward()
-    expected = {part: rows_of(network, part, lambda weight: weight.grad) for part in edits.tensors}
-    for way in (None, activations, activations):  # the shortcut is learnt, then taken
-        torch.testing.assert_close(gradients(engine, prompts, edits, way), expected, rtol=1e-3, atol=1e-3)
+    expected = {head_slice: rows_of(network, head_slice, lambda weight: weight.grad) for head_slice in edits.tensors}
+    for used in (None, cache, cache):  # the cache is filled, then used
+        torch.testing.assert_close(gradients(engine, prompts, edits, used), expected, rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["qwen3", "phi3", "gpt2"])
-def test_a_part_names_its_own_weights(variant, name):
+def test_a_head_slice_names_its_own_weights(variant, name):
     engine, network = engine_of(variant(name)), eager(variant(name))
-    for part in edits_for(engine).tensors:
-        assert torch.equal(engine.layout.weight(part), rows_of(network, part))
+    for head_slice in edits_for(engine).tensors:
+        assert torch.equal(engine.layout.weight(head_slice), rows_of(network, head_slice))
 
 
 def test_a_key_edit_touches_exactly_the_heads_of_its_group(tiny):
@@ -101,27 +105,27 @@ def test_no_answer_comes_from_the_prefix_of_other_edits(tiny, ids):
         assert_agree(engine.predict(prompts, edits, nas=True), read_plainly(merged(tiny, edits), prompts), 1e-3)
 
 
-def test_the_shortcut_skips_the_lower_layers_in_any_new_batch(tiny):
-    engine, prompts, activations = engine_of(tiny), prompts_of(tiny), ActivationCache(1)
-    engine.predict(prompts, edits_for(engine), activations=activations)
+def test_the_activation_cache_skips_the_lower_layers_in_any_new_batch(tiny):
+    engine, prompts, cache = engine_of(tiny), prompts_of(tiny), ActivationCache(1)
+    engine.predict(prompts, edits_for(engine), cache=cache)
     edits, some, calls = edits_for(engine, seed=1), [prompts[3], prompts[0], prompts[2]], []
     with engine.layout.layers[0].mlp.register_forward_hook(lambda *_: calls.append(1)):
-        found = engine.predict(some, edits, nas=True, activations=activations)
+        actual = engine.predict(some, edits, nas=True, cache=cache)
     expected = engine.predict(some, edits, nas=True)
     assert not calls
     assert expected.nas[:, 0].all()
     expected.nas[:, 0] = 0
-    assert_agree(found, expected, 1e-4)
+    assert_agree(actual, expected, 1e-4)
 
 
-@pytest.mark.parametrize("room", [2**30, 1], ids=["a new prompt", "a full cache"])
-def test_prompts_that_the_shortcut_does_not_hold_take_the_whole_way(tiny, monkeypatch, room):
-    monkeypatch.setattr("nasa.backends.local.activation_cache._MAX_BYTES", room)
-    engine, prompts, activations = engine_of(tiny), prompts_of(tiny), ActivationCache(1)
+@pytest.mark.parametrize("max_bytes", [2**30, 1], ids=["a new prompt", "a full cache"])
+def test_prompts_that_the_cache_does_not_hold_run_through_every_layer(tiny, monkeypatch, max_bytes):
+    monkeypatch.setattr("nasa.backends.local.activation_cache._MAX_BYTES", max_bytes)
+    engine, prompts, cache = engine_of(tiny), prompts_of(tiny), ActivationCache(1)
     edits = edits_for(engine)
-    engine.predict(prompts[:3], edits, activations=activations)
+    engine.predict(prompts[:3], edits, cache=cache)
     assert_agree(
-        engine.predict(prompts, edits, nas=True, activations=activations),
+        engine.predict(prompts, edits, nas=True, cache=cache),
         engine.predict(prompts, edits, nas=True),
         1e-4,
     )

@@ -55,9 +55,9 @@ def test_nas_and_logits_equal_eager_attention(each_architecture):
 
 def test_nas_and_logits_equal_eager_attention_on_a_real_model(smol):
     prompts = prompts_of(SMOL)
-    found, expected = smol.predict(prompts, nas=True), read_plainly(eager(SMOL), prompts)
-    assert_agree(found, expected, 1e-3)
-    np.testing.assert_allclose(found.item_nas, expected.item_nas, rtol=0, atol=1e-3)
+    actual, expected = smol.predict(prompts, nas=True), read_plainly(eager(SMOL), prompts)
+    assert_agree(actual, expected, 1e-3)
+    np.testing.assert_allclose(actual.item_nas, expected.item_nas, rtol=0, atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -91,24 +91,30 @@ def test_a_real_answer_in_bfloat16_hardly_depends_on_its_batch():
 
 @pytest.mark.parametrize("name", ["gemma2-caps-window", "phi3", "gpt2"])
 def test_an_edited_pass_in_bfloat16_stays_near_float32(variant, name):
-    prompts, narrow, wide = prompts_of(variant(name)), engine_of(variant(name), "bfloat16"), engine_of(variant(name))
-    found, expected = (engine.predict(prompts, random_edits(engine, PARTS), nas=True) for engine in (narrow, wide))
-    np.testing.assert_allclose(expit(found.logit), expit(expected.logit), atol=0.05)
-    assert np.linalg.norm(found.nas - expected.nas) < 0.1 * np.linalg.norm(expected.nas)
+    prompts, bfloat16_engine, float32_engine = (
+        prompts_of(variant(name)),
+        engine_of(variant(name), "bfloat16"),
+        engine_of(variant(name)),
+    )
+    actual, expected = (
+        engine.predict(prompts, random_edits(engine, PARTS), nas=True) for engine in (bfloat16_engine, float32_engine)
+    )
+    np.testing.assert_allclose(expit(actual.logit), expit(expected.logit), atol=0.05)
+    assert np.linalg.norm(actual.nas - expected.nas) < 0.1 * np.linalg.norm(expected.nas)
 
 
 def test_bfloat16_logits_are_not_rounded_to_bfloat16(tiny):
     """The final norm and the label rows, redone in float64 from what entered the norm, give the same logit."""
     engine, [prompt] = engine_of(tiny, "bfloat16"), prompts_of(tiny, ITEMS[:1])
-    entering = []
-    with engine.layout.final_norm.register_forward_pre_hook(lambda _, inputs: entering.append(inputs[0][0, -1])):
-        found = engine.predict([prompt]).logit[0]
+    norm_inputs = []
+    with engine.layout.final_norm.register_forward_pre_hook(lambda _, inputs: norm_inputs.append(inputs[0][0, -1])):
+        actual = engine.predict([prompt]).logit[0]
     network = engine.loaded.network
-    state = torch.rms_norm(entering[-1].double(), [32], network.model.norm.weight.double(), 1e-6)
+    state = torch.rms_norm(norm_inputs[-1].double(), [32], network.model.norm.weight.double(), 1e-6)
     logits = network.lm_head.weight.double() @ state
     expected = logits[list(prompt.yes_ids)].logsumexp(0) - logits[list(prompt.no_ids)].logsumexp(0)
-    assert entering[-1].dtype == torch.bfloat16
-    assert found == pytest.approx(float(expected), abs=1e-5)
+    assert norm_inputs[-1].dtype == torch.bfloat16
+    assert actual == pytest.approx(float(expected), abs=1e-5)
 
 
 def test_the_instruction_and_a_shared_context_are_computed_once(tiny):
@@ -124,12 +130,12 @@ def test_the_instruction_and_a_shared_context_are_computed_once(tiny):
 
 def test_label_mass_is_a_real_models_probability_of_either_label(smol):
     usual = smol.predict(prompts_of(SMOL, ITEMS[:1]))
-    astray = smol.predict(prompts_of(SMOL, ITEMS[:1], Template(opening="The capital of France is")))
+    off_topic = smol.predict(prompts_of(SMOL, ITEMS[:1], Template(opening="The capital of France is")))
     assert usual.label_mass[0] > 0.5
-    assert astray.label_mass[0] < 0.01
+    assert off_topic.label_mass[0] < 0.01
 
 
-def test_no_prompts_give_no_readings(tiny):
+def test_no_prompts_give_no_predictions(tiny):
     assert engine_of(tiny).predict([], nas=True).nas.shape == (0, 3, 4)
 
 
@@ -145,16 +151,18 @@ def test_threads_with_different_edits_get_their_own_answers(tiny):
     choices = [BASE, random_edits(engine, PARTS, "a", seed=1), random_edits(engine, PARTS, "b", seed=2)]
     expected = [engine_of(tiny).predict(prompts, edits, nas=True) for edits in choices]
     with ThreadPoolExecutor(3) as pool:
-        found = list(pool.map(lambda edits: engine.predict(prompts, edits, nas=True), choices * 8))
-    for one, wanted in zip(found, expected * 8, strict=True):
+        actual = list(pool.map(lambda edits: engine.predict(prompts, edits, nas=True), choices * 8))
+    for one, wanted in zip(actual, expected * 8, strict=True):
         assert_agree(one, wanted, 1e-5)
 
 
 def test_running_out_of_memory_makes_packs_smaller(tiny):
     engine, prompts = engine_of(tiny), prompts_of(tiny, [Item(f"{n} is larger than ten?") for n in range(20)])
     expected = engine.predict(prompts, nas=True)
+    ticks = []
     with fail_above(engine, 100, torch.OutOfMemoryError()):
-        assert_agree(engine.predict(prompts, nas=True), expected, 1e-4)
+        assert_agree(engine.predict(prompts, nas=True, tick=lambda done, _: ticks.append(done)), expected, 1e-4)
+    assert len(list(engine.packs(prompts, engine.token_budget.pack))) == 1 < len(ticks[1:])
 
 
 def test_a_prompt_that_never_fits_is_an_error(tiny):
@@ -166,11 +174,11 @@ def test_a_prompt_that_never_fits_is_an_error(tiny):
 def test_a_failed_pass_leaves_the_engine_and_the_network_as_they_were(tiny):
     engine, prompts = engine_of(tiny), prompts_of(tiny)
     ids = torch.tensor([prompts[0].input_ids])
-    before, own = engine.predict(prompts), engine.loaded.network(ids).logits
+    before, network_logits = engine.predict(prompts), engine.loaded.network(ids).logits
     with fail_above(engine, 100, RuntimeError("broken")), pytest.raises(RuntimeError, match="broken"):
         engine.predict(prompts, random_edits(engine, PARTS, "a"))
     assert np.array_equal(engine.predict(prompts).logit, before.logit)
-    assert torch.equal(engine.loaded.network(ids).logits, own)
+    assert torch.equal(engine.loaded.network(ids).logits, network_logits)
 
 
 def test_weights_that_give_nan_are_an_error(tiny):
@@ -184,5 +192,5 @@ def test_packed_log_probabilities_equal_a_plain_forward_pass(tiny):
     prompts, replies = [[9, 8, 7], [9, 8], [5, 6]], [[30, 31], [7, 30, 40], [50]]
     network = AutoModelForCausalLM.from_pretrained(tiny)
     plain = [network(torch.tensor([p + r])).logits[0, len(p) - 1 : -1] for p, r in zip(prompts, replies, strict=True)]
-    found = engine_of(tiny).log_probabilities(prompts, replies, BASE)
-    assert torch.allclose(found, torch.cat(plain).log_softmax(-1), atol=1e-4)
+    actual = engine_of(tiny).log_probabilities(prompts, replies, BASE)
+    assert torch.allclose(actual, torch.cat(plain).log_softmax(-1), atol=1e-4)

@@ -18,7 +18,7 @@ NO_SYSTEM = "{% if m.role == 'system' %}{{ raise_exception('No system role') }}{
 
 
 def pieces(prepend):
-    """SentencePiece: a word after a space is another token than the bare word."""
+    """Build a SentencePiece tokenizer, in which a word after a space is another token than the bare word."""
     known = ["<unk>", "▁", "\n", *string.ascii_letters, *string.punctuation, *WORDS, *(f"▁{word}" for word in WORDS)]
     backend = Tokenizer(models.Unigram([(piece, -1.0) for piece in known], unk_id=0))
     if prepend:  # a space is put before every stretch of text between control tokens
@@ -29,7 +29,7 @@ def pieces(prepend):
 
 
 def byte_pairs():
-    """A full stop and the line feed after it are one token."""
+    """Build a BPE tokenizer in which a full stop and the line feed after it are one token."""
     backend, split = Tokenizer(models.BPE()), Regex(r" ?\p{L}+| ?[^\s\p{L}]+\n*|\s+")
     steps = [pre_tokenizers.Split(split, "isolated"), pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)]
     backend.pre_tokenizer = pre_tokenizers.Sequence(steps)
@@ -106,14 +106,14 @@ _TEXT = st.lists(st.sampled_from([*CONTROLS, "Yes", " No", "{question}", "{{ x }
 
 @settings(max_examples=40)
 @given(_TEXT, _TEXT, _TEXT)
-def test_no_text_moves_the_marks_or_becomes_a_control_token(family, question, context, candidate):
+def test_no_text_moves_the_label_positions_or_becomes_a_control_token(family, question, context, candidate):
     tokenizer, prompter = family
     prompt, usual = prompter.build(Item(f"a{question}", context, candidate)), prompter.build(Item("a"))
-    marks = [prompt.input_ids[at] for at in (prompt.yes_position, prompt.no_position, prompt.first_row)]
-    assert bare(tokenizer, marks) == ["Yes", "No", "."]
-    found, expected = (
-        [id_ for id_ in own.input_ids if id_ in tokenizer.added_tokens_decoder] for own in (prompt, usual)
+    label_tokens = [prompt.input_ids[at] for at in (prompt.yes_position, prompt.no_position, prompt.first_row)]
+    assert bare(tokenizer, label_tokens) == ["Yes", "No", "."]
+    actual, expected = (
+        [id_ for id_ in built.input_ids if id_ in tokenizer.added_tokens_decoder] for built in (prompt, usual)
     )
-    assert found == expected
+    assert actual == expected
     assert all(text in prompt.text for text in (question, context, candidate))
     assert prompt.input_ids[-2:] == usual.input_ids[-2:]

@@ -29,15 +29,17 @@ def questions(folder):
 @pytest.mark.parametrize("name", ["llama", "gpt2", "mistral-window", "gemma2-caps-window", "phi3-long-rope"])
 def test_batched_replies_equal_greedy_ones_made_alone(variant, name):
     prompts, network = questions(variant(name)), eager(variant(name))
-    assert generate(engine_of(variant(name)), prompts, BASE, 5) == [greedy(network, ids, 5) for ids in prompts]
+    expected = [greedy(network, ids, 5) for ids in prompts]
+    assert any(expected)
+    assert generate(engine_of(variant(name)), prompts, BASE, 5) == expected
 
 
 def test_replies_follow_the_edits(tiny):
     engine, prompts, network, part = engine_of(tiny), questions(tiny), eager(tiny), HeadSlice(0, "q", 0)
     edits = random_edits(engine, [part])
     network.model.layers[0].self_attn.q_proj.weight.data[:8] += edits.tensors[part]
-    found = generate(engine, prompts, edits, 5)
-    assert found == [greedy(network, ids, 5) for ids in prompts] != generate(engine, prompts, BASE, 5)
+    actual = generate(engine, prompts, edits, 5)
+    assert actual == [greedy(network, ids, 5) for ids in prompts] != generate(engine, prompts, BASE, 5)
 
 
 def test_a_checkpoints_own_generation_settings_are_ignored(tiny, tmp_path):

@@ -21,7 +21,7 @@ def test_each_token_sees_exactly_what_precedes_it_in_its_prompt(prompts, budget)
         def visible(row, ends=batch.ends):
             return [column for column in range(row + 1) if row < ends[column]]
 
-        for member, last in zip(batch.members, batch.lasts, strict=True):
+        for member, last in zip(batch.members, batch.last_indices, strict=True):
             path = visible(last)
             assert tuple(batch.tokens[index] for index in path) == prompts[member]
             assert [batch.positions[index] for index in path] == list(range(len(path)))
@@ -29,11 +29,11 @@ def test_each_token_sees_exactly_what_precedes_it_in_its_prompt(prompts, budget)
 
 
 @given(short_prompts, budgets)
-def test_a_shared_beginning_is_held_once(prompts, budget):
+def test_a_shared_prefix_is_held_once(prompts, budget):
     for batch in pack(prompts, budget):
-        own = [prompts[member] for member in batch.members]
-        assert len(batch.tokens) == len({ids[: end + 1] for ids in own for end in range(len(ids))})
-        assert [id_ for ids, shared in zip(own, batch.shared, strict=True) for id_ in ids[shared:]] == batch.tokens
+        members = [prompts[member] for member in batch.members]
+        assert len(batch.tokens) == len({ids[: end + 1] for ids in members for end in range(len(ids))})
+        assert [id_ for ids, shared in zip(members, batch.shared, strict=True) for id_ in ids[shared:]] == batch.tokens
 
 
 @given(short_prompts, budgets)

@@ -1,4 +1,5 @@
 from itertools import pairwise
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -7,39 +8,43 @@ from nasa.backends.local.attention import flash
 from tests.nasa.backends.local.plain import assert_agree, engine_of, gradients, prompts_of
 
 
-def plain_varlen(q, k, v, q_bounds, k_bounds, longest_q, longest_k, *, scale, window_size, enable_gqa):
-    """What FlashAttention documents: each sequence alone, with its last query lined up with its last key."""
+def reference_varlen(q, k, v, q_bounds, k_bounds, longest_q, longest_k, *, scale, window_size, enable_gqa):
+    """Attend as FlashAttention documents: each sequence alone, with its last query aligned with its last key."""
     assert (q_bounds.dtype, q_bounds.diff().max(), k_bounds.diff().max()) == (torch.int32, longest_q, longest_k)
     outputs, (left, right) = [], window_size
     for rows, columns in zip(pairwise(q_bounds), pairwise(k_bounds), strict=True):
-        parts = [part[slice(*span)].transpose(0, 1) for part, span in ((q, rows), (k, columns), (v, columns))]
+        qkv = [tensor[slice(*span)].transpose(0, 1) for tensor, span in ((q, rows), (k, columns), (v, columns))]
         back = torch.arange(rows[0] - rows[1], 0)[:, None] - torch.arange(columns[0] - columns[1], 0)
-        seen = (back >= -right) & ((back <= left) | (left < 0))
-        mixed = torch.nn.functional.scaled_dot_product_attention(*parts, seen, scale=scale, enable_gqa=enable_gqa)
-        outputs.append(mixed.transpose(0, 1))
+        visible = (back >= -right) & ((back <= left) | (left < 0))
+        output = torch.nn.functional.scaled_dot_product_attention(*qkv, visible, scale=scale, enable_gqa=enable_gqa)
+        outputs.append(output.transpose(0, 1))
     return torch.cat(outputs)
 
 
-@pytest.mark.parametrize("most_keys", [100, 2**16])
+@pytest.mark.parametrize("max_keys", [100, 2**16])
 @pytest.mark.parametrize("name", ["llama", "mistral-window", "gpt2"])
-def test_sequences_for_the_fused_kernel_give_the_blocks_answers(variant, name, most_keys, monkeypatch, request):
+def test_sequences_for_the_fused_kernel_match_blockwise_attention(variant, name, max_keys, monkeypatch, request):
     model = variant(name)
-    expected, slopes = engine_of(model).predict(prompts_of(model), nas=True), gradients(engine_of(model), model)
+    expected, expected_gradients = (
+        engine_of(model).predict(prompts_of(model), nas=True),
+        gradients(engine_of(model), model),
+    )
     request.getfixturevalue("through_fused")
-    monkeypatch.setattr(flash, "varlen_attn", plain_varlen)
-    monkeypatch.setattr(flash, "_MAX_KEYS", most_keys)
+    monkeypatch.setattr(flash, "varlen_attn", kernel := Mock(wraps=reference_varlen))
+    monkeypatch.setattr(flash, "_MAX_KEYS", max_keys)
     assert_agree(engine_of(model).predict(prompts_of(model), nas=True), expected, 1e-4)
-    torch.testing.assert_close(gradients(engine_of(model), model), slopes, rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(gradients(engine_of(model), model), expected_gradients, rtol=1e-3, atol=1e-4)
+    assert kernel.called
 
 
 def test_a_kernel_that_is_missing_or_wrong_is_not_used(monkeypatch):
-    def agrees():
-        return flash.agrees.__wrapped__(torch.device("cpu"), torch.float32)
+    def kernel_works():
+        return flash.kernel_works.__wrapped__(torch.device("cpu"), torch.float32)
 
     with pytest.warns(UserWarning, match="slower path"):
-        assert not agrees()
-    monkeypatch.setattr(flash, "varlen_attn", lambda *given, **named: plain_varlen(*given, **named).flip(0))
+        assert not kernel_works()
+    monkeypatch.setattr(flash, "varlen_attn", lambda *args, **kwargs: reference_varlen(*args, **kwargs).flip(0))
     with pytest.warns(UserWarning, match="slower path"):
-        assert not agrees()
-    monkeypatch.setattr(flash, "varlen_attn", plain_varlen)
-    assert agrees()
+        assert not kernel_works()
+    monkeypatch.setattr(flash, "varlen_attn", reference_varlen)
+    assert kernel_works()

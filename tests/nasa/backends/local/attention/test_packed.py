@@ -27,9 +27,9 @@ def test_memory_is_linear_in_the_length_of_a_prompt(tmp_path, kind):
 def test_a_row_counts_only_while_its_window_holds_both_label_words(tmp_path, window):
     save_tiny(tmp_path, "mistral", sliding_window=window)
     prompts = prompts_of(tmp_path)
-    found = engine_of(tmp_path).predict(prompts, nas=True)
-    assert found.nas.any() == (window > prompts[0].first_row - prompts[0].yes_position)
-    assert_agree(found, read_plainly(eager(tmp_path), prompts), 1e-3)
+    actual = engine_of(tmp_path).predict(prompts, nas=True)
+    assert actual.nas.any() == (window > prompts[0].first_row - prompts[0].yes_position)
+    assert_agree(actual, read_plainly(eager(tmp_path), prompts), 1e-3)
 
 
 def test_a_weight_that_underflows_still_gives_the_true_nas(tmp_path, tiny):
@@ -50,16 +50,16 @@ def test_a_weight_that_underflows_still_gives_the_true_nas(tmp_path, tiny):
     np.testing.assert_allclose(engine_of(tmp_path).predict(prompts, nas=True).nas, expected.nas, rtol=1e-3, atol=1e-2)
 
 
-def test_a_blinded_head_equals_eager_attention_with_the_label_words_masked(tiny):
+def test_a_masked_head_equals_eager_attention_with_the_label_words_masked(tiny):
     network, prompts = eager(tiny), prompts_of(tiny)
-    marks = prompts[0]
+    prompt = prompts[0]
 
-    def blind(_, given, named):
-        mask = named["attention_mask"].repeat(1, 4, 1, 1)
-        mask[:, 2, marks.first_row :, [marks.yes_position, marks.no_position]] = -torch.inf
-        return given, named | {"attention_mask": mask}
+    def mask_labels(_, args, kwargs):
+        mask = kwargs["attention_mask"].repeat(1, 4, 1, 1)
+        mask[:, 2, prompt.first_row :, [prompt.yes_position, prompt.no_position]] = -torch.inf
+        return args, kwargs | {"attention_mask": mask}
 
-    network.model.layers[1].self_attn.register_forward_pre_hook(blind, with_kwargs=True)
-    found = engine_of(tiny).predict(prompts, Edits(id="blind", masked_heads=frozenset([Head(1, 2)])), nas=True)
-    assert not found.nas[:, 1, 2].any()
-    assert_agree(found, read_plainly(network, prompts), 1e-3)
+    network.model.layers[1].self_attn.register_forward_pre_hook(mask_labels, with_kwargs=True)
+    actual = engine_of(tiny).predict(prompts, Edits(id="masked", masked_heads=frozenset([Head(1, 2)])), nas=True)
+    assert not actual.nas[:, 1, 2].any()
+    assert_agree(actual, read_plainly(network, prompts), 1e-3)

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), re
 
 
 @pytest.mark.parametrize("tokens", [1, 70])
-def test_a_product_stays_close_when_one_channel_dwarfs_the_rest(tokens):
+def test_a_matmul_stays_close_when_one_channel_dwarfs_the_rest(tokens):
     torch.manual_seed(0)
     layers, inputs = nn.Sequential(nn.Linear(256, 96)).requires_grad_(False), torch.randn(1, tokens, 256)
     layers[0].weight[:, 3] /= 100
@@ -27,18 +27,18 @@ def test_a_product_stays_close_when_one_channel_dwarfs_the_rest(tokens):
 
 
 def test_each_family_follows_float32_and_its_edits(each_family):
-    prompts, narrow, wide = prompts_of(each_family), engine_of(each_family, "int8"), engine_of(each_family)
-    edits = random_edits(wide, [HeadSlice(0, "q", 1), HeadSlice(0, "k", 0)])
-    found, expected = (engine.predict(prompts, edits, nas=True) for engine in (narrow, wide))
-    error = np.linalg.norm(found.nas - expected.nas)
-    assert 0 < error < 0.5 * np.linalg.norm(wide.predict(prompts, nas=True).nas - expected.nas)
+    prompts, int8, float32 = prompts_of(each_family), engine_of(each_family, "int8"), engine_of(each_family)
+    edits = random_edits(float32, [HeadSlice(0, "q", 1), HeadSlice(0, "k", 0)])
+    actual, expected = (engine.predict(prompts, edits, nas=True) for engine in (int8, float32))
+    error = np.linalg.norm(actual.nas - expected.nas)
+    assert 0 < error < 0.5 * np.linalg.norm(float32.predict(prompts, nas=True).nas - expected.nas)
 
 
 def test_a_real_model_stays_near_float32_whatever_the_batch():
     prompts, engine = prompts_of(SMOL, builtin_items("score")[:8]), engine_of(SMOL, "int8")
-    found = expit(engine.predict(prompts).logit)
-    assert np.abs(found - expit(engine_of(SMOL).predict(prompts).logit)).mean() < 0.1
-    assert np.abs(found - expit([engine.predict([prompt]).logit[0] for prompt in prompts])).max() < 0.02
+    actual = expit(engine.predict(prompts).logit)
+    assert np.abs(actual - expit(engine_of(SMOL).predict(prompts).logit)).mean() < 0.1
+    assert np.abs(actual - expit([engine.predict([prompt]).logit[0] for prompt in prompts])).max() < 0.02
 
 
 def test_it_can_be_calibrated_but_not_tuned(tiny, tmp_path):

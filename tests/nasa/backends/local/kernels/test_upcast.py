@@ -20,11 +20,11 @@ from tests.tiny import save_tiny
 
 @pytest.fixture(scope="module")
 def wide(tmp_path_factory):
-    """Each matrix spans several pages."""
+    """Save a model in which each matrix spans several memory pages."""
     return save_tiny(tmp_path_factory.mktemp("wide"), hidden_size=128, initializer_range=0.1)
 
 
-@pytest.fixture(params=[True, False], ids=["packed", "widened"])
+@pytest.fixture(params=[True, False], ids=["packed", "upcast"])
 def packing(request, monkeypatch):
     if request.param and not fbgemm.available():
         pytest.skip("FBGEMM needs AVX2")
@@ -40,25 +40,28 @@ def test_a_bfloat16_checkpoint_run_in_float32_equals_one_loaded_in_float32(each_
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 def test_linear_weights_stay_in_16_bits(wide, tmp_path, dtype, packing):
     engine, prompts = engine_of(stored_as(dtype, wide, tmp_path)), prompts_of(wide)
-    layers = [own for own in engine.layout.layers.modules() if isinstance(own, nn.Linear)]
-    assert all(own.weight.is_meta if packing else own.weight.dtype == dtype for own in layers)
+    layers = [module for module in engine.layout.layers.modules() if isinstance(module, nn.Linear)]
+    assert len(layers) == 7 * len(engine.layout.layers)
+    assert all(module.weight.is_meta if packing else module.weight.dtype == dtype for module in layers)
     part = HeadSlice(1, "q", 2)
     torch.testing.assert_close(engine.layout.weight(part).float(), ModelLayout(eager(tmp_path)).weight(part))
     assert_agree(engine.predict(prompts, nas=True), read_plainly(eager(tmp_path), prompts), 1e-3)
 
 
 @pytest.mark.parametrize("tokens", [1, 130])
-def test_a_weight_of_several_blocks_gives_the_plain_product_and_gradient(tokens, packing, monkeypatch):
-    monkeypatch.setattr("nasa.backends.local.kernels.upcast._BLOCK", 2**20)
+def test_a_weight_of_several_blocks_gives_the_reference_output_and_gradient(tokens, packing, monkeypatch):
+    monkeypatch.setattr("nasa.backends.local.kernels.upcast._BLOCK_SIZE", 2**20)
     torch.manual_seed(0)
     layer = nn.Linear(2048, 2100).bfloat16().requires_grad_(False)
-    inputs, slope = torch.randn(1, tokens, 2048, requires_grad=True), torch.randn(1, tokens, 2100)
+    inputs, output_gradient = torch.randn(1, tokens, 2048, requires_grad=True), torch.randn(1, tokens, 2100)
     expected = nn.functional.linear(inputs, layer.weight.float(), layer.bias.float())
     upcast(layer)
     assert isinstance(layer, PackedLinear) == packing
-    found = layer(inputs)
-    torch.testing.assert_close(found, expected)
-    torch.testing.assert_close(torch.autograd.grad(found, inputs, slope), torch.autograd.grad(expected, inputs, slope))
+    actual = layer(inputs)
+    torch.testing.assert_close(actual, expected)
+    torch.testing.assert_close(
+        torch.autograd.grad(actual, inputs, output_gradient), torch.autograd.grad(expected, inputs, output_gradient)
+    )
 
 
 @pytest.mark.parametrize("scale", [1e-7, 1e6])
@@ -78,13 +81,14 @@ def test_tied_weights_outlast_packing():
     torch.testing.assert_close(model(torch.arange(512)), weight @ weight.T)
 
 
-def test_packed_layers_give_the_plain_gradients_and_let_go_of_their_transposes(wide, tmp_path):
+def test_packed_layers_give_the_plain_gradients_and_free_their_transposes(wide, tmp_path):
     engine, plain = engine_of(stored_as(torch.bfloat16, wide, tmp_path / "16")), tmp_path / "32"
     expected = gradients(engine_of(stored_as(torch.float32, tmp_path / "16", plain)), wide)
     for _ in range(2):
         torch.testing.assert_close(gradients(engine, wide), expected, rtol=1e-3, atol=1e-4)
+        assert any("transpose" in vars(module) for module in engine.loaded.network.modules()) == fbgemm.available()
         free_transposes(engine.loaded.network)
-        assert not any("transpose" in vars(own) for own in engine.loaded.network.modules())
+        assert not any("transpose" in vars(module) for module in engine.loaded.network.modules())
 
 
 def test_a_model_that_takes_much_of_the_memory_is_not_packed(monkeypatch):
