@@ -23,7 +23,7 @@ from service.errors import UnavailableError
 from service.inference.catalog import Catalog
 from service.inference.decider import Decider
 from service.metrics import Metrics
-from worker.poller import polling, sweeping
+from worker.periodic import polling, sweeping
 from worker.runner import Runner
 from worker.settings import Settings
 from worker.store import Store

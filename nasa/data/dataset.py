@@ -16,7 +16,7 @@ from nasa.data.builtin.pairs import Half
 from nasa.data.columns import Columns
 from nasa.data.qa import qa_to_items
 from nasa.data.readers import open_rows
-from nasa.data.readers.reading import MAX_BYTES, ReadState
+from nasa.data.readers.state import MAX_BYTES, ReadState
 from nasa.data.rows import QARow, parse_row
 
 _SAMPLE_ROWS = 1000

@@ -32,7 +32,7 @@ def serve(
     loading: LoadOptions,
 ) -> None:
     """Serve decisions and take jobs. Without NASA_BROKER_URL it runs the jobs too."""
-    from service.inference.pauses import short_pauses
+    from service.inference.gc_tuning import short_pauses
     from service.server import serving
     from worker.logs import start_logging
     from worker.settings import read_settings

@@ -24,7 +24,7 @@ def worker(
     """Run jobs, one at a time for each GPU. SIGTERM hands running ones back."""
     from worker import gpus
     from worker.logs import start_logging
-    from worker.poller import polling, sweeping
+    from worker.periodic import polling, sweeping
     from worker.runner import Runner
     from worker.settings import read_settings
     from worker.store import Store

@@ -12,7 +12,7 @@ import nasa
 from nasa.backends.local import devices
 from nasa.backends.local.attention import flash
 from nasa.core.heads import HeadSlice
-from tests.nasa.backends.local.plain import assert_agree, engine_of, gradients, prompts_of, random_edits
+from tests.nasa.backends.local.reference import assert_agree, engine_of, gradients, prompts_of, random_edits
 from tests.nasa.conftest import FAMILIES, VARIANTS
 from tests.tiny import NO_HARM_LIMITS, learnable_rows, save_tiny
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from nasa.data.dataset import read_file
-from nasa.data.readers.reading import MAX_BYTES, FileTooLargeError
+from nasa.data.readers.state import MAX_BYTES, FileTooLargeError
 from nasa.schemas.stored import StoredDataset
 from worker.errors import TooLargeError
 from worker.settings import Settings

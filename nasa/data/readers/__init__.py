@@ -12,7 +12,7 @@ from typing import IO
 from nasa.core.errors import DataError
 from nasa.data.readers.delimited import delimited_rows
 from nasa.data.readers.json_rows import json_rows
-from nasa.data.readers.reading import ReadState, Rows
+from nasa.data.readers.state import ReadState, Rows
 from nasa.data.readers.text import as_text
 
 _CHUNK_BYTES = 2**22

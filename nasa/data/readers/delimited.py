@@ -9,7 +9,7 @@ from itertools import chain, islice
 from typing import Any, TextIO
 
 from nasa.core.errors import DataError
-from nasa.data.readers.reading import ReadState, Rows
+from nasa.data.readers.state import ReadState, Rows
 from nasa.data.readers.table import MAX_HEADER_ROW, Cells, find_header, missing_header_error, named_rows, non_empty
 
 _DELIMITERS = ",;\t|"

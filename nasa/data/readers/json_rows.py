@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, TextIO
 
 from nasa.core.errors import DataError
-from nasa.data.readers.reading import ReadState, Rows
+from nasa.data.readers.state import ReadState, Rows
 
 _DECODER = json.JSONDecoder(parse_float=str, strict=False)
 """The JSON decoder, which keeps a number such as 1.50 as it was typed."""

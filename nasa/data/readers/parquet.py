@@ -8,7 +8,7 @@ import pyarrow
 from pyarrow import parquet
 
 from nasa.core.errors import DataError
-from nasa.data.readers.reading import ReadState, Rows
+from nasa.data.readers.state import ReadState, Rows
 
 _BATCH_ROWS = 256
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from nasa.core.errors import DataError
 from nasa.data.columns import format_names, normalise_name
-from nasa.data.readers.reading import ReadState, Rows
+from nasa.data.readers.state import ReadState, Rows
 
 MAX_HEADER_ROW = 100
 """The number of rows at the top of a table that are searched for its header."""

@@ -7,7 +7,7 @@ from typing import IO, TextIO
 import chardet
 
 from nasa.core.errors import DataError, OptionError
-from nasa.data.readers.reading import ReadState
+from nasa.data.readers.state import ReadState
 
 _SAMPLE_BYTES = 2**26
 _CHUNK_BYTES = 2**22

@@ -13,7 +13,7 @@ import openpyxl
 from openpyxl.utils import column_index_from_string
 
 from nasa.core.errors import DataError
-from nasa.data.readers.reading import ReadState, Rows
+from nasa.data.readers.state import ReadState, Rows
 from nasa.data.readers.table import MAX_HEADER_ROW, Cells, find_header, missing_header_error, named_rows
 
 MergedRanges = dict[int, list[tuple[int, int]]]

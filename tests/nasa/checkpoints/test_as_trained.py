@@ -16,7 +16,7 @@ from nasa.core.progress import silent
 from nasa.delta.file import read_delta
 from nasa.workflows.export.run import export
 from nasa.workflows.source import ModelSource
-from tests.nasa.backends.local.plain import ITEMS, eager, prompts_of, read_plainly
+from tests.nasa.backends.local.reference import ITEMS, eager, prompts_of, read_plainly
 from tests.tiny import NO_HARM_LIMITS, configure, labelled_rows, save_tiny
 
 

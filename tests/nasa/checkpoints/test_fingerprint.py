@@ -7,7 +7,7 @@ from nasa.checkpoints.checkpoint import find_checkpoint
 from nasa.checkpoints.fingerprint import fingerprint
 from nasa.checkpoints.loading import load_config
 from nasa.core.options import LoadOptions
-from tests.nasa.backends.local.plain import eager
+from tests.nasa.backends.local.reference import eager
 from tests.tiny import SMOL, configure, save_tiny
 
 

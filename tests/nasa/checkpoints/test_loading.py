@@ -4,7 +4,7 @@ from safetensors.torch import load_file, save_file
 
 import nasa
 from nasa.core.errors import ModelError
-from tests.nasa.backends.local.plain import engine_of, prompter_of, prompts_of
+from tests.nasa.backends.local.reference import engine_of, prompter_of, prompts_of
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from nasa.core.heads import HeadSlice
 from nasa.core.template import NAMED, Template
 from nasa.delta.file import read_delta, write_delta
 from nasa.stats.calibration import Calibration
-from tests.nasa.delta.made import delta_of, tensors_of
+from tests.nasa.delta.factories import delta_of, tensors_of
 
 QUERY, KEY = tensors_of()
 

@@ -6,7 +6,7 @@ from nasa.core.items import Item
 from nasa.core.template import NAMED, Template
 from nasa.prompting.chat import ChatTokenizer
 from nasa.prompting.prompts import Prompter
-from tests.nasa.backends.local.plain import prompter_of
+from tests.nasa.backends.local.reference import prompter_of
 from tests.tiny import SMOL, tiny_tokenizer
 
 

@@ -5,7 +5,7 @@ from nasa import Item
 from nasa.backends.base import Predictions
 from nasa.reports.evaluation import evaluation
 from nasa.stats.calibration import Calibration
-from tests.nasa.delta.made import delta_of
+from tests.nasa.delta.factories import delta_of
 
 LABELS = np.arange(400) % 2 == 0
 NOISE = np.random.default_rng(0).normal(size=400)

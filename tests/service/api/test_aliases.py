@@ -9,7 +9,7 @@ import pytest
 import nasa
 from nasa.client import Client
 from nasa.delta.file import write_delta
-from tests.nasa.delta.made import delta_of, tensors_of
+from tests.nasa.delta.factories import delta_of, tensors_of
 from tests.processes import Service, eventually
 
 QUESTION = "Is 3 larger than 2?"

@@ -5,7 +5,7 @@ import pytest
 
 from nasa.delta.file import write_delta
 from nasa.schemas.job_requests import SPEC
-from tests.nasa.delta.made import delta_of
+from tests.nasa.delta.factories import delta_of
 from worker import resolve
 from worker.errors import ConflictError, NotFoundError
 

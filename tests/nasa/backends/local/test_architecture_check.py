@@ -6,7 +6,7 @@ from transformers import AutoConfig, Gemma3Config, Gemma3ForConditionalGeneratio
 
 from nasa.backends.local.architecture_check import check_architecture
 from nasa.core.errors import ModelError
-from tests.nasa.backends.local.plain import (
+from tests.nasa.backends.local.reference import (
     assert_agree,
     eager,
     engine_of,

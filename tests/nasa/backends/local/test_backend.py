@@ -11,8 +11,8 @@ from nasa.core.errors import DeltaError
 from nasa.core.heads import HeadSlice
 from nasa.delta.file import write_delta
 from nasa.stats.calibration import Calibration
-from tests.nasa.backends.local.plain import ITEMS, eager, engine_of, prompter_of, prompts_of, read_plainly
-from tests.nasa.delta.made import delta_of, tensors_of
+from tests.nasa.backends.local.reference import ITEMS, eager, engine_of, prompter_of, prompts_of, read_plainly
+from tests.nasa.delta.factories import delta_of, tensors_of
 
 
 def logits(model):

@@ -14,7 +14,7 @@ from nasa.backends.local.activation_cache import ActivationCache
 from nasa.backends.local.devices import native_dtype, pick_device
 from nasa.backends.local.engine import Engine
 from nasa.core.errors import ModelError, OptionError
-from tests.nasa.backends.local.plain import PARTS, assert_agree, engine_of, gradients, prompts_of, random_edits
+from tests.nasa.backends.local.reference import PARTS, assert_agree, engine_of, gradients, prompts_of, random_edits
 
 GIB = 2**30
 DENSE = ["llama", "mistral-window", "qwen3", "gemma2-caps-window", "gemma3-window", "phi3"]

@@ -6,7 +6,7 @@ from nasa.backends.local.activation_cache import ActivationCache
 from nasa.backends.local.edits import BASE, Edits
 from nasa.core.errors import ModelError
 from nasa.core.heads import Head, HeadSlice
-from tests.nasa.backends.local.plain import (
+from tests.nasa.backends.local.reference import (
     assert_agree,
     eager,
     engine_of,

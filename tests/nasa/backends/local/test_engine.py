@@ -13,7 +13,7 @@ from nasa.core.heads import HeadSlice
 from nasa.core.items import Item
 from nasa.core.template import NAMED, Template
 from nasa.data.builtin import builtin_items
-from tests.nasa.backends.local.plain import (
+from tests.nasa.backends.local.reference import (
     ITEMS,
     assert_agree,
     eager,

@@ -7,7 +7,7 @@ import torch
 from nasa.backends.local.edits import BASE
 from nasa.backends.local.generation import generate
 from nasa.core.heads import HeadSlice
-from tests.nasa.backends.local.plain import ITEMS, eager, engine_of, prompter_of, random_edits
+from tests.nasa.backends.local.reference import ITEMS, eager, engine_of, prompter_of, random_edits
 
 
 @torch.no_grad()

@@ -3,7 +3,7 @@ import pytest
 import nasa
 from nasa.methods.paper import Paper
 from nasa.methods.registry import METHODS
-from tests.nasa.backends.local.plain import eager, prompts_of, read_plainly
+from tests.nasa.backends.local.reference import eager, prompts_of, read_plainly
 from tests.tiny import NO_HARM_LIMITS, backend_of, learnable_rows
 
 QUESTIONS = [{"question": "What is 2 + 2?", "answer": "4"}]

@@ -19,7 +19,7 @@ from nasa.reports.html import render
 from nasa.stats.calibration import Calibration
 from nasa.workflows.export.run import export
 from nasa.workflows.source import ModelSource
-from tests.nasa.delta.made import delta_of
+from tests.nasa.delta.factories import delta_of
 from tests.tiny import backend_of, save_tiny
 
 ROWS = [

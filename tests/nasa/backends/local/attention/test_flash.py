@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from nasa.backends.local.attention import flash
-from tests.nasa.backends.local.plain import assert_agree, engine_of, gradients, prompts_of
+from tests.nasa.backends.local.reference import assert_agree, engine_of, gradients, prompts_of
 
 
 def reference_varlen(q, k, v, q_bounds, k_bounds, longest_q, longest_k, *, scale, window_size, enable_gqa):

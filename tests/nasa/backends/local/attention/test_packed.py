@@ -6,7 +6,7 @@ from torch.profiler import ProfilerActivity, profile
 from nasa.backends.local.edits import Edits
 from nasa.core.heads import Head
 from nasa.core.items import Item
-from tests.nasa.backends.local.plain import assert_agree, eager, engine_of, prompts_of, read_plainly
+from tests.nasa.backends.local.reference import assert_agree, eager, engine_of, prompts_of, read_plainly
 from tests.tiny import save_tiny
 
 

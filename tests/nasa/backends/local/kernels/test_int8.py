@@ -8,7 +8,7 @@ import nasa
 from nasa.backends.local.kernels.int8 import quantise
 from nasa.core.heads import HeadSlice
 from nasa.data.builtin import builtin_items
-from tests.nasa.backends.local.plain import engine_of, prompts_of, random_edits
+from tests.nasa.backends.local.reference import engine_of, prompts_of, random_edits
 from tests.tiny import SMOL, labelled_rows
 
 pytestmark = pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), reason="int8 needs an x86 CPU.")

@@ -6,7 +6,7 @@ from nasa.backends.local.kernels import fbgemm
 from nasa.backends.local.kernels.upcast import PackedLinear, free_transposes, upcast
 from nasa.backends.local.layout import ModelLayout
 from nasa.core.heads import HeadSlice
-from tests.nasa.backends.local.plain import (
+from tests.nasa.backends.local.reference import (
     assert_agree,
     eager,
     engine_of,

@@ -3,7 +3,7 @@ import threading
 import time
 import weakref
 
-from service.inference import pauses
+from service.inference import gc_tuning as pauses
 from tests.processes import eventually
 
 
