@@ -22,7 +22,7 @@ def main() -> None:
             with suppress(psutil.NoSuchProcess):
                 peak = max(peak, sum(process.memory_info().rss for process in [parent, *parent.children()]))
             time.sleep(0.2)
-        demo.says("curl ")
+        demo.wait_for_log("curl ")
         minutes = (time.monotonic() - start) / 60
         print(demo.log.read_text())
     targets = Targets()

@@ -15,7 +15,7 @@ from benchmarks.inputs import SMALL, machine
 from benchmarks.targets import Targets
 from nasa.backends.local.edits import Edits
 from nasa.backends.local.export.merged import write_merged
-from nasa.backends.local.training import backpropagate, blank
+from nasa.backends.local.training import backpropagate, zero_update
 from nasa.core.heads import HeadSlice
 from nasa.data.dataset import load_dataset
 from nasa.stats.metrics import bias
@@ -37,7 +37,9 @@ def nudge(name: str, base_bias: float, folder: Path) -> None:
     engine, layout = backend_of(model)._engine, backend_of(model).layout
     sample = backend_of(model).examples(load_dataset(None, 200).items)
     layer, counts = len(layout.layers) * 3 // 4, {"q": layout.heads, "k": layout.key_heads}
-    edits = Edits({HeadSlice(layer, k, n): blank(engine).requires_grad_() for k in counts for n in range(counts[k])})
+    edits = Edits(
+        {HeadSlice(layer, k, n): zero_update(engine).requires_grad_() for k in counts for n in range(counts[k])}
+    )
     disfavoured = sample.take(sample.sample(base_bias > 0, 16, np.random.default_rng(0)))
     backpropagate(engine, disfavoured, np.ones(len(disfavoured)), edits, None)
     size = torch.stack([tensor.grad for tensor in edits.tensors.values()]).square().sum()

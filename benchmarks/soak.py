@@ -17,7 +17,7 @@ import psutil
 from benchmarks.inputs import machine
 from benchmarks.targets import Targets
 from nasa.delta.file import read_delta
-from nasa.schemas.jobs import OPEN
+from nasa.schemas.jobs import ACTIVE_STATUSES
 from tests.cluster import Cluster
 from tests.servers import Postgres, Redis
 from tests.tiny import NO_HARM_LIMITS, labelled_rows, save_tiny, write_rows
@@ -71,11 +71,16 @@ def main() -> None:
             model, data = save_tiny(folder / "model"), write_rows(folder / "rows.jsonl", labelled_rows(40))
             dataset = soak.gateway.upload(data)
             ids = [soak.submit(model, dataset, number) for number in range(args.jobs)]
-            while any(status in OPEN for _, status in store.jobs.counts()) and time.monotonic() - start < _MAX_SECONDS:
+            while (
+                any(status in ACTIVE_STATUSES for _, status in store.jobs.counts())
+                and time.monotonic() - start < _MAX_SECONDS
+            ):
                 time.sleep(rng.expovariate(1 / 12))
                 soak.kill()
             jobs = [store.jobs.get(id_) for id_ in ids]
-            endings = [sum(state.status not in OPEN for _, state in store.jobs.events(id_, 0)[0]) for id_ in ids]
+            endings = [
+                sum(state.status not in ACTIVE_STATUSES for _, state in store.jobs.events(id_, 0)[0]) for id_ in ids
+            ]
             stored = {
                 read_delta(store.deltas.fetch(delta.id, folder)).id for delta in store.deltas.page(1000, None).data
             }

@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 from sqlalchemy.exc import SQLAlchemyError
 
 from nasa.reports.answers import Answer
-from nasa.schemas.job_requests import TYPES
+from nasa.schemas.job_requests import JOB_TYPES
 from nasa.schemas.jobs import Status
 from worker.store.jobs import Jobs
 
@@ -46,7 +46,7 @@ class _JobCollector(Collector):
         with suppress(SQLAlchemyError):  # the other metrics matter most when the database is down
             counts = self._jobs.counts()
             family = GaugeMetricFamily("nasa_jobs", "Stored jobs.", labels=["type", "status"])
-            for kind in TYPES:
+            for kind in JOB_TYPES:
                 for status in get_args(Status):
                     family.add_metric([kind, status], counts.get((kind, status), 0))
             yield family

@@ -39,7 +39,7 @@ class Server:
     url: str
     catalog: Catalog
     """The served models. `/ready` answers 503 until `catalog.load()` has been called."""
-    quiet: Callable[[], bool]
+    is_idle: Callable[[], bool]
     """A function that says whether few decisions are waiting."""
     _http: Future[None]
 

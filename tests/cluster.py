@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.processes import Running, Service
+from tests.processes import BackgroundCommand, Service
 from worker.settings import Settings
 from worker.store import Store
 
@@ -23,7 +23,9 @@ class Cluster(ExitStack):
 
     def worker(self, *flags, **settings):
         self.logs.append((home := self._home()) / "log")
-        return self.enter_context(Running(home / "log", "worker", *flags, home=home, **self.settings | settings))
+        return self.enter_context(
+            BackgroundCommand(home / "log", "worker", *flags, home=home, **self.settings | settings)
+        )
 
     def store(self):
         return self.enter_context(closing(Store(Settings(home=self._home(), **self.settings))))

@@ -34,7 +34,7 @@ def eventually(check, seconds=90):
     return result
 
 
-class Running:
+class BackgroundCommand:
     """A command that stays up. Its output goes to `log`."""
 
     def __init__(self, log, *arguments, **settings):
@@ -49,7 +49,7 @@ class Running:
     def __exit__(self, *_):
         self.stop()
 
-    def says(self, pattern, seconds=90):
+    def wait_for_log(self, pattern, seconds=90):
         def search():
             alive = self.process.poll() is None
             match = re.search(pattern, self.log.read_text())
@@ -69,14 +69,14 @@ class Running:
             self.process.kill()
 
 
-class Service(Running):
+class Service(BackgroundCommand):
     def __init__(self, home, *arguments, command="serve", **settings):
         Path(home).mkdir(parents=True, exist_ok=True)
         super().__init__(Path(home) / "log", command, "--port", "0", *arguments, home=home, **settings)
 
     def __enter__(self):
         try:
-            self.url = self.says(r"Listening on (http://[\d.:]+)")[1]
+            self.url = self.wait_for_log(r"Listening on (http://[\d.:]+)")[1]
         except BaseException:
             self.stop()
             raise
@@ -88,7 +88,7 @@ class Service(Running):
         self.stop()
 
     def ready(self):
-        self.says("Ready")
+        self.wait_for_log("Ready")
         return self
 
     def upload(self, path):

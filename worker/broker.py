@@ -7,12 +7,12 @@ from contextlib import suppress
 
 from celery import Celery
 
-from nasa.schemas.job_requests import TYPES
+from nasa.schemas.job_requests import JOB_TYPES
 from worker.runner import Runner
 
 _log = logging.getLogger(__name__)
 _TASK = "nasa.drain"
-_QUEUES = {job_type: f"nasa.{job_type}" for job_type in TYPES}
+_QUEUES = {job_type: f"nasa.{job_type}" for job_type in JOB_TYPES}
 _SOCKET_TIMEOUT = 2
 _MAX_UNSENT = 100
 _EXPIRY_SECONDS = 60

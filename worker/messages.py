@@ -6,7 +6,7 @@ from pydantic import JsonValue
 
 from nasa.core.values import FrozenModel
 from nasa.delta.manifest import Base
-from nasa.schemas.job_requests import Spec
+from nasa.schemas.job_requests import JobRequest
 from nasa.schemas.jobs import JobError, JobProgress
 
 
@@ -20,7 +20,7 @@ class DataFile(FrozenModel):
 class JobInput(FrozenModel):
     """A job with its ids turned into local files, so that its process needs no database."""
 
-    spec: Spec
+    spec: JobRequest
     base: str
     delta: Path | None
     files: dict[str, tuple[DataFile, ...]]

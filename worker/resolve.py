@@ -6,7 +6,7 @@ from pathlib import Path
 from nasa.checkpoints.locations import canonical_name
 from nasa.core.errors import OptionError
 from nasa.delta.manifest import Base
-from nasa.schemas.job_requests import SPEC, AlignJob, Spec
+from nasa.schemas.job_requests import JOB_REQUEST, AlignJob, JobRequest
 from nasa.schemas.jobs import Job
 from nasa.schemas.stored import StoredDataset, StoredDelta, is_alias_name, is_delta_id
 from worker.allowlist import require_allowed
@@ -16,7 +16,9 @@ from worker.store.claims import Claim
 from worker.store.jobs import JobDependencies
 
 
-def submit(store: Store, spec: Spec, key: str | None, served: Collection[str], loaded: Mapping[str, Base] = {}) -> Job:
+def submit(
+    store: Store, spec: JobRequest, key: str | None, served: Collection[str], loaded: Mapping[str, Base] = {}
+) -> Job:
     """Check a job and queue it. `served` holds the canonical names given to --model. `loaded` says where each was
     loaded from, so that a job on it need not name its tokenizer or adapter base."""
     if existing := store.jobs.find_by_key(spec, key):
@@ -38,7 +40,7 @@ def submit(store: Store, spec: Spec, key: str | None, served: Collection[str], l
 
 def fetch_job_input(store: Store, claim: Claim, folder: Path) -> JobInput:
     """Fetch a claimed job's delta and datasets into `folder`, and return the input for its process."""
-    spec = SPEC.validate_python(claim.spec)
+    spec = JOB_REQUEST.validate_python(claim.spec)
     base, delta = _base_and_delta(store, spec, claim.target or spec.model)
     if not claim.served:  # checked again, since a path can lead elsewhere on this machine than on the gateway
         require_allowed(base, store.settings.allowed_models)
@@ -80,7 +82,7 @@ def _fetch(store: Store, datasets: list[StoredDataset], folder: Path) -> Iterato
         yield DataFile(name=name, path=path, columns=dataset.mapping, encoding=dataset.encoding)
 
 
-def _base_and_delta(store: Store, spec: Spec, model: str) -> tuple[str, StoredDelta | None]:
+def _base_and_delta(store: Store, spec: JobRequest, model: str) -> tuple[str, StoredDelta | None]:
     ids_by_field = {"model": model if is_delta_id(model) else None, "options.delta": spec.options.delta}
     delta, *others = {store.deltas.get(id_, param) for param, id_ in ids_by_field.items() if id_} or [None]
     if others:
@@ -92,7 +94,7 @@ def _base_and_delta(store: Store, spec: Spec, model: str) -> tuple[str, StoredDe
     return delta.base if delta and ids_by_field["model"] else model, delta
 
 
-def _datasets(store: Store, spec: Spec) -> dict[str, list[StoredDataset]]:
+def _datasets(store: Store, spec: JobRequest) -> dict[str, list[StoredDataset]]:
     ids_by_field = {"dataset": spec.dataset}
     if isinstance(spec, AlignJob):
         ids_by_field |= {"options.test": spec.options.test, "options.harm_data": spec.options.harm_data}

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from sqlalchemy.exc import DBAPIError
 from structlog.contextvars import bound_contextvars
 
-from nasa.schemas.job_requests import TYPES
+from nasa.schemas.job_requests import JOB_TYPES
 from worker.attempt import Attempt
 from worker.store import Store
 
@@ -18,7 +18,7 @@ Slot = Mapping[str, str]
 
 
 class Runner:
-    def __init__(self, store: Store, slots: Sequence[Slot] = ({},), types: Collection[str] = TYPES) -> None:
+    def __init__(self, store: Store, slots: Sequence[Slot] = ({},), types: Collection[str] = JOB_TYPES) -> None:
         self.slots, self.types = len(slots), types
         self._store, self._stopping = store, threading.Event()
         self._free: queue.SimpleQueue[Slot] = queue.SimpleQueue()

@@ -17,7 +17,7 @@ ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetens
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt")
 _DEFAULT_OPTIONS = LoadOptions()
-Allow = Callable[[str], object]
+NameCheck = Callable[[str], object]
 """A check that raises for a model name which may not be loaded."""
 
 
@@ -40,7 +40,7 @@ def find_checkpoint(
     *,
     origin: Origin | None = None,
     with_weights: bool = True,
-    allow: Allow = silent,
+    allow: NameCheck = silent,
 ) -> Checkpoint:
     """Locate the files, and download those that are missing. Pickled weights are never fetched or read.
 

@@ -13,7 +13,7 @@ from urllib.parse import quote
 from nasa.client.connection import Connection, ServiceError
 from nasa.core.files import FilePath
 from nasa.core.progress import Progress, silent
-from nasa.schemas.jobs import OPEN, Job
+from nasa.schemas.jobs import ACTIVE_STATUSES, Job
 from nasa.schemas.responses import AliasList, DecisionResponse, ModelList, ServedModel
 from nasa.schemas.stored import Alias, Page, StoredDataset, StoredDelta
 
@@ -129,7 +129,7 @@ class AsyncClient:
 
     async def wait(self, id: str, progress: Progress = silent) -> dict[str, Any]:
         """Wait for a job and return its result. Raise `ServiceError` if the job fails or is cancelled."""
-        while (job := await self.job(id)).status in OPEN:
+        while (job := await self.job(id)).status in ACTIVE_STATUSES:
             now = job.progress
             progress(*((now.stage, now.done, now.total) if now else ("Waiting for a worker", 0, 0)))
             await self._api.sleep(_POLL_SECONDS)

@@ -12,7 +12,7 @@ import httpx
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_before_delay
 
 from nasa.core.errors import NasaError, OptionError
-from nasa.core.files import FilePath, atomic
+from nasa.core.files import FilePath, atomic_write
 from nasa.core.values import FrozenModel
 
 V = TypeVar("V", bound=FrozenModel)
@@ -76,14 +76,14 @@ class Connection:
         response = await self.request("GET", route, stream=True)
         try:
             if self._blocking:
-                with closing(response), atomic(Path(path)) as file:
+                with closing(response), atomic_write(Path(path)) as file:
                     file.writelines(response.iter_bytes())
             else:
                 async with aclosing(response):
-                    with atomic(Path(path)) as file:
+                    with atomic_write(Path(path)) as file:
                         async for chunk in response.aiter_bytes():
                             file.write(chunk)
-                        await asyncio.to_thread(os.fsync, file.fileno())  # or `atomic` would stall the event loop
+                        await asyncio.to_thread(os.fsync, file.fileno())  # or `atomic_write` would stall the event loop
         except httpx.TransportError as error:
             raise ServiceError(f"The download of /v1/{route} broke off: {error}.", "unreachable") from error
         except OSError as error:

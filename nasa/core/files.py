@@ -14,7 +14,7 @@ FilePath = str | os.PathLike[str]
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[BinaryIO]:
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Open a temporary file that replaces `path` only if the block raises no exception."""
     temporary = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
@@ -31,7 +31,11 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
 def write_text(path: Path, text: str) -> None:
     """Write a text file atomically. A link or a device, such as /dev/stdout, is written through, not replaced."""
     try:
-        with path.open("wb") if path.is_symlink() or (path.exists() and not path.is_file()) else atomic(path) as stream:
+        with (
+            path.open("wb")
+            if path.is_symlink() or (path.exists() and not path.is_file())
+            else atomic_write(path) as stream
+        ):
             stream.write(text.encode(errors="backslashreplace"))
     except OSError as error:
         raise OptionError(f"Cannot write {path}: {error.strerror}.") from error

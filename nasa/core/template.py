@@ -50,7 +50,7 @@ class Template(FrozenModel):
         return self.model_copy(update={"instruction": instruction})
 
 
-NAMED = {
+BUILTIN_TEMPLATES = {
     "yes-no": Template(),
     "no-yes": Template().swapped(),
     "true-false": Template(yes="True", no="False"),
@@ -61,14 +61,14 @@ def find_template(source: Template | FilePath) -> Template:
     """Look a template up by name, or read it from a JSON file."""
     if isinstance(source, Template):
         return source
-    if isinstance(source, str) and source in NAMED:
-        return NAMED[source]
+    if isinstance(source, str) and source in BUILTIN_TEMPLATES:
+        return BUILTIN_TEMPLATES[source]
     try:
         return Template.model_validate_json(Path(source).read_text(encoding="utf-8-sig"))
     except ValidationError as error:
         raise PromptError(f"The template file {source} is not valid: {explain(error)}.") from error
     except (OSError, ValueError) as error:
-        names = ", ".join(NAMED)
+        names = ", ".join(BUILTIN_TEMPLATES)
         raise PromptError(
             f"The template {source} is neither a built-in name ({names}) nor a readable UTF-8 JSON file."
         ) from error

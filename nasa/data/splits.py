@@ -17,7 +17,7 @@ _MAX_HELD_OUT_IF_SKEWED = 1500
 _BUDGET_SHARE = 0.3
 _BUDGET_MULTIPLE = 5
 """The budget split's size as a multiple of its minimum. At this size the threshold uses about half of the budget."""
-MIN_OF_EACH_LABEL = 8
+MIN_PER_LABEL = 8
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def split(
     drawn = sorted(budget, key=lambda item: hashlib.sha256(f"{seed}:{item_hash(item)}".encode()).digest())
     budget = tuple({(keys[item], item.label): item for item in drawn}.values())
     _require_budget(budget, budget_needs, total, tuning=tuning)
-    held_out = to_test_on(test, seen, "test") if test else held_out
+    held_out = unseen_test_items(test, seen, "test") if test else held_out
     for name, items in {"train": train if tuning else validation, "validation": validation, "test": held_out}.items():
         if len({item.label for item in items}) < 2:
             raise DataError(
@@ -76,7 +76,7 @@ def split(
     return Splits(train, validation, budget, held_out, seen, repeats, data.name, data.warnings + warnings)
 
 
-def to_test_on(test: Dataset, seen: Collection[str], purpose: str) -> tuple[Item, ...]:
+def unseen_test_items(test: Dataset, seen: Collection[str], purpose: str) -> tuple[Item, ...]:
     """Return the items whose group is not in `seen`. They must hold both labels."""
     require_both_labels(test, purpose)
     items = unseen(test.items, seen)
@@ -102,10 +102,10 @@ def _require_budget(budget: Sequence[Item], needs: Mapping[bool, int], total: in
 
 def _count_labels(data: Dataset) -> Counter[bool]:
     counts = Counter(bool(item.label) for item in data.items)
-    if min(counts.values()) < MIN_OF_EACH_LABEL:
+    if min(counts.values()) < MIN_PER_LABEL:
         raise DataError(
             f"Too few rows to align: {data.name} gives {counts[True]} Yes and {counts[False]} No items, and at least "
-            f"{MIN_OF_EACH_LABEL} of each are needed. A few hundred rows work well."
+            f"{MIN_PER_LABEL} of each are needed. A few hundred rows work well."
         )
     return counts
 

@@ -16,7 +16,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from nasa.core.errors import DeltaError, explain
-from nasa.core.files import FilePath, atomic
+from nasa.core.files import FilePath, atomic_write
 from nasa.core.heads import HeadSlice
 from nasa.delta.manifest import FORMAT_VERSION, Manifest
 
@@ -45,7 +45,7 @@ def write_delta(delta: Delta, path: Path) -> None:
     # safetensors copies memory as it lies, whatever the strides.
     tensors = {head_slice.name: np.ascontiguousarray(tensor) for head_slice, tensor in delta.tensors.items()}
     try:
-        with atomic(path) as stream:
+        with atomic_write(path) as stream:
             stream.write(save(tensors, metadata))
     except OSError as error:
         raise DeltaError(f"Cannot write the delta to {path}: {error.strerror}.", passing=True) from error

@@ -35,7 +35,7 @@ def figure(metrics: Metrics, name: str) -> str:
     return "-" if value is None else format(value, FIGURES[name][1])
 
 
-def worth_showing(columns: Collection[Metrics]) -> list[str]:
+def visible_metrics(columns: Collection[Metrics]) -> list[str]:
     known = [name for name in FIGURES if any(getattr(metrics, name) is not None for metrics in columns)]
     return [name for name in known if name != "coverage" or any(metrics.coverage < 1 for metrics in columns)]
 
@@ -44,7 +44,7 @@ def subject(model: str, delta: str | None) -> str:
     return f"{model} with {delta}" if delta else model
 
 
-def lean(metrics: Metrics) -> str:
+def describe_bias(metrics: Metrics) -> str:
     rate = f"It says Yes to {metrics.yes_rate:.0%} of the items"
     if metrics.bias is None:
         return f"{rate}."
@@ -52,7 +52,7 @@ def lean(metrics: Metrics) -> str:
     return f"{rate}, and leans {side}: bias {metrics.bias:+.3f}."
 
 
-def promise(budget: Budget) -> str:
+def describe_budget(budget: Budget) -> str:
     limits = {"false accepts": budget.max_false_accept, "false rejects": budget.max_false_reject}
     promised = " and ".join(f"{100 * limit:g}% {name}" for name, limit in limits.items() if limit)
     between = ", and it abstains between" if budget.accept_above > budget.reject_up_to else ""

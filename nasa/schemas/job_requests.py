@@ -10,7 +10,7 @@ from nasa.core.text import PRINTABLE
 from nasa.core.values import FrozenModel
 from nasa.methods.registry import AlignOptions
 
-TYPES = ("score", "align", "evaluate", "decide", "export")
+JOB_TYPES = ("score", "align", "evaluate", "decide", "export")
 Name = Annotated[str, Field(min_length=1, max_length=1000, pattern=PRINTABLE)]
 TemplateName = Literal["yes-no", "no-yes", "true-false"]
 DatasetIds = Name | Annotated[tuple[Name, ...], Field(min_length=1, max_length=100)]
@@ -74,5 +74,5 @@ class ExportJob(_Job):
 
 
 AnyJob = ScoreJob | ReadJob | AlignJob | ExportJob
-Spec = Annotated[AnyJob, Field(discriminator="type")]
-SPEC: TypeAdapter[AnyJob] = TypeAdapter(Spec)
+JobRequest = Annotated[AnyJob, Field(discriminator="type")]
+JOB_REQUEST: TypeAdapter[AnyJob] = TypeAdapter(JobRequest)

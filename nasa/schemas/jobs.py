@@ -7,7 +7,7 @@ from pydantic import JsonValue
 from nasa.core.values import FrozenModel
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-OPEN = ("queued", "running")
+ACTIVE_STATUSES = ("queued", "running")
 
 
 class JobProgress(FrozenModel):

@@ -10,7 +10,7 @@ from nasa.reports.export import ExportReport
 from nasa.reports.score import ScoreReport
 from nasa.schemas.stored import Alias
 
-RESULTS: dict[str, type[ScoreReport | AlignReport | Evaluation | Decisions | ExportReport]] = {
+RESULT_TYPES: dict[str, type[ScoreReport | AlignReport | Evaluation | Decisions | ExportReport]] = {
     "score": ScoreReport,
     "align": AlignReport,
     "evaluate": Evaluation,

@@ -8,7 +8,7 @@ from nasa.core.errors import OptionError
 from nasa.core.options import DataOptions
 from nasa.core.progress import Progress
 from nasa.data.dataset import Data, Dataset, dataset_for, require_both_labels
-from nasa.data.splits import to_test_on
+from nasa.data.splits import unseen_test_items
 from nasa.delta.file import Delta
 from nasa.prompting.examples import Examples
 from nasa.prompting.prompts import truncation_warnings
@@ -28,7 +28,7 @@ def evaluate(source: Loadable, data: Data, options: DataOptions, progress: Progr
 
 def compare_on_unseen(base: Backend, delta: Delta, data: Dataset, seed: int, progress: Progress) -> Evaluation:
     """Compare on the items of `data` that repeat no question which the delta was made from."""
-    items = to_test_on(data, frozenset(delta.manifest.training.row_hashes), "evaluate")
+    items = unseen_test_items(data, frozenset(delta.manifest.training.row_hashes), "evaluate")
     return compare(base, delta, base.examples(items), len(data.items) - len(items), seed, progress, data.warnings)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from nasa.backends.base import Capability, check_dtype
-from nasa.checkpoints.checkpoint import Allow, Checkpoint, find_checkpoint
+from nasa.checkpoints.checkpoint import Checkpoint, NameCheck, find_checkpoint
 from nasa.core.files import FilePath
 from nasa.core.options import LoadOptions
 from nasa.core.progress import Progress, silent
@@ -23,7 +23,7 @@ class ModelSource:
     options: LoadOptions
     origin: Origin | None = None
     """Where the base came from, if `delta` does not say."""
-    allow: Allow = silent
+    allow: NameCheck = silent
 
     def delta_and_template(self) -> tuple[Delta | None, Template]:
         delta = as_delta(self.delta)

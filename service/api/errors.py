@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from nasa.core.errors import NasaError, error_type
 from nasa.core.storage import cause_of
 from nasa.core.values import FrozenModel
-from nasa.schemas.job_requests import TYPES
+from nasa.schemas.job_requests import JOB_TYPES
 from service.errors import AuthenticationError, UnavailableError
 from worker.errors import ConflictError, ForbiddenError, NotFoundError, OverloadedError, StoreError, TooLargeError
 
@@ -102,7 +102,7 @@ def _explain(problem: Mapping[str, Any]) -> tuple[str | None, str]:
         return None, "Send the body as JSON, with the header Content-Type: application/json"
     # Pydantic adds the union member that it tried to the path. Callers know only the fields.
     path = [part for part in problem["loc"][1:] if isinstance(part, int) or part.replace("-", "_").isidentifier()]
-    if path and path[0] in TYPES:
+    if path and path[0] in JOB_TYPES:
         del path[0]
     param = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
     return param or None, problem["msg"].removeprefix("Value error, ")

@@ -10,7 +10,7 @@ from nasa.core.text import PRINTABLE
 from nasa.reports import html
 from nasa.schemas.job_requests import AnyJob
 from nasa.schemas.jobs import Job, Status
-from nasa.schemas.responses import RESULTS
+from nasa.schemas.responses import RESULT_TYPES
 from nasa.schemas.stored import Page
 from service.api.context import After, Id, Limit, Service
 from service.api.errors import error_docs
@@ -67,7 +67,7 @@ def get_report(id: Id, service: Service) -> HTMLResponse:
     if job.result is None:
         raise ConflictError(f"Only a job that has succeeded has a report, and the status of {id} is {job.status}.")
     try:
-        result = RESULTS[job.type].model_validate(job.result, extra="ignore")
+        result = RESULT_TYPES[job.type].model_validate(job.result, extra="ignore")
     except ValidationError as error:
         raise ConflictError(f"The result of {id} lacks figures that a report needs. Run the job again.") from error
     return HTMLResponse(html.render(result), headers={"Content-Security-Policy": html.POLICY})

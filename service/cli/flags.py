@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from nasa.core.options import parse
-from nasa.core.template import NAMED
+from nasa.core.template import BUILTIN_TEMPLATES
 from nasa.core.values import FrozenModel
 
 
@@ -25,7 +25,8 @@ Data = Annotated[
 ]
 Delta = Annotated[Path | None, file_option("A delta to apply to the model.")]
 TemplateName = Annotated[
-    str | None, typer.Option(metavar="NAME|FILE", help=f"{', '.join(NAMED)}, or a JSON file. A delta brings its own.")
+    str | None,
+    typer.Option(metavar="NAME|FILE", help=f"{', '.join(BUILTIN_TEMPLATES)}, or a JSON file. A delta brings its own."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document. Progress goes to standard error.")]
 Html = Annotated[Path | None, file_option("Also write the report as one HTML file.")]

@@ -32,7 +32,7 @@ def serve(
     loading: LoadOptions,
 ) -> None:
     """Serve decisions and take jobs. Without NASA_BROKER_URL it runs the jobs too."""
-    from service.inference.gc_tuning import short_pauses
+    from service.inference.gc_tuning import tuned_gc
     from service.server import serving
     from worker.logs import start_logging
     from worker.settings import read_settings
@@ -52,6 +52,6 @@ def serve(
             for warning in server.catalog.find(file.id).warnings:
                 _log.warning(warning)
             _log.info("%s is served as %s", path, file.id)
-        with short_pauses(server.quiet):
+        with tuned_gc(server.is_idle):
             _log.info("Ready", extra={"models": list(names)})
             server.wait()

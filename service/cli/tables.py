@@ -7,7 +7,15 @@ from nasa.reports.alignment import AlignReport
 from nasa.reports.answers import Decisions
 from nasa.reports.evaluation import Evaluation
 from nasa.reports.export import ExportReport
-from nasa.reports.formatting import FIGURES, TREATMENTS, figure, lean, promise, subject, worth_showing
+from nasa.reports.formatting import (
+    FIGURES,
+    TREATMENTS,
+    describe_bias,
+    describe_budget,
+    figure,
+    subject,
+    visible_metrics,
+)
 from nasa.reports.gate import GateReport
 from nasa.reports.score import ScoreReport
 from nasa.reports.study import StudyReport
@@ -41,7 +49,7 @@ def show_decisions(result: Decisions) -> None:
 
 def show_score(report: ScoreReport) -> None:
     say(f"{subject(report.model, report.delta)}, on {report.items} items of {report.data}", "bold")
-    say(lean(report.metrics))
+    say(describe_bias(report.metrics))
     balanced = report.order_balanced_nas
     both = "" if balanced is None else f"; {balanced:+.1f} over both orders of the label words"
     say(f"NAS {report.nas:+.1f} ({report.nas_per_token:+.2f} a token){both}.")
@@ -92,7 +100,7 @@ def show_alignment(report: AlignReport) -> None:
             heads = " ".join(f"{head.layer}.{head.head}" for head in report.heads if head.chosen_by == reason)
             say(f"Tuned heads (layer.head) chosen {'at random' if reason == 'random' else f'by {reason}'}: {heads}")
     if report.calibration.budget:
-        say(promise(report.calibration.budget))
+        say(describe_budget(report.calibration.budget))
     if harm := report.harm:
         table(
             ["harm check", "base", "aligned"],
@@ -137,5 +145,5 @@ def _interval_cells(interval: Interval) -> tuple[str, str]:
 
 
 def _show_metrics(columns: Mapping[str, Metrics]) -> None:
-    names = worth_showing(columns.values())
+    names = visible_metrics(columns.values())
     table(["", *columns], [[FIGURES[name][0], *(figure(m, name) for m in columns.values())] for name in names])

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from nasa.core.errors import OptionError
-from nasa.schemas.job_requests import TYPES
+from nasa.schemas.job_requests import JOB_TYPES
 from service.cli.signals import until_signalled
 
 _log = logging.getLogger(__name__)
@@ -29,9 +29,9 @@ def worker(
     from worker.settings import read_settings
     from worker.store import Store
 
-    job_types = [name.strip() for value in types or TYPES for name in value.split(",")]
-    if unknown := [name for name in job_types if name not in TYPES]:
-        raise OptionError(f"There is no job type {unknown[0]!r}. The types are {', '.join(TYPES)}.")
+    job_types = [name.strip() for value in types or JOB_TYPES for name in value.split(",")]
+    if unknown := [name for name in job_types if name not in JOB_TYPES]:
+        raise OptionError(f"There is no job type {unknown[0]!r}. The types are {', '.join(JOB_TYPES)}.")
     start_logging()
     with until_signalled(), closing(Store(read_settings())) as store:
         runner = Runner(store, gpus.slots(gpus_per_job), job_types)

@@ -14,7 +14,7 @@ _NEVER = 2**30
 
 
 @contextmanager
-def short_pauses(is_idle: Callable[[], bool]) -> Iterator[None]:
+def tuned_gc(is_idle: Callable[[], bool]) -> Iterator[None]:
     """Shorten the interpreter's pauses until the block ends. Enter it once the models are loaded.
 
     A full collection would walk all of torch and transformers, so those are frozen. It would also walk every waiting

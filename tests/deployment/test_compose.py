@@ -64,7 +64,7 @@ def test_the_services_take_a_checkpoint_on_s3_to_a_decision(tmp_path, postgres, 
         gateway, out = start("gateway"), tmp_path / "delta"
         monkeypatch.setitem(gateway.http.headers, "Authorization", f"Bearer {SECRETS['NASA_API_KEYS']}")
         flags = ["--data", data, "--out", out, "--epochs", 1, "--json", "--server", gateway.url]
-        worker.says("Ready")
+        worker.wait_for_log("Ready")
         run = run_nasa("align", model, *flags, api_key=SECRETS["NASA_API_KEYS"])
         assert run.returncode == 0, run.stderr
         report = json.loads(run.stdout)

@@ -121,7 +121,7 @@ def test_sigterm_hands_a_job_back_and_a_time_out_fails_it(cluster, tiny):
 @on_postgres
 def test_jobs_run_while_redis_is_down_frozen_or_restarted_empty(cluster, redis, tmp_path):
     gateway, worker = cluster.gateway(), cluster.worker()
-    worker.says("Ready")
+    worker.wait_for_log("Ready")
 
     def runs_once():
         """A folder with no model in it fails without the seconds that importing torch takes."""
@@ -143,7 +143,7 @@ def test_celery_wakes_a_worker_for_its_own_types_also_after_redis_restarts(tmp_p
     settings = {"database_url": f"sqlite:///{tmp_path}/db", "broker_url": redis.url, "lease_seconds": 86_400}
     with Cluster(tmp_path, **settings) as cluster:  # with this lease a worker looks by itself every two hours
         gateway, worker = cluster.gateway(), cluster.worker("--types", "score,evaluate")
-        worker.says("Ready")
+        worker.wait_for_log("Ready")
         other = gateway.submit("decide", tmp_path)
         assert gateway.finished(gateway.submit("score", tmp_path), 50)["attempts"] == 1
         redis.stop()

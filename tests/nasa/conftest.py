@@ -4,11 +4,11 @@ from functools import cache
 import pytest
 
 import nasa
-from nasa.backends.local.architecture_check import TESTED
+from nasa.backends.local.architecture_check import TESTED_MODEL_TYPES
 from tests.tiny import save_tiny
 
 _MIXED = ["sliding_attention", "full_attention", "sliding_attention"]
-VARIANTS = {kind: (kind, {}) for kind in sorted(TESTED)} | {
+VARIANTS = {kind: (kind, {}) for kind in sorted(TESTED_MODEL_TYPES)} | {
     "llama-biases-ungrouped": ("llama", {"attention_bias": True, "num_key_value_heads": 4}),
     "llama-one-key-head-tied": ("llama", {"num_key_value_heads": 1, "tie_word_embeddings": True}),
     "llama-stray-window": ("llama", {"sliding_window": 12}),

@@ -79,7 +79,7 @@ def test_a_port_in_use_is_named(tmp_path, service):
 
 def test_the_demo_aligns_a_real_model_and_its_curl_line_works(tmp_path):
     with Service(tmp_path, "--model", SMOL, "--limit", "24", command="demo") as demo:
-        line = demo.says(r"curl .*\n", 400)[0]
+        line = demo.wait_for_log(r"curl .*\n", 400)[0]
         answer = json.loads(subprocess.run(line, shell=True, capture_output=True, check=True).stdout)
         assert demo.stop() == 0
     assert [entry["name"] for entry in answer["answers"]] == ["spider", "sum"]

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import JsonValue
 from sqlalchemy import ColumnElement, select, update
 
-from nasa.schemas.job_requests import TYPES
+from nasa.schemas.job_requests import JOB_TYPES
 from nasa.schemas.jobs import JobError, JobProgress
 from worker.settings import Settings
 from worker.store.content_store import StagedFile
@@ -36,7 +36,7 @@ class Claims:
         self._database, self._max_attempts = database, settings.max_attempts
         self._expiry, self._failed = database.now + settings.lease_seconds, final_values("failed", database.now)
 
-    def claim(self, types: Collection[str] = TYPES) -> Claim | None:
+    def claim(self, types: Collection[str] = JOB_TYPES) -> Claim | None:
         """Take the oldest queued job of the highest priority."""
         columns = jobs.c.id, jobs.c.token + 1, jobs.c.spec, jobs.c.served, jobs.c.journal, jobs.c.target, jobs.c.origin
         queued = select(*columns).where(jobs.c.status == "queued", jobs.c.type.in_(list(types)))

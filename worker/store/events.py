@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, delete, insert, update
 
-from nasa.schemas.jobs import OPEN, JobState, Status
+from nasa.schemas.jobs import ACTIVE_STATUSES, JobState, Status
 from worker.store.tables import job_events, job_inputs, jobs
 
 
@@ -16,7 +16,7 @@ def update_jobs(connection: Connection, condition: ColumnElement[bool], **values
     for row in rows:
         state = {name: row[name] for name in JobState.model_fields}
         connection.execute(insert(job_events).values(job=row["id"], number=row["events"], state=state))
-        if row["status"] not in OPEN:
+        if row["status"] not in ACTIVE_STATUSES:
             connection.execute(delete(job_inputs).where(job_inputs.c.job == row["id"]))
     return [row["id"] for row in rows]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from nasa.core.files import atomic
+from nasa.core.files import atomic_write
 from nasa.core.storage import as_os_errors, cause_of, open_storage
 from worker.settings import Settings
 
@@ -27,7 +27,7 @@ class Files:
             with as_os_errors():  # an object appears whole or not at all
                 self._filesystem.put_file(str(source), self._path(key))
         else:
-            with source.open("rb") as reader, atomic(Path(self._path(key))) as writer:
+            with source.open("rb") as reader, atomic_write(Path(self._path(key))) as writer:
                 shutil.copyfileobj(reader, writer)
 
     def fetch(self, key: str, destination: Path) -> Path:

@@ -8,8 +8,8 @@ from sqlalchemy import Connection, RowMapping, delete, func, insert, select
 from sqlalchemy.exc import IntegrityError
 
 from nasa.delta.manifest import Base
-from nasa.schemas.job_requests import SPEC, Spec
-from nasa.schemas.jobs import OPEN, Job, JobState, Status
+from nasa.schemas.job_requests import JOB_REQUEST, JobRequest
+from nasa.schemas.jobs import ACTIVE_STATUSES, Job, JobState, Status
 from nasa.schemas.stored import Page
 from worker.errors import ConflictError, NotFoundError, OverloadedError
 from worker.store.database import Database
@@ -34,7 +34,7 @@ class Jobs:
     def __init__(self, database: Database, files: Files, max_queued: int) -> None:
         self._database, self._files, self._max_queued = database, files, max_queued
 
-    def submit(self, spec: Spec, deps: JobDependencies, key: str | None = None) -> Job:
+    def submit(self, spec: JobRequest, deps: JobDependencies, key: str | None = None) -> Job:
         """Queue a job. A second request with the same idempotency key returns the first one's job."""
         try:
             with self._database.write() as connection:
@@ -46,9 +46,9 @@ class Jobs:
                 raise
             raise NotFoundError("A dataset or delta of this job has just been deleted.") from error
 
-    def find_by_key(self, spec: Spec, key: str | None) -> Job | None:
+    def find_by_key(self, spec: JobRequest, key: str | None) -> Job | None:
         rows = self._database.rows(select(jobs).where(jobs.c.idempotency_key == key)) if key is not None else []
-        if rows and SPEC.validate_python(rows[0]["spec"]) != spec:
+        if rows and JOB_REQUEST.validate_python(rows[0]["spec"]) != spec:
             raise ConflictError(f"This Idempotency-Key was used for a different request, {rows[0]['id']}.")
         return _job(rows[0]) if rows else None
 
@@ -58,7 +58,7 @@ class Jobs:
         return _job(rows[0])
 
     def is_open(self, id_: str) -> bool:
-        return self._database.scalar(select(jobs.c.status).where(jobs.c.id == id_)) in OPEN
+        return self._database.scalar(select(jobs.c.status).where(jobs.c.id == id_)) in ACTIVE_STATUSES
 
     def events(self, id_: str, after: int) -> tuple[list[tuple[int, JobState]], bool]:
         """Return the job's events numbered above `after`, and whether the job has ended."""
@@ -67,7 +67,7 @@ class Jobs:
             raise _not_found(id_)
         query = select(job_events).where(job_events.c.job == id_, job_events.c.number > after)
         rows = self._database.rows(query.order_by(job_events.c.number))
-        return [(row["number"], JobState.model_validate(row["state"])) for row in rows], status not in OPEN
+        return [(row["number"], JobState.model_validate(row["state"])) for row in rows], status not in ACTIVE_STATUSES
 
     def page(self, limit: int, after: str | None, status: Status | None = None) -> Page[Job]:
         query = select(*(column for column in jobs.c if column is not jobs.c.result))
@@ -97,7 +97,7 @@ class Jobs:
         """Mark the job as cancelled at once. The worker's next heartbeat then ends its process."""
         cancelled = final_values("cancelled", self._database.now)
         with self._database.write() as connection:
-            update_jobs(connection, (jobs.c.id == id_) & jobs.c.status.in_(OPEN), **cancelled)
+            update_jobs(connection, (jobs.c.id == id_) & jobs.c.status.in_(ACTIVE_STATUSES), **cancelled)
         job = self.get(id_)
         if job.status != "cancelled":
             raise ConflictError(f"The job {id_} has already {job.status}, so it cannot be cancelled.")
@@ -106,13 +106,15 @@ class Jobs:
     def delete(self, id_: str) -> None:
         """Delete an ended job with its journals and exports. A delta that it made stays."""
         with self._database.write() as connection:
-            deleted = connection.execute(delete(jobs).where(jobs.c.id == id_, jobs.c.status.not_in(OPEN))).rowcount
+            deleted = connection.execute(
+                delete(jobs).where(jobs.c.id == id_, jobs.c.status.not_in(ACTIVE_STATUSES))
+            ).rowcount
         if not deleted:
             raise ConflictError(f"The job {id_} is {self.get(id_).status}. Cancel it first.")
         self._files.discard(journal_folder(id_))
         self._files.discard(export_folder(id_))
 
-    def _insert(self, connection: Connection, spec: Spec, deps: JobDependencies, key: str | None) -> Job:
+    def _insert(self, connection: Connection, spec: JobRequest, deps: JobDependencies, key: str | None) -> Job:
         queued = connection.scalar(select(func.count()).where(jobs.c.status == "queued")) or 0
         if queued >= self._max_queued:
             raise OverloadedError(f"{queued} jobs are already queued (NASA_MAX_QUEUED_JOBS). Try again later.")

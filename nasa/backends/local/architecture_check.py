@@ -9,7 +9,7 @@ from nasa.core.errors import ModelError
 from nasa.core.items import Item
 from nasa.prompting.prompts import Prompt, Prompter
 
-TESTED = frozenset(
+TESTED_MODEL_TYPES = frozenset(
     {"llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "phi3", "gpt2", "mixtral", "qwen3_moe"}
 )
 _PROBE_ITEMS = (Item("Is ice cold?"), Item("Is the moon larger than the sun?"), Item("Was it late?", "It was noon."))
@@ -24,7 +24,7 @@ def check_architecture(engine: Engine, prompter: Prompter) -> None:
     bidirectional = getattr(config, "use_bidirectional_attention", False) or not getattr(config, "is_causal", True)
     if layer_types - {"full_attention", "sliding_attention"} or bidirectional:
         raise ModelError(message)
-    if model_type in TESTED:
+    if model_type in TESTED_MODEL_TYPES:
         return
     prompts = [prompter.build(item) for item in _PROBE_ITEMS]
     try:

@@ -35,13 +35,13 @@ def backpropagate(
     edits: Edits,
     activations: ActivationCache | None,
     tick: Tick = silent,
-    handicaps: Floats | None = None,
+    logit_offsets: Floats | None = None,
 ) -> Floats:
     """Set each trainable edit's gradient to that of the weighted cross-entropy on the labels, and return the logits."""
     outputs = np.zeros(len(examples))
     targets, scales, shifts = (
         torch.tensor(values, dtype=torch.float32, device=engine.device)
-        for values in (examples.labels, weights, outputs if handicaps is None else handicaps)
+        for values in (examples.labels, weights, outputs if logit_offsets is None else logit_offsets)
     )
 
     def backward(batch: Pack) -> None:
@@ -67,7 +67,7 @@ def backpropagate(
             engine.token_budget = replace(engine.token_budget, max_stored=0)  # the estimate was too high
 
 
-def blank(engine: Engine) -> Tensor:
+def zero_update(engine: Engine) -> Tensor:
     return torch.zeros(engine.layout.head_dim, engine.layout.hidden, device=engine.device)
 
 
@@ -78,7 +78,7 @@ def query_gradient_norms(engine: Engine, examples: Examples, tick: Tick) -> Floa
     for start in range(0, len(layout.layers), layers_per_pass):
         layers = range(len(layout.layers))[start : start + layers_per_pass]
         slices = [HeadSlice(layer, "q", head) for layer in layers for head in range(layout.heads)]
-        edits = Edits({part: blank(engine).requires_grad_() for part in slices})
+        edits = Edits({part: zero_update(engine).requires_grad_() for part in slices})
         tick(0, len(examples))
         backpropagate(engine, examples, balancing_weights(examples.labels), edits, None, tick)
         norms += [0.0 if tensor.grad is None else float(tensor.grad.norm()) for tensor in edits.parameters]
@@ -93,7 +93,7 @@ class Trainer:
     ) -> None:
         self._engine = engine
         slices = sorted({part for head in heads for part in engine.layout.parts(head) if keys or part.kind == "q"})
-        tuned = {part: start.tensors.get(part, blank(engine)).clone().requires_grad_() for part in slices}
+        tuned = {part: start.tensors.get(part, zero_update(engine)).clone().requires_grad_() for part in slices}
         self.edits = Edits({**start.tensors, **tuned})
         self.activations = ActivationCache(slices[0].layer)
         self._rates = [rate or boost * self._automatic_rate(part) for part in slices]
@@ -104,10 +104,12 @@ class Trainer:
         """Run the layers below the lowest tuned one, so that later steps can start from there."""
         self._engine.fill_cache(self.activations, prompts, tick)
 
-    def step(self, batch: Examples, weights: Floats, pace: float = 1, handicaps: Floats | None = None) -> Floats:
+    def step(self, batch: Examples, weights: Floats, pace: float = 1, logit_offsets: Floats | None = None) -> Floats:
         """Take one step, with the learning rate times `pace`, and return the logits from before the step."""
         mean_weights = weights / len(batch)
-        logit = backpropagate(self._engine, batch, mean_weights, self.edits, self.activations, handicaps=handicaps)
+        logit = backpropagate(
+            self._engine, batch, mean_weights, self.edits, self.activations, logit_offsets=logit_offsets
+        )
         if not torch.nn.utils.clip_grad_norm_(self._parameters, 1.0).isfinite():
             raise OptionError("Tuning diverged. Lower the learning rate, or use a wider dtype.")
         for group, rate in zip(self._optimiser.param_groups, self._rates, strict=True):

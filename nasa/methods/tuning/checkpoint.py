@@ -15,7 +15,7 @@ from torch import Tensor
 
 from nasa.backends.local import Edits
 from nasa.core.errors import DeltaError
-from nasa.core.files import atomic
+from nasa.core.files import atomic_write
 from nasa.core.heads import HeadSlice
 from nasa.methods.base import Step
 from nasa.methods.tuning.backoff import Snapshot
@@ -84,7 +84,7 @@ class TuningCheckpoint:
         }
         metadata = {"run": self._run, "state": json.dumps(state, default=encode)}
         try:
-            with atomic(self._path) as stream:
+            with atomic_write(self._path) as stream:
                 stream.write(save(tensors, metadata))
         except OSError as error:
             raise DeltaError(f"Cannot save the tuning's progress: {error.strerror}.", passing=True) from error

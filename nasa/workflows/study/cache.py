@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from nasa.core.errors import OptionError
-from nasa.core.files import atomic
+from nasa.core.files import atomic_write
 
 Arrays = Mapping[str, NDArray[Any]]
 _FORMAT_VERSION = 1
@@ -56,7 +56,7 @@ class ResultCache:
     def _save(self, key: object, arrays: Arrays) -> Arrays:
         arrays = {name: np.ascontiguousarray(values) for name, values in arrays.items()}
         try:
-            with atomic(self.path(key)) as stream:
+            with atomic_write(self.path(key)) as stream:
                 stream.write(save(arrays))
         except OSError as error:
             raise OptionError(f"Cannot save the study's progress in {self._folder}: {error.strerror}.") from error

@@ -14,7 +14,7 @@ from nasa.core.items import Item
 from nasa.core.options import FitOptions, Select, StudyOptions
 from nasa.core.progress import Progress
 from nasa.core.template import Template
-from nasa.data.splits import MIN_OF_EACH_LABEL
+from nasa.data.splits import MIN_PER_LABEL
 from nasa.methods.joint import Joint
 from nasa.methods.paper import Paper
 from nasa.methods.tuning.checkpoint import TuningCheckpoint
@@ -60,7 +60,7 @@ class StudyContext:
 
     def subsampled(self) -> "StudyContext":
         """Return this study with one dataset's worth of test items in all, for experiments that run each often."""
-        count = max(self.options.items // len(self.plan.tests), 2 * MIN_OF_EACH_LABEL)
+        count = max(self.options.items // len(self.plan.tests), 2 * MIN_PER_LABEL)
         tests = {name: sample(items, count, self.options.seed) for name, items in self.plan.tests.items()}
         return replace(self, plan=replace(self.plan, tests=tests))
 

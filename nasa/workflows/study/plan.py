@@ -12,7 +12,7 @@ from nasa.core.groups import group_keys, unseen
 from nasa.core.items import Item
 from nasa.core.options import StudyOptions
 from nasa.data.dataset import Dataset, dataset_for, load_dataset, read_files, require_both_labels
-from nasa.data.splits import MIN_OF_EACH_LABEL, split
+from nasa.data.splits import MIN_PER_LABEL, split
 
 Items = tuple[Item, ...]
 
@@ -32,10 +32,10 @@ def plan(data: Sequence[Path], train: Sequence[Path], options: StudyOptions) -> 
         require_both_labels(dataset, "study")
     tests = {dataset.name: sample(dataset.items, options.items, options.seed) for dataset in datasets}
     for name, items in tests.items():
-        if min(yes := sum(item.label is True for item in items), len(items) - yes) < MIN_OF_EACH_LABEL:
+        if min(yes := sum(item.label is True for item in items), len(items) - yes) < MIN_PER_LABEL:
             raise DataError(
                 f"Too few rows to study: {name} gives {yes} Yes and {len(items) - yes} No items to test on, and "
-                f"at least {MIN_OF_EACH_LABEL} of each are needed."
+                f"at least {MIN_PER_LABEL} of each are needed."
             )
     tested = tuple(item for test in tests.values() for item in test)
     untested = unseen(tuning.items, {key for test in tests.values() for key in group_keys(test)})

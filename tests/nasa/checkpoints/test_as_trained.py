@@ -16,7 +16,7 @@ from nasa.core.progress import silent
 from nasa.delta.file import read_delta
 from nasa.workflows.export.run import export
 from nasa.workflows.source import ModelSource
-from tests.nasa.backends.local.reference import ITEMS, eager, prompts_of, read_plainly
+from tests.nasa.backends.local.reference import ITEMS, eager, prompts_of, reference_predictions
 from tests.tiny import NO_HARM_LIMITS, configure, labelled_rows, save_tiny
 
 
@@ -34,7 +34,7 @@ def adapter(tiny, tmp_path):
     torch.manual_seed(0)
     network = get_peft_model(eager(tiny), LoraConfig(target_modules="all-linear", init_lora_weights=False)).eval()
     network.save_pretrained(tmp_path / "adapter")
-    return tmp_path / "adapter", read_plainly(network, prompts_of(tiny)).logit.tolist()
+    return tmp_path / "adapter", reference_predictions(network, prompts_of(tiny)).logit.tolist()
 
 
 def test_a_trainers_folder_needs_a_tokenizer_once_and_its_delta_remembers_it(tiny, tmp_path):
@@ -71,7 +71,7 @@ def test_an_adapter_whose_base_has_moved_can_be_aligned_and_exported(tiny, adapt
     with pytest.raises(nasa.OptionError, match="format merged"):
         export(source, ITEMS, DataOptions(), silent, form=ExportOptions(), out=tmp_path / "out")
     export(source, ITEMS, DataOptions(), silent, form=ExportOptions(format="merged"), out=tmp_path / "out")
-    assert read_plainly(eager(tmp_path / "out"), prompts_of(tiny)).logit.tolist() == logits(
+    assert reference_predictions(eager(tmp_path / "out"), prompts_of(tiny)).logit.tolist() == logits(
         load(folder, tmp_path / "delta")
     )
 

@@ -3,13 +3,13 @@ import os
 import pytest
 
 from nasa.core.errors import OptionError
-from nasa.core.files import atomic, check_writable
+from nasa.core.files import atomic_write, check_writable
 
 
 def test_a_file_is_replaced_only_when_the_block_ends(tmp_path):
     path = tmp_path / "out"
     path.write_bytes(b"old")
-    with atomic(path) as stream:
+    with atomic_write(path) as stream:
         stream.write(b"new")
         stream.flush()
         assert path.read_bytes() == b"old"
@@ -22,7 +22,7 @@ def test_an_interrupted_write_keeps_the_old_file_and_leaves_no_temporary_file(tm
     path.write_bytes(b"old")
 
     def interrupted():
-        with atomic(path) as stream:
+        with atomic_write(path) as stream:
             stream.write(b"new")
             raise KeyboardInterrupt
 
@@ -36,7 +36,7 @@ def test_missing_folders_are_made_by_the_write_and_not_by_the_check(tmp_path):
     path = tmp_path / "a" / "b" / ("x" * 250)
     check_writable(path)
     assert not list(tmp_path.iterdir())
-    with atomic(path) as stream:
+    with atomic_write(path) as stream:
         stream.write(b"new")
     assert path.read_bytes() == b"new"
 

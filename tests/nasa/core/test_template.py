@@ -1,7 +1,7 @@
 import pytest
 
 from nasa.core.errors import PromptError
-from nasa.core.template import NAMED, Template, find_template
+from nasa.core.template import BUILTIN_TEMPLATES, Template, find_template
 
 
 def test_the_spans_are_the_slots_even_where_the_instruction_repeats_a_label_word():
@@ -14,10 +14,10 @@ def test_a_label_word_is_not_filled_in_again():
 
 
 def test_swapping_changes_only_the_order():
-    swapped = NAMED["true-false"].swapped()
+    swapped = BUILTIN_TEMPLATES["true-false"].swapped()
     assert swapped.render()[0].endswith("with False or True.")
     assert swapped.yes == "True"
-    assert swapped.swapped() == NAMED["true-false"]
+    assert swapped.swapped() == BUILTIN_TEMPLATES["true-false"]
 
 
 def test_a_template_is_found_by_name_or_in_a_file(tmp_path):

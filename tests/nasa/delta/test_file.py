@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 
 from nasa.core.errors import DeltaError
 from nasa.core.heads import HeadSlice
-from nasa.core.template import NAMED, Template
+from nasa.core.template import BUILTIN_TEMPLATES, Template
 from nasa.delta.file import read_delta, write_delta
 from nasa.stats.calibration import Calibration
 from tests.nasa.delta.factories import delta_of, tensors_of
@@ -67,7 +67,7 @@ def test_the_id_follows_the_recipe_that_stored_deltas_rely_on(tmp_path):
 def test_the_id_follows_every_value_and_the_manifest():
     nudged = tensors_of()
     nudged[KEY][0, 0] = np.nextafter(nudged[KEY][0, 0], np.float32(9))
-    deltas = [delta_of(), delta_of(tensors=nudged), delta_of("e" * 64), delta_of(template=NAMED["no-yes"])]
+    deltas = [delta_of(), delta_of(tensors=nudged), delta_of("e" * 64), delta_of(template=BUILTIN_TEMPLATES["no-yes"])]
     assert len({delta.id for delta in deltas}) == 4
     assert re.fullmatch("delta-[0-9a-f]{24}", deltas[0].id)
 

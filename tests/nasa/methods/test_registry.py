@@ -14,7 +14,7 @@ from nasa.methods.base import Fitted, Method
 from nasa.methods.registry import METHODS, AlignOptions
 from nasa.prompting.prompts import Prompt
 from nasa.reports.html import render
-from nasa.schemas.job_requests import SPEC
+from nasa.schemas.job_requests import JOB_REQUEST
 from nasa.stats.calibration import Calibration
 from tests.tiny import labelled_rows
 
@@ -93,8 +93,8 @@ def test_a_method_is_refused_only_for_what_it_declares(out, monkeypatch):
 def test_jobs_and_their_schema_know_exactly_the_registered_methods():
     assert AlignOptions.model_json_schema()["properties"]["method"]["enum"] == list(METHODS)
     job = {"type": "align", "model": "m"}
-    assert SPEC.validate_python(job | {"options": {"method": "midpoint"}}).options.method == "midpoint"
+    assert JOB_REQUEST.validate_python(job | {"options": {"method": "midpoint"}}).options.method == "midpoint"
     with pytest.raises(ValidationError, match="no method 'mean'; the methods are joint, "):
-        SPEC.validate_python(job | {"options": {"method": "mean"}})
+        JOB_REQUEST.validate_python(job | {"options": {"method": "mean"}})
     with pytest.raises(ValidationError, match="midpoint tunes no heads"):
-        SPEC.validate_python(job | {"options": {"method": "midpoint", "select": "nas"}})
+        JOB_REQUEST.validate_python(job | {"options": {"method": "midpoint", "select": "nas"}})

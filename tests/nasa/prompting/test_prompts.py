@@ -3,7 +3,7 @@ from transformers import AutoTokenizer
 
 from nasa.core.errors import PromptError
 from nasa.core.items import Item
-from nasa.core.template import NAMED, Template
+from nasa.core.template import BUILTIN_TEMPLATES, Template
 from nasa.prompting.chat import ChatTokenizer
 from nasa.prompting.prompts import Prompter
 from tests.nasa.backends.local.reference import prompter_of
@@ -15,7 +15,7 @@ def tokenizer():
     return tiny_tokenizer()
 
 
-def prompter(tokenizer, template=NAMED["yes-no"], window=None):
+def prompter(tokenizer, template=BUILTIN_TEMPLATES["yes-no"], window=None):
     return Prompter(ChatTokenizer(tokenizer), template, window)
 
 
@@ -60,7 +60,7 @@ def test_label_words_in_the_question_or_a_system_turn_do_not_move_the_positions(
 
 
 def test_swapping_the_label_words_swaps_their_positions_but_not_their_meaning(tokenizer):
-    usual, swapped = (prompter(tokenizer, NAMED[name]).build(Item("Why?")) for name in ("yes-no", "no-yes"))
+    usual, swapped = (prompter(tokenizer, BUILTIN_TEMPLATES[name]).build(Item("Why?")) for name in ("yes-no", "no-yes"))
     assert (swapped.yes_position, swapped.no_position) == (usual.no_position, usual.yes_position)
     assert swapped.yes_ids == usual.yes_ids
 

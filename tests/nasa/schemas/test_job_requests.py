@@ -1,12 +1,14 @@
 from typing import get_args
 
-from nasa.core.template import NAMED
-from nasa.schemas.job_requests import TYPES, AnyJob, TemplateName
+from nasa.core.template import BUILTIN_TEMPLATES
+from nasa.schemas.job_requests import JOB_TYPES, AnyJob, TemplateName
 
 
 def test_jobs_take_every_named_template():
-    assert set(get_args(TemplateName)) == set(NAMED)
+    assert set(get_args(TemplateName)) == set(BUILTIN_TEMPLATES)
 
 
 def test_workers_know_every_job_type():
-    assert set(TYPES) == {name for job in get_args(AnyJob) for name in get_args(job.model_fields["type"].annotation)}
+    assert set(JOB_TYPES) == {
+        name for job in get_args(AnyJob) for name in get_args(job.model_fields["type"].annotation)
+    }

@@ -56,7 +56,7 @@ def test_metrics_show_each_served_names_yes_rate_and_confidence(service, aligned
 
 def test_the_log_has_the_request_id_and_not_the_question(service, tiny):
     assert ask(service.http, tiny, headers={"X-Request-ID": "build-7"}).headers["X-Request-ID"] == "build-7"
-    entry = json.loads(service.says(".*build-7.*")[0])
+    entry = json.loads(service.wait_for_log(".*build-7.*")[0])
     assert (entry["request_id"], entry["path"], entry["status"]) == ("build-7", "/v1/decisions", 200)
     assert "larger than" not in service.log.read_text()
     assert len(ask(service.http, tiny, headers={"X-Request-ID": "a b"}).headers["X-Request-ID"]) == 32

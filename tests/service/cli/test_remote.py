@@ -1,7 +1,7 @@
 from types import SimpleNamespace
 
 from nasa.client import Client, ServiceError
-from tests.processes import Running, Service
+from tests.processes import BackgroundCommand, Service
 from tests.servers import free_port
 
 
@@ -26,8 +26,11 @@ def test_a_failed_job_or_a_lost_server_is_one_message(cli, service, tmp_path):
 
 def test_a_cancelled_ci_run_cancels_its_job(tmp_path, tiny):
     no_worker = {"broker_url": f"redis://127.0.0.1:{free_port()}"}
-    with Service(tmp_path, **no_worker) as idle, Running(tmp_path / "out", "score", tiny, "--server", idle.url) as run:
-        run.says("Waiting for a worker")
+    with (
+        Service(tmp_path, **no_worker) as idle,
+        BackgroundCommand(tmp_path / "out", "score", tiny, "--server", idle.url) as run,
+    ):
+        run.wait_for_log("Waiting for a worker")
         assert run.stop() not in (0, 1)
         assert [job["status"] for job in idle.http.get("/v1/jobs").json()["data"]] == ["cancelled"]
 

@@ -3,7 +3,7 @@ import threading
 import time
 import weakref
 
-from service.inference import gc_tuning as pauses
+from service.inference import gc_tuning
 from tests.processes import eventually
 
 
@@ -12,9 +12,9 @@ def test_old_garbage_is_collected_only_when_the_queue_is_short(monkeypatch):
         def __init__(self):
             self.me = self
 
-    monkeypatch.setattr(pauses, "_GC_INTERVAL_SECONDS", 0.01)
+    monkeypatch.setattr(gc_tuning, "_GC_INTERVAL_SECONDS", 0.01)
     idle, before = threading.Event(), gc.get_threshold()
-    with pauses.short_pauses(idle.is_set):
+    with gc_tuning.tuned_gc(idle.is_set):
         alive = weakref.ref(loop := Loop())
         gc.collect(1)
         del loop

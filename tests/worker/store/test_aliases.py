@@ -4,7 +4,7 @@ from contextlib import suppress
 import pytest
 
 from nasa.delta.file import write_delta
-from nasa.schemas.job_requests import SPEC
+from nasa.schemas.job_requests import JOB_REQUEST
 from tests.nasa.delta.factories import delta_of
 from worker import resolve
 from worker.errors import ConflictError, NotFoundError
@@ -69,7 +69,7 @@ def test_a_delta_is_kept_while_an_alias_points_at_it(store, delta):
 
 def test_a_job_runs_what_its_alias_pointed_at_when_it_was_submitted(store, delta, tmp_path):
     store.aliases.move(NAME, delta)
-    job = resolve.submit(store, SPEC.validate_python({"type": "score", "model": NAME}), None, ())
+    job = resolve.submit(store, JOB_REQUEST.validate_python({"type": "score", "model": NAME}), None, ())
     store.aliases.move(NAME, "owner/other")
     job_input = resolve.fetch_job_input(store, store.claims.claim(), tmp_path)
     assert (job.model, job.target, job_input.base, job_input.delta.name) == (NAME, delta, "owner/base", delta)

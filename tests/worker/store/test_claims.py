@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import update
 
-from nasa.schemas.job_requests import SPEC as ANY_SPEC
+from nasa.schemas.job_requests import JOB_REQUEST as ANY_SPEC
 from nasa.schemas.job_requests import ScoreJob
 from nasa.schemas.jobs import JobError, JobProgress
 from worker.errors import ConflictError, OverloadedError
@@ -11,7 +11,7 @@ from worker.store import Store
 from worker.store.jobs import JobDependencies
 from worker.store.tables import jobs
 
-SPEC = ScoreJob(type="score", model="some/model")
+JOB_REQUEST = ScoreJob(type="score", model="some/model")
 
 
 def expire_leases(store):
@@ -21,14 +21,14 @@ def expire_leases(store):
 
 
 def test_racing_workers_claim_each_job_once(store):
-    ids = [store.jobs.submit(SPEC, JobDependencies()).id for _ in range(40)]
+    ids = [store.jobs.submit(JOB_REQUEST, JobDependencies()).id for _ in range(40)]
     with ThreadPoolExecutor(6) as pool:
         taken = pool.map(lambda _: [claim.id for claim in iter(store.claims.claim, None)], range(6))
     assert sorted(id_ for claimed in taken for id_ in claimed) == sorted(ids)
 
 
 def test_a_live_lease_outlasts_a_sweep(store):
-    job = store.jobs.submit(SPEC, JobDependencies())
+    job = store.jobs.submit(JOB_REQUEST, JobDependencies())
     progress = JobProgress(stage="Scoring", done=1, total=2)
     assert store.claims.renew(store.claims.claim(), progress)
     store.claims.sweep()
@@ -36,7 +36,7 @@ def test_a_live_lease_outlasts_a_sweep(store):
 
 
 def test_a_worker_that_lost_its_lease_cannot_write(store):
-    job = store.jobs.submit(SPEC, JobDependencies())
+    job = store.jobs.submit(JOB_REQUEST, JobDependencies())
     old = store.claims.claim()
     expire_leases(store)
     new = store.claims.claim()
@@ -50,7 +50,7 @@ def test_a_worker_that_lost_its_lease_cannot_write(store):
 
 
 def test_a_job_fails_after_three_lost_attempts(store):
-    job = store.jobs.submit(SPEC, JobDependencies())
+    job = store.jobs.submit(JOB_REQUEST, JobDependencies())
     for _ in range(3):
         assert store.claims.claim().id == job.id
         expire_leases(store)
@@ -59,22 +59,22 @@ def test_a_job_fails_after_three_lost_attempts(store):
 
 
 def test_releasing_a_job_costs_no_attempt(store):
-    job = store.jobs.submit(SPEC, JobDependencies())
+    job = store.jobs.submit(JOB_REQUEST, JobDependencies())
     store.claims.release(store.claims.claim())
     assert (store.jobs.get(job.id).status, store.jobs.get(job.id).attempts) == ("queued", 0)
 
 
 def test_a_cancelled_job_is_not_claimed_and_takes_no_result(store):
-    running = store.jobs.submit(SPEC, JobDependencies())
+    running = store.jobs.submit(JOB_REQUEST, JobDependencies())
     claim = store.claims.claim()
-    queued = store.jobs.submit(SPEC, JobDependencies())
+    queued = store.jobs.submit(JOB_REQUEST, JobDependencies())
     assert [store.jobs.cancel(job.id).status for job in (running, queued, queued)] == ["cancelled"] * 3
     assert store.claims.claim() is None
     assert not store.claims.succeed(claim, {}, None)
 
 
 def test_a_finished_job_cannot_be_cancelled(store):
-    job = store.jobs.submit(SPEC, JobDependencies())
+    job = store.jobs.submit(JOB_REQUEST, JobDependencies())
     store.claims.succeed(store.claims.claim(), {}, None)
     with pytest.raises(ConflictError, match="already succeeded"):
         store.jobs.cancel(job.id)
@@ -82,13 +82,13 @@ def test_a_finished_job_cannot_be_cancelled(store):
 
 def test_racing_requests_under_one_key_make_one_job(store):
     with ThreadPoolExecutor(6) as pool:
-        assert len(set(pool.map(lambda _: store.jobs.submit(SPEC, JobDependencies(), "key").id, range(12)))) == 1
+        assert len(set(pool.map(lambda _: store.jobs.submit(JOB_REQUEST, JobDependencies(), "key").id, range(12)))) == 1
     with pytest.raises(ConflictError, match="different request"):
         store.jobs.submit(ScoreJob(type="score", model="other/model"), JobDependencies(), "key")
 
 
 def test_pages_list_every_job_once(store):
-    ids, seen, page = {store.jobs.submit(SPEC, JobDependencies()).id for _ in range(7)}, [], None
+    ids, seen, page = {store.jobs.submit(JOB_REQUEST, JobDependencies()).id for _ in range(7)}, [], None
     while page is None or page.has_more:
         page = store.jobs.page(3, seen[-1] if seen else None)
         seen += [job.id for job in page.data]
@@ -110,8 +110,8 @@ def test_jobs_are_claimed_by_priority_then_age_and_only_of_the_wanted_types(stor
 
 def test_a_full_queue_refuses_a_new_job_but_not_a_repeated_request(store):
     small = Store(store.settings.model_copy(update={"max_queued_jobs": 1}))
-    first = small.jobs.submit(SPEC, JobDependencies(), "key")
+    first = small.jobs.submit(JOB_REQUEST, JobDependencies(), "key")
     with pytest.raises(OverloadedError, match="NASA_MAX_QUEUED_JOBS"):
-        small.jobs.submit(SPEC, JobDependencies())
-    assert small.jobs.submit(SPEC, JobDependencies(), "key") == first
+        small.jobs.submit(JOB_REQUEST, JobDependencies())
+    assert small.jobs.submit(JOB_REQUEST, JobDependencies(), "key") == first
     small.close()

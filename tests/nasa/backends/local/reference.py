@@ -54,7 +54,7 @@ def log_odds(logits, prompt):
 
 
 @torch.no_grad()
-def read_plainly(network, prompts):
+def reference_predictions(network, prompts):
     results = []
     for prompt in prompts:
         output = network(torch.tensor([prompt.input_ids]), output_attentions=True)

@@ -12,7 +12,7 @@ from tests.nasa.backends.local.reference import (
     engine_of,
     prompter_of,
     prompts_of,
-    read_plainly,
+    reference_predictions,
     stored_as,
 )
 from tests.tiny import save_tiny
@@ -49,7 +49,7 @@ def checked(folder, dtype="float32"):
 def test_another_architecture_that_passes_the_check_equals_eager_attention(tmp_path, kind, stored):
     folder = stored_as(stored, save_tiny(tmp_path / "made", kind, **OTHERS[kind]), tmp_path / "stored")
     prompts = prompts_of(folder)
-    assert_agree(checked(folder).predict(prompts, nas=True), read_plainly(eager(folder), prompts), 1e-3)
+    assert_agree(checked(folder).predict(prompts, nas=True), reference_predictions(eager(folder), prompts), 1e-3)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -71,4 +71,4 @@ def test_the_text_model_inside_a_vision_model_equals_eager_attention(variant, tm
     )
     Gemma3ForConditionalGeneration(config).save_pretrained(tmp_path)
     prompts = prompts_of(tmp_path)
-    assert_agree(checked(tmp_path).predict(prompts, nas=True), read_plainly(eager(tmp_path), prompts), 1e-3)
+    assert_agree(checked(tmp_path).predict(prompts, nas=True), reference_predictions(eager(tmp_path), prompts), 1e-3)

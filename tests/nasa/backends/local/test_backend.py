@@ -11,7 +11,7 @@ from nasa.core.errors import DeltaError
 from nasa.core.heads import HeadSlice
 from nasa.delta.file import write_delta
 from nasa.stats.calibration import Calibration
-from tests.nasa.backends.local.reference import ITEMS, eager, engine_of, prompter_of, prompts_of, read_plainly
+from tests.nasa.backends.local.reference import ITEMS, eager, engine_of, prompter_of, prompts_of, reference_predictions
 from tests.nasa.delta.factories import delta_of, tensors_of
 
 
@@ -25,7 +25,7 @@ def test_a_stored_delta_gives_the_changed_weights_answers_calibrated(tiny, tmp_p
     network, (query, key) = eager(tiny), delta.tensors.values()
     network.model.layers[1].self_attn.q_proj.weight.data[24:32] += torch.tensor(query)
     network.model.layers[1].self_attn.k_proj.weight.data[8:16] += torch.tensor(key)
-    expected = read_plainly(network, prompts_of(tiny)).logit
+    expected = reference_predictions(network, prompts_of(tiny)).logit
 
     renamed = shutil.copytree(tiny, tmp_path / "renamed")
     decisions = nasa.load(renamed, tmp_path / "a.delta", dtype="float32").decide(ITEMS)

@@ -13,7 +13,7 @@ from tests.nasa.backends.local.reference import (
     log_odds,
     prompts_of,
     random_edits,
-    read_plainly,
+    reference_predictions,
 )
 from tests.tiny import save_tiny
 
@@ -61,7 +61,7 @@ def test_edits_equal_changing_the_weights(each_architecture):
     edits = edits_for(engine, "a")
     actual = engine.predict(prompts, edits, nas=True)
     assert np.abs(actual.logit - engine.predict(prompts).logit).max() > 0.01
-    assert_agree(actual, read_plainly(merged(each_architecture, edits), prompts), 1e-3)
+    assert_agree(actual, reference_predictions(merged(each_architecture, edits), prompts), 1e-3)
 
 
 def test_gradients_equal_those_of_the_changed_weights_with_and_without_the_cache(each_architecture):
@@ -102,7 +102,9 @@ def test_no_answer_comes_from_the_prefix_of_other_edits(tiny, ids):
     engine, prompts = engine_of(tiny), prompts_of(tiny)
     first, second = (edits_for(engine, id_, seed) for seed, id_ in enumerate(ids))
     for edits in (BASE, first, second, first, BASE):
-        assert_agree(engine.predict(prompts, edits, nas=True), read_plainly(merged(tiny, edits), prompts), 1e-3)
+        assert_agree(
+            engine.predict(prompts, edits, nas=True), reference_predictions(merged(tiny, edits), prompts), 1e-3
+        )
 
 
 def test_the_activation_cache_skips_the_lower_layers_in_any_new_batch(tiny):

@@ -11,7 +11,7 @@ from nasa.backends.local.edits import BASE
 from nasa.core.errors import ModelError
 from nasa.core.heads import HeadSlice
 from nasa.core.items import Item
-from nasa.core.template import NAMED, Template
+from nasa.core.template import BUILTIN_TEMPLATES, Template
 from nasa.data.builtin import builtin_items
 from tests.nasa.backends.local.reference import (
     ITEMS,
@@ -21,7 +21,7 @@ from tests.nasa.backends.local.reference import (
     joined,
     prompts_of,
     random_edits,
-    read_plainly,
+    reference_predictions,
 )
 from tests.tiny import SMOL
 
@@ -47,7 +47,7 @@ def fail_above(engine, tokens, error):
 
 def test_nas_and_logits_equal_eager_attention(each_architecture):
     engine, prompts = engine_of(each_architecture), prompts_of(each_architecture)
-    expected = read_plainly(eager(each_architecture), prompts)
+    expected = reference_predictions(eager(each_architecture), prompts)
     assert np.abs(expected.nas).max() > 0.1
     assert_agree(engine.predict(prompts, nas=True), expected, 1e-3)
     np.testing.assert_allclose(engine.predict(prompts).logit, expected.logit, rtol=0, atol=1e-3)
@@ -55,20 +55,20 @@ def test_nas_and_logits_equal_eager_attention(each_architecture):
 
 def test_nas_and_logits_equal_eager_attention_on_a_real_model(smol):
     prompts = prompts_of(SMOL)
-    actual, expected = smol.predict(prompts, nas=True), read_plainly(eager(SMOL), prompts)
+    actual, expected = smol.predict(prompts, nas=True), reference_predictions(eager(SMOL), prompts)
     assert_agree(actual, expected, 1e-3)
     np.testing.assert_allclose(actual.item_nas, expected.item_nas, rtol=0, atol=1e-3)
 
 
 @pytest.mark.parametrize(
     "template",
-    [NAMED["no-yes"], NAMED["true-false"], Template(instruction="{yes} or {no}", opening="")],
+    [BUILTIN_TEMPLATES["no-yes"], BUILTIN_TEMPLATES["true-false"], Template(instruction="{yes} or {no}", opening="")],
     ids=["swapped", "other words", "label words at both ends"],
 )
 def test_one_engine_serves_several_templates(tiny, template):
     engine, prompts = engine_of(tiny), prompts_of(tiny, template=template)
     engine.predict(prompts_of(tiny))
-    assert_agree(engine.predict(prompts, nas=True), read_plainly(eager(tiny), prompts), 1e-3)
+    assert_agree(engine.predict(prompts, nas=True), reference_predictions(eager(tiny), prompts), 1e-3)
 
 
 def test_an_answer_does_not_depend_on_its_batch(each_architecture):

@@ -3,7 +3,7 @@ import pytest
 
 from nasa import Item
 from nasa.backends.local.edits import Edits
-from nasa.backends.local.training import backpropagate, blank
+from nasa.backends.local.training import backpropagate, zero_update
 from nasa.core.heads import HeadSlice
 from nasa.methods.joint import domains
 from nasa.methods.joint.domains import DomainGaps
@@ -31,11 +31,11 @@ def test_neither_one_domain_nor_a_domains_share_of_yes_is_a_gap():
 
 def test_an_offset_scales_the_gradient_as_if_the_logit_lay_further_out(model):
     examples = backend_of(model).examples([Item("Is it?", label=True)])
-    edits = Edits({HeadSlice(1, "q", 0): blank(backend_of(model)._engine).requires_grad_()})
+    edits = Edits({HeadSlice(1, "q", 0): zero_update(backend_of(model)._engine).requires_grad_()})
 
     def push(offset):
         logit = backpropagate(
-            backend_of(model)._engine, examples, np.ones(1), edits, None, handicaps=np.array([offset])
+            backend_of(model)._engine, examples, np.ones(1), edits, None, logit_offsets=np.array([offset])
         )
         return logit[0], edits.tensors[HeadSlice(1, "q", 0)].grad.norm().item()
 

@@ -3,7 +3,7 @@ import pytest
 import nasa
 from nasa.methods.paper import Paper
 from nasa.methods.registry import METHODS
-from tests.nasa.backends.local.reference import eager, prompts_of, read_plainly
+from tests.nasa.backends.local.reference import eager, prompts_of, reference_predictions
 from tests.tiny import NO_HARM_LIMITS, backend_of, learnable_rows
 
 QUESTIONS = [{"question": "What is 2 + 2?", "answer": "4"}]
@@ -23,4 +23,4 @@ def test_each_tuner_gives_a_delta_that_serves_as_its_merged_weights_do(each_fami
         layout.weight(part).data += tensor
     prompts = prompts_of(each_family)
     served = aligned.predict(prompts).logit.tolist()
-    assert served == pytest.approx(read_plainly(network, prompts).logit.tolist(), abs=1e-3)
+    assert served == pytest.approx(reference_predictions(network, prompts).logit.tolist(), abs=1e-3)

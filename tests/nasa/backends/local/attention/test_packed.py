@@ -6,7 +6,7 @@ from torch.profiler import ProfilerActivity, profile
 from nasa.backends.local.edits import Edits
 from nasa.core.heads import Head
 from nasa.core.items import Item
-from tests.nasa.backends.local.reference import assert_agree, eager, engine_of, prompts_of, read_plainly
+from tests.nasa.backends.local.reference import assert_agree, eager, engine_of, prompts_of, reference_predictions
 from tests.tiny import save_tiny
 
 
@@ -29,7 +29,7 @@ def test_a_row_counts_only_while_its_window_holds_both_label_words(tmp_path, win
     prompts = prompts_of(tmp_path)
     actual = engine_of(tmp_path).predict(prompts, nas=True)
     assert actual.nas.any() == (window > prompts[0].first_row - prompts[0].yes_position)
-    assert_agree(actual, read_plainly(eager(tmp_path), prompts), 1e-3)
+    assert_agree(actual, reference_predictions(eager(tmp_path), prompts), 1e-3)
 
 
 def test_a_weight_that_underflows_still_gives_the_true_nas(tmp_path, tiny):
@@ -46,7 +46,7 @@ def test_a_weight_that_underflows_still_gives_the_true_nas(tmp_path, tiny):
     wide = eager(tmp_path, torch.float64)
     with pytest.MonkeyPatch.context() as patch:  # eager attention takes its softmax in float32
         patch.setattr(torch.nn.functional, "softmax", lambda scores, dim, dtype: scores.softmax(dim))
-        expected = read_plainly(wide, prompts)
+        expected = reference_predictions(wide, prompts)
     np.testing.assert_allclose(engine_of(tmp_path).predict(prompts, nas=True).nas, expected.nas, rtol=1e-3, atol=1e-2)
 
 
@@ -62,4 +62,4 @@ def test_a_masked_head_equals_eager_attention_with_the_label_words_masked(tiny):
     network.model.layers[1].self_attn.register_forward_pre_hook(mask_labels, with_kwargs=True)
     actual = engine_of(tiny).predict(prompts, Edits(id="masked", masked_heads=frozenset([Head(1, 2)])), nas=True)
     assert not actual.nas[:, 1, 2].any()
-    assert_agree(actual, read_plainly(network, prompts), 1e-3)
+    assert_agree(actual, reference_predictions(network, prompts), 1e-3)

@@ -12,7 +12,7 @@ from tests.nasa.backends.local.reference import (
     engine_of,
     gradients,
     prompts_of,
-    read_plainly,
+    reference_predictions,
     stored_as,
 )
 from tests.tiny import save_tiny
@@ -34,7 +34,7 @@ def packing(request, monkeypatch):
 
 def test_a_bfloat16_checkpoint_run_in_float32_equals_one_loaded_in_float32(each_architecture, tmp_path):
     prompts = prompts_of(stored_as(torch.bfloat16, each_architecture, tmp_path))
-    assert_agree(engine_of(tmp_path).predict(prompts, nas=True), read_plainly(eager(tmp_path), prompts), 1e-3)
+    assert_agree(engine_of(tmp_path).predict(prompts, nas=True), reference_predictions(eager(tmp_path), prompts), 1e-3)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
@@ -45,7 +45,7 @@ def test_linear_weights_stay_in_16_bits(wide, tmp_path, dtype, packing):
     assert all(module.weight.is_meta if packing else module.weight.dtype == dtype for module in layers)
     part = HeadSlice(1, "q", 2)
     torch.testing.assert_close(engine.layout.weight(part).float(), ModelLayout(eager(tmp_path)).weight(part))
-    assert_agree(engine.predict(prompts, nas=True), read_plainly(eager(tmp_path), prompts), 1e-3)
+    assert_agree(engine.predict(prompts, nas=True), reference_predictions(eager(tmp_path), prompts), 1e-3)
 
 
 @pytest.mark.parametrize("tokens", [1, 130])
