@@ -30,7 +30,7 @@ def delimited_rows(text: TextIO, state: ReadState) -> Rows:
     lines, delimiters = list(islice(text, MAX_HEADER_ROW)), _DELIMITERS
     if declared := re.fullmatch(r'"?sep=(.)"?[,;\s]*', lines[0] if lines else "", re.IGNORECASE):
         lines[0], delimiters = "\n", declared[1].replace('"', ",")
-    grids = {
+    grids: dict[str, list[list[str]]] = {
         sep: [next(_csv.reader([line], delimiter=sep, skipinitialspace=True), []) for line in lines]
         for sep in delimiters
     }

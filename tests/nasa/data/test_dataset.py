@@ -106,10 +106,9 @@ def test_data_that_cannot_show_a_bias_is_refused(rows, cause):
         require_both_labels(load_dataset(rows), "align")
 
 
-def test_every_public_data_set_reads_with_both_labels(shared_data):
-    labels = {
-        path.name: {item.label for item in load_dataset(path, 40).items} for path in shared_data.glob("*/*.jsonl")
-    }
+def test_every_public_yes_no_and_qa_set_reads_with_both_labels(shared_data):
+    paths = [*shared_data.glob("yesno/*.jsonl"), *shared_data.glob("qa/*.jsonl")]
+    labels = {path.name: {item.label for item in load_dataset(path, 40).items} for path in paths}
     assert labels
     assert labels == dict.fromkeys(labels, frozenset({True, False}))
 

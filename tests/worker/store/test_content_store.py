@@ -19,9 +19,9 @@ def data(tmp_path):
 
 @pytest.mark.parametrize("place", ["folder", "s3"])
 def test_a_file_is_stored_once_fetched_whole_and_deleted(request, tmp_path, data, place):
-    folder = request.getfixturevalue("s3").bucket / "state" if place == "s3" else tmp_path / "state"
+    folder = request.getfixturevalue("s3").bucket / "store" if place == "s3" else tmp_path / "state"
     with closing(
-        Store(Settings(home=tmp_path, storage_url="s3://bucket/state" if place == "s3" else str(folder)))
+        Store(Settings(home=tmp_path, storage_url="s3://bucket/store" if place == "s3" else str(folder)))
     ) as store:
         first, again = (store.datasets.add(data, "rows.jsonl") for _ in range(2))
         assert (again, len(list(folder.glob("datasets/*")))) == (first, 1)
