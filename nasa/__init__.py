@@ -2,7 +2,16 @@
 
 from importlib.metadata import version
 
-from nasa.core.errors import DataError, DeltaError, HarmError, ModelError, NasaError, OptionError, PromptError
+from nasa.core.errors import (
+    DataError,
+    DeltaError,
+    HarmError,
+    ModelError,
+    NasaError,
+    OptionError,
+    PromptError,
+    UnusableError,
+)
 from nasa.core.items import Item
 from nasa.core.template import Template
 from nasa.model import Model, load
@@ -18,6 +27,7 @@ __all__ = [
     "OptionError",
     "PromptError",
     "Template",
+    "UnusableError",
     "load",
 ]
 __version__ = version("nasa-align")

@@ -73,11 +73,12 @@ class Model:
         progress: Progress = silent,
         **options: object,
     ) -> AlignReport:
-        """Tune heads on `data`, write the delta to `out`, and report on `test`, or on rows held out of `data`.
+        """Fit a delta to `data`, write it to `out`, and report on `test`, or on rows held out of `data`.
 
         `harm_data` gives the harm check QA rows of your own. With a `journal` file, a run that was cut off goes on
         from its last epoch or head. The options are those of `nasa align`: method, heads, limit, seed,
-        max_false_accept, recentre and so on.
+        max_false_accept, recentre and so on. With `method="auto"`, a result that cannot be told from chance raises
+        `UnusableError`, and no file is written.
         """
         settings = parse(AlignOptions, options)
         return align(

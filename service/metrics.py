@@ -28,12 +28,14 @@ class Metrics:
         self.batches = Histogram("nasa_batch_questions", "Questions run together.", buckets=sizes, registry=reg)
         self.queued = Gauge("nasa_queued_questions", "Questions waiting or being answered.", registry=reg)
         self._decisions = Counter("nasa_decisions", "Answers, for the Yes rate.", ["model", "decision"], registry=reg)
+        self._flagged = Counter("nasa_out_of_domain", "Items unlike the training rows.", ["model"], registry=reg)
         levels = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
         self._confidence = Histogram("nasa_confidence", "Of each answer.", ["model"], buckets=levels, registry=reg)
 
     def record_answers(self, model: str, answers: Sequence[Answer]) -> None:
         for decision in ("yes", "no", "abstain"):
             self._decisions.labels(model, decision).inc(sum(answer.decision == decision for answer in answers))
+        self._flagged.labels(model).inc(sum(bool(answer.out_of_domain) for answer in answers))
         for answer in answers:
             self._confidence.labels(model).observe(answer.confidence)
 

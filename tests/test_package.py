@@ -33,7 +33,16 @@ def run(*command, **options):
 
 
 def test_the_public_surface_is_the_promised_one():
-    errors = {"NasaError", "DataError", "DeltaError", "HarmError", "ModelError", "OptionError", "PromptError"}
+    errors = {
+        "NasaError",
+        "DataError",
+        "DeltaError",
+        "HarmError",
+        "ModelError",
+        "OptionError",
+        "PromptError",
+        "UnusableError",
+    }
     assert set(nasa.__all__) == {"load", "Model", "Item", "Template"} | errors
     assert all(getattr(nasa, name).__doc__ for name in nasa.__all__)
 

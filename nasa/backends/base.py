@@ -1,14 +1,14 @@
 """The interface of a back end: the thing that runs a model on prompts."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Self
 
 import numpy as np
 
-from nasa.core.arrays import Floats
+from nasa.core.arrays import Floats, Ints
 from nasa.core.errors import DeltaError, OptionError
 from nasa.core.items import Item
 from nasa.core.progress import Tick, silent
@@ -18,11 +18,15 @@ from nasa.delta.manifest import Base
 from nasa.prompting.examples import Examples
 from nasa.prompting.prompts import Prompt
 
+HeadReceiver = Callable[[list[int], Floats], None]
+"""Takes the numbers of some prompts, and their heads' outputs at the last token, as [prompts, layers, width]."""
+
 
 class Capability(Enum):
     """What a back end may offer beyond the label probabilities. Each value completes "The model cannot ..."."""
 
     NAS = "show its attention scores (NAS)"
+    HEAD_OUTPUTS = "show its attention heads' outputs"
     GENERATION = "generate text"
     GRADIENTS = "be tuned"
     EXPORT = "be exported"
@@ -35,6 +39,9 @@ class Predictions:
     logit: Floats  # [prompts]: log P(Yes) - log P(No)
     label_mass: Floats  # [prompts]: P(Yes) + P(No)
     nas: Floats = field(default_factory=lambda: np.zeros((0, 0, 0)))  # [prompts, layers, heads], empty unless asked for
+
+    def take(self, rows: Ints) -> "Predictions":
+        return Predictions(self.logit[rows], self.label_mass[rows], self.nas[rows] if self.nas.size else self.nas)
 
     @property
     def item_nas(self) -> Floats:  # [prompts]
@@ -54,6 +61,8 @@ class Backend(ABC):
     dtype: str
     template: Template
     capabilities: frozenset[Capability] = frozenset()
+    layer_count: int = 0
+    """The model's depth, for a back end that shows its heads' outputs."""
 
     @abstractmethod
     def encode(self, items: Sequence[Item]) -> list[Prompt]:
@@ -65,6 +74,41 @@ class Backend(ABC):
 
     @abstractmethod
     def with_template(self, template: Template) -> Self: ...
+
+    def stream_heads(
+        self,
+        prompts: Sequence[Prompt],
+        layers: range,
+        receive: HeadReceiver,
+        *,
+        stop_early: bool = False,
+        nas: bool = False,
+        tick: Tick = silent,
+    ) -> Predictions:
+        """Run the model, and hand the heads' outputs in `layers` to `receive`, a batch at a time.
+
+        With `stop_early` no later layer is run, and the predictions are NaN. It needs `HEAD_OUTPUTS`.
+        """
+        raise NotImplementedError
+
+    def head_outputs(
+        self,
+        prompts: Sequence[Prompt],
+        layers: range,
+        *,
+        stop_early: bool = False,
+        nas: bool = False,
+        tick: Tick = silent,
+    ) -> tuple[Predictions, Floats]:
+        """Run the model, and return all the heads' outputs together, as [prompts, layers, width]."""
+        outputs: list[Floats] = []
+
+        def receive(rows: list[int], heads: Floats) -> None:
+            if not outputs:
+                outputs.append(np.zeros((len(prompts), *heads.shape[1:]), "f4"))
+            outputs[0][rows] = heads
+
+        return self.stream_heads(prompts, layers, receive, stop_early=stop_early, nas=nas, tick=tick), outputs[0]
 
     def with_tensors(self, tensors: Tensors, id_: str | None = None) -> Self:
         """Add tensors to some heads' weights, in place of any earlier ones. `id_` names their values, for caches."""
@@ -81,6 +125,12 @@ class Backend(ABC):
                 f"The delta {delta.id} belongs to {base.model} (fingerprint {base.fingerprint}), "
                 f"not to {self.name} (fingerprint {self.origin.fingerprint}).{changed} Align this model itself."
             )
+        if info := delta.manifest.readout or delta.manifest.guard:
+            self.require({Capability.HEAD_OUTPUTS})
+            if info.last_layer >= self.layer_count:
+                raise DeltaError(
+                    f"The delta {delta.id} reads layer {info.last_layer}, which {self.name} does not have."
+                )
         return self.with_template(delta.manifest.template).with_tensors(delta.tensors, delta.id)
 
     def require(self, needs: Collection[Capability]) -> None:

@@ -1,6 +1,7 @@
 """The errors that a caller can act on, all derived from `NasaError`."""
 
 import re
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -35,6 +36,14 @@ class DeltaError(NasaError):
 
 class HarmError(NasaError):
     """Tuning changed the model's other answers too much."""
+
+
+class UnusableError(DataError):
+    """The auto method found nothing that can be told from chance. `report` is the report of what it tried."""
+
+    def __init__(self, message: str, report: Any = None) -> None:
+        super().__init__(message)
+        self.report = report
 
 
 def error_type(error: NasaError) -> str:

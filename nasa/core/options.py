@@ -11,6 +11,7 @@ from nasa.core.values import FrozenModel
 
 Select = Literal["nas", "effect", "both", "random"]
 Dtype = Literal["auto", "float32", "bfloat16", "float16", "int8"]
+OutOfDomain = Literal["answer", "base", "abstain"]
 V = TypeVar("V", bound=FrozenModel)
 _EXPERIMENTS = ("main", "confidence", "overlap", "causal", "ablations", "prompts", "ability", "other-biases")
 
@@ -94,10 +95,15 @@ class FitOptions(DataOptions):
     """The most passes over the training rows (for paper, for each head)."""
     learning_rate: float | None = Field(None, gt=0, le=1)
     """Adam's learning rate. By default it follows the size of each head's weights."""
+    time_limit: float | None = Field(None, gt=0)
+    """The seconds that auto may spend on its candidates. By default 1800. It always reads the rows once."""
+    out_of_domain: OutOfDomain | None = None
+    """What the delta does with an item unlike its training rows: answer anyway, give the base's answer, or abstain.
+    By default base for readout and auto, and answer for the others."""
     yes_share: float | None = Field(None, gt=0, lt=1)
     """The share of Yes that the probabilities assume. By default 0.5, whatever the data's share."""
     recentre: bool = False
-    """Tune nothing. Fit only the offset, of the delta or the base, to unlabelled items and their share of Yes."""
+    """Tune nothing. Fit only the offset and the guard, of the delta or the base, to new items and --yes-share."""
     max_false_accept: float | None = Field(None, ge=1e-6, lt=1)
     """The largest share of gold-No items that may be answered yes, promised at 95% confidence."""
     max_false_reject: float | None = Field(None, ge=1e-6, lt=1)
@@ -116,8 +122,6 @@ class FitOptions(DataOptions):
             raise ValueError("recentring tunes no heads, so it takes no select")
         if self.recentre and self.yes_share is None:
             raise ValueError("recentring needs yes_share (--yes-share), the share of Yes among the new items")
-        if self.recentre and (self.max_false_accept or self.max_false_reject):
-            raise ValueError("recentring uses no labels, so it cannot promise an error budget")
         return self
 
 

@@ -4,10 +4,10 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,13 +15,16 @@ from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from nasa.core.arrays import Floats
 from nasa.core.errors import DeltaError, explain
 from nasa.core.files import FilePath, atomic_write
 from nasa.core.heads import HeadSlice
 from nasa.delta.manifest import FORMAT_VERSION, Manifest
+from nasa.delta.readout import Guard, Readout
 
 Tensors = Mapping[HeadSlice, NDArray[np.float32]]  # [head_dim, hidden] each
 _FORMAT = "nasa-delta"
+_READOUT, _MEANS, _SCALES = "readout.weight", "guard.means", "guard.scales"
 
 
 @dataclass(frozen=True)
@@ -29,10 +32,26 @@ class Delta:
     id: str
     manifest: Manifest
     tensors: Tensors
+    readout: Readout | None = None
+    guard: Guard | None = None
 
     @classmethod
-    def create(cls, manifest: Manifest, tensors: Tensors) -> Self:
-        return cls(_content_id(_canonical_json(manifest), tensors), manifest, tensors)
+    def create(
+        cls, manifest: Manifest, tensors: Tensors, readout: Readout | None = None, guard: Guard | None = None
+    ) -> Self:
+        parts = {"format_version": FORMAT_VERSION, "readout": readout and readout.info, "guard": guard and guard.info}
+        draft = cls("", manifest.model_copy(update=parts), tensors, readout, guard)
+        return replace(draft, id=_content_id(_canonical_json(draft.manifest), draft.arrays()))
+
+    def revised(self, **changes: object) -> Self:
+        """Return a new delta, with its own id, in which some fields of the manifest are changed."""
+        return self.create(self.manifest.model_copy(update=changes), self.tensors, self.readout, self.guard)
+
+    def arrays(self) -> dict[str, Floats]:
+        """Return every tensor under the name that it has in the file."""
+        arrays: dict[str, Floats] = {head_slice.name: tensor for head_slice, tensor in self.tensors.items()}
+        arrays |= {_READOUT: self.readout.weight} if self.readout else {}
+        return arrays | ({_MEANS: self.guard.means, _SCALES: self.guard.scales} if self.guard else {})
 
 
 def write_delta(delta: Delta, path: Path) -> None:
@@ -43,7 +62,7 @@ def write_delta(delta: Delta, path: Path) -> None:
         "created_at": datetime.now(UTC).isoformat(timespec="seconds"),
     }
     # safetensors copies memory as it lies, whatever the strides.
-    tensors = {head_slice.name: np.ascontiguousarray(tensor) for head_slice, tensor in delta.tensors.items()}
+    tensors = {name: np.ascontiguousarray(tensor) for name, tensor in delta.arrays().items()}
     try:
         with atomic_write(path) as stream:
             stream.write(save(tensors, metadata))
@@ -62,50 +81,71 @@ def read_delta(source: FilePath, name: str | None = None) -> Delta:
             metadata = file.metadata() or {}
             if metadata.get("format") != _FORMAT:
                 raise DeltaError(f"{name} is a safetensors file, but not a delta. `nasa align` makes one.")
-            manifest = _parse_manifest(metadata["manifest"], name)
-            tensors = {HeadSlice.parse(key): file.get_tensor(key) for key in list(file.keys())}
-        _check_tensors(tensors, manifest)
+            return _parse(metadata, file, name)
     except ValidationError as error:
         raise DeltaError(f"The delta {name} is damaged: {explain(error)}.") from error
     except (SafetensorError, OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise DeltaError(f"{name} is damaged or not a delta: {error}.") from error
-    # The stored text is hashed, so that an id outlasts additions to the manifest.
-    if _content_id(metadata["manifest"], tensors) != metadata.get("id"):
-        raise DeltaError(f"The delta {name} is damaged: its content does not match its id.")
-    return Delta(metadata["id"], manifest, tensors)
 
 
 def as_delta(delta: FilePath | Delta | None) -> Delta | None:
     return delta if delta is None or isinstance(delta, Delta) else read_delta(delta)
 
 
-def _parse_manifest(text: str, name: str) -> Manifest:
-    fields = json.loads(text)
-    if fields["format_version"] > FORMAT_VERSION:
-        raise DeltaError(
-            f"{name} has delta format {fields['format_version']}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade nasa-align."
-        )
-    return Manifest.model_validate(fields)
+def _parse(metadata: Mapping[str, str], file: Any, name: str) -> Delta:
+    """Build the delta. A file that matches its id but holds something unknown is not damaged: it is newer."""
+    fields, upgrade = json.loads(metadata["manifest"]), f"{name} needs a newer version of nasa-align"
+    if (version := fields["format_version"]) > FORMAT_VERSION:
+        raise DeltaError(f"{upgrade}: it has delta format {version}, and this release reads up to {FORMAT_VERSION}.")
+    arrays = {key: file.get_tensor(key) for key in list(file.keys())}
+    # The stored text is hashed, so that an id outlasts additions to the manifest.
+    intact = _content_id(metadata["manifest"], arrays) == metadata.get("id")
+    try:
+        manifest = Manifest.model_validate(fields)
+    except ValidationError as error:
+        if intact and all(problem["type"] in ("extra_forbidden", "literal_error") for problem in error.errors()):
+            field = ".".join(map(str, error.errors()[0]["loc"]))
+            raise DeltaError(f"{upgrade}: this release does not know its {field}.") from error
+        raise
+    for key, array in arrays.items():
+        if array.dtype != np.float32 or not np.isfinite(array).all():
+            raise ValueError(f"the tensor {key} is not finite float32")
+    readout = Readout(manifest.readout, arrays.pop(_READOUT)) if manifest.readout else None
+    guard = Guard(manifest.guard, arrays.pop(_MEANS), arrays.pop(_SCALES)) if manifest.guard else None
+    delta = Delta(metadata.get("id", ""), manifest, {HeadSlice.parse(k): v for k, v in arrays.items()}, readout, guard)
+    _check_shapes(delta)
+    if not intact:
+        raise DeltaError(f"The delta {name} is damaged: its content does not match its id.")
+    return delta
 
 
-def _check_tensors(tensors: Tensors, manifest: Manifest) -> None:
-    for head_slice, tensor in tensors.items():
-        if tensor.dtype != np.float32 or not np.isfinite(tensor).all():
-            raise ValueError(f"the tensor {head_slice.name} is not finite float32")
-    queries = {HeadSlice(head.layer, "q", head.head) for head in manifest.heads}
+def _check_shapes(delta: Delta) -> None:
+    queries = {HeadSlice(head.layer, "q", head.head) for head in delta.manifest.heads}
     layers = {head_slice.layer for head_slice in queries}
-    if {head_slice for head_slice in tensors if head_slice.kind == "q" or head_slice.layer not in layers} != queries:
+    if {one for one in delta.tensors if one.kind == "q" or one.layer not in layers} != queries:
         raise ValueError("its tensors are not those of the heads that it lists")
+    readout, guard, shapes = delta.readout, delta.guard, set()
+    if readout:
+        shapes.add((readout.info.layers, readout.weight.shape[1:]))
+        if len(readout.weight) != 1 or len(readout.info.offsets) != 1:
+            raise ValueError("a predicate's read-out has one output")
+    if guard:
+        shapes.add((guard.info.layers, guard.means.shape[1:]))
+        if guard.means.shape != guard.scales.shape or not guard.scales.size or guard.scales.min() <= 0:
+            raise ValueError("its guard's scales do not fit its means")
+    if len(shapes) > 1 or any(not band or len(shape) != 2 or shape[0] != len(band) for band, shape in shapes):
+        raise ValueError("its read-out or guard does not fit the layers that it lists")
 
 
 def _canonical_json(manifest: Manifest) -> str:
     return json.dumps(manifest.model_dump(mode="json"), sort_keys=True, separators=(",", ":"))
 
 
-def _content_id(manifest: str, tensors: Tensors) -> str:
+def _content_id(manifest: str, arrays: Mapping[str, Floats]) -> str:
+    """Hash the manifest, then the heads' tensors in the order of their numbers, then any others by name."""
     digest = hashlib.sha256(manifest.encode())
-    for head_slice, tensor in sorted(tensors.items()):
-        digest.update(f"{head_slice.name}{list(tensor.shape)}".encode())
-        digest.update(tensor.astype("<f4").tobytes())
+    heads = sorted((name for name in arrays if name.startswith("layers.")), key=HeadSlice.parse)
+    for name in [*heads, *sorted(arrays.keys() - heads)]:
+        digest.update(f"{name}{list(arrays[name].shape)}".encode())
+        digest.update(arrays[name].astype("<f4").tobytes())
     return f"delta-{digest.hexdigest()[:24]}"

@@ -4,11 +4,12 @@ from typing import Literal
 
 from pydantic import Field, JsonValue
 
+from nasa.core.options import OutOfDomain
 from nasa.core.template import Template
 from nasa.core.values import FrozenModel
 from nasa.stats.calibration import Calibration
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ChosenBy = Literal["nas", "effect", "random"]
 
 
@@ -76,6 +77,37 @@ class Harm(FrozenModel):
     """How the best checkpoint did too much harm, and what was kept in its place. It is null if the best one passed."""
 
 
+class Band(FrozenModel):
+    """The layers whose head outputs are read, counted from 0."""
+
+    first_layer: int = Field(ge=0)
+    last_layer: int = Field(ge=0)
+
+    @property
+    def layers(self) -> range:
+        return range(self.first_layer, self.last_layer + 1)
+
+
+class ReadoutInfo(Band):
+    offsets: tuple[float, ...]
+    """The constant term of each output. A predicate has one output."""
+    logit_weight: float
+    """The weight of the model's own logit in the score. If it is zero, a pass stops after `last_layer`."""
+    strength: float
+    """The ridge penalty that cross-validation chose."""
+
+
+class GuardInfo(Band):
+    threshold: float
+    """The distance from the nearest training domain past which an item is flagged."""
+
+
+class Question(FrozenModel):
+    type: Literal["predicate"] = "predicate"
+    values: tuple[str, ...] = ()
+    """The options or levels that a read-out's outputs stand for, in order. A predicate has none."""
+
+
 class Manifest(FrozenModel):
     format_version: int = FORMAT_VERSION
     base: Base
@@ -89,3 +121,10 @@ class Manifest(FrozenModel):
     training: Training
     harm: Harm | None = None
     recentred: Recentred | None = None
+    # Format 2 added the fields below. Their defaults give a format 1 file the meaning that it always had.
+    question: Question = Question()
+    readout: ReadoutInfo | None = None
+    guard: GuardInfo | None = None
+    out_of_domain: OutOfDomain = "answer"
+    spread: float | None = None
+    """The standard deviation of the calibrated log-odds on the rows that the calibration was fitted to."""

@@ -6,15 +6,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
+import numpy as np
+
 from nasa.backends.base import Backend, Capability, Predictions
 from nasa.core.arrays import Floats
 from nasa.core.items import Item
-from nasa.core.options import FitOptions, Select
+from nasa.core.options import FitOptions, OutOfDomain, Select
 from nasa.core.progress import Progress
 from nasa.core.values import FrozenModel
 from nasa.delta.file import Tensors
 from nasa.delta.manifest import Harm, Training, TunedHead
+from nasa.delta.readout import Readout
+from nasa.methods.pool import OutOfFold, Pool
 from nasa.prompting.examples import Examples
+from nasa.stats.bootstrap import Interval
 from nasa.stats.calibration import Calibration, fit_calibration
 
 
@@ -32,15 +37,28 @@ class Step(FrozenModel):
     note: str
 
 
+class Candidate(FrozenModel):
+    """One method that `auto` tried or passed over."""
+
+    method: str
+    kept: bool
+    auroc: Interval | None
+    """The AUROC of its out-of-sample scores on the rows that made the choice. It is null if it was not fitted."""
+    rows: int
+    seconds: float
+    note: str
+    """Why it was kept, lost or was not fitted."""
+
+
 @dataclass(frozen=True)
 class FitInput:
-    """The input of a method. It never holds the test rows, or those that set an error budget."""
+    """The input of a method. It never holds a test file's rows, or those that set an error budget."""
 
     backend: Backend
     train: Examples
     validation: Examples
-    base: Predictions
-    """The untuned model's predictions on the validation rows, with NAS if the method needs that capability."""
+    pool: Pool
+    """The rows that the untuned model has read, with NAS if the method needs that capability."""
     options: FitOptions
     training: Training
     """The record of the rows and options that the delta will hold."""
@@ -49,8 +67,18 @@ class FitInput:
     """A file in which a long fit may save its progress, and from which it may resume."""
     progress: Progress
 
-    def calibrate(self, validation_logit: Floats) -> Calibration:
-        return fit_calibration(validation_logit, self.validation.labels, self.options.yes_share or 0.5)
+    @property
+    def base(self) -> Predictions:
+        """The untuned model's predictions on the validation rows."""
+        return self.pool.base.take(np.arange(len(self.validation)))
+
+    @property
+    def yes_share(self) -> float:
+        return self.options.yes_share or 0.5
+
+    def calibrate(self, scores: Floats) -> Calibration:
+        """Fit a calibration to out-of-sample scores for the validation rows, or for the whole pool."""
+        return fit_calibration(scores, self.pool.rows.labels[: len(scores)], self.yes_share)
 
 
 @dataclass(frozen=True)
@@ -58,6 +86,13 @@ class Fitted:
     """The parts of a delta that a method fitted, and what the report says of the fit."""
 
     calibration: Calibration
+    scores: Floats | None = None
+    """The out-of-sample scores that the calibration was fitted to."""
+    pooled: bool = False
+    """Whether the fit used the whole pool, and not just the training and validation rows."""
+    out_of_fold: OutOfFold | None = None
+    """Cross-validated results, to report in place of a test. A fit that used the test rows must give them."""
+    readout: Readout | None = None
     tensors: Tensors = field(default_factory=dict)
     heads: tuple[TunedHead, ...] = ()
     harm: Harm | None = None
@@ -65,6 +100,9 @@ class Fitted:
     steps: Sequence[Step] = ()
     probing_items: int = 0
     warnings: Sequence[str] = ()
+    method: str | None = None
+    """The name of the method that was kept, where several were tried."""
+    candidates: Sequence[Candidate] = ()
 
 
 class Method(ABC):
@@ -76,6 +114,14 @@ class Method(ABC):
     needs: ClassVar[frozenset[Capability]] = frozenset()
     trains: ClassVar[bool] = True
     """Whether the method needs training rows. If not, validation and an error budget get those rows."""
+    cross_validates: ClassVar[bool] = False
+    """Whether the method is cheap enough to fit many times. Its pool then holds all the rows, if they fit."""
+    exportable: ClassVar[bool] = True
+    """Whether another server can run every delta of this method."""
+    out_of_domain: ClassVar[OutOfDomain] = "answer"
+    """The default policy of its deltas for items unlike their training rows."""
+    refuses_unusable: ClassVar[bool] = False
+    """Whether a result that cannot be told from chance is an error, and not just a warning."""
 
     def check(self, options: FitOptions) -> None:
         """Raise a `ValueError` for options that this method cannot follow."""

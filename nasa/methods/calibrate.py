@@ -1,10 +1,15 @@
 """The calibrate method: a fitted threshold on the untuned model."""
 
 from nasa.methods.base import FitInput, Fitted, Method
+from nasa.methods.pool import cross_validate_threshold
 
 
 class Calibrate(Method):
     name, summary, trains = "calibrate", "tunes no head, and fits only a threshold", False
+    cross_validates = True
 
     def fit(self, inputs: FitInput) -> Fitted:
-        return Fitted(inputs.calibrate(inputs.base.logit))
+        """Fit on the validation rows. Where the pool holds the test rows too, every row is tested."""
+        logit, pool = inputs.base.logit, inputs.pool
+        result = cross_validate_threshold(pool, inputs.yes_share) if pool.cross_validate else None
+        return Fitted(inputs.calibrate(logit), logit, out_of_fold=result)

@@ -5,12 +5,16 @@ from typing import Self
 from pydantic import Field, field_validator, model_validator
 
 from nasa.core.options import DataOptions, FitOptions
+from nasa.methods.auto import Auto
 from nasa.methods.base import Method
 from nasa.methods.calibrate import Calibrate
 from nasa.methods.joint import Joint
 from nasa.methods.paper import Paper
+from nasa.methods.readout import ReadoutMethod
 
-METHODS: dict[str, Method] = {method.name: method for method in (Joint(), Paper(), Calibrate())}
+METHODS: dict[str, Method] = {
+    method.name: method for method in (Auto(), ReadoutMethod(), Joint(), Paper(), Calibrate())
+}
 
 
 class _MethodOption(DataOptions):
@@ -31,5 +35,7 @@ class _MethodOption(DataOptions):
 class AlignOptions(FitOptions, _MethodOption):  # in this order, `method` comes before the other flags in the help
     @model_validator(mode="after")
     def _check_with_method(self) -> Self:
+        if self.time_limit and self.method != Auto.name:
+            raise ValueError(f"only the method {Auto.name} takes a time_limit")
         METHODS[self.method].check(self)
         return self

@@ -26,6 +26,9 @@ class Examples:
     def __len__(self) -> int:
         return len(self.items)
 
+    def __add__(self, other: Self) -> Self:
+        return type(self)([*self.items, *other.items], [*self.prompts, *other.prompts])
+
     def take(self, rows: Iterable[int]) -> Self:
         rows = list(rows)
         return type(self)([self.items[row] for row in rows], [self.prompts[row] for row in rows])

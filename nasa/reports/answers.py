@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from nasa.backends.base import Predictions
 from nasa.core.values import FrozenModel
-from nasa.stats.calibration import Calibration, sigmoid
+from nasa.reports.outcomes import Outcomes
+from nasa.stats.calibration import sigmoid
 
 
 class Answer(FrozenModel):
@@ -18,9 +18,14 @@ class Answer(FrozenModel):
     confidence: float
     """The probability of the side taken, or of the likelier side when abstaining."""
     logit: float
-    """The log-odds of Yes against No, before calibration."""
-    label_mass: float
-    """The probability that the model gave to either label word, out of all tokens."""
+    """The log-odds of Yes against No, or a read-out's score, before calibration."""
+    label_mass: float | None
+    """The probability that the model gave to either label word, out of all tokens. It is null where a read-out stopped
+    the pass early."""
+    out_of_domain: bool | None = None
+    """Whether the item is unlike the delta's training rows. It is null for a base, and for a delta with no guard."""
+    answered_by: Literal["delta", "base"] | None = None
+    """Whose answer this is. It is null only in results that an earlier release stored."""
 
 
 class Decisions(FrozenModel):
@@ -30,8 +35,8 @@ class Decisions(FrozenModel):
     warnings: tuple[str, ...]
 
 
-def answers(ids: Sequence[str | int | None], predictions: Predictions, calibration: Calibration) -> tuple[Answer, ...]:
-    result = calibration.decide(predictions.logit)
+def answers(ids: Sequence[str | int | None], outcomes: Outcomes) -> tuple[Answer, ...]:
+    result, flags = outcomes.decisions, outcomes.out_of_domain
     probability, confidence = sigmoid(result.log_odds), sigmoid(np.where(result.yes, result.log_odds, -result.log_odds))
     return tuple(
         Answer(
@@ -39,8 +44,10 @@ def answers(ids: Sequence[str | int | None], predictions: Predictions, calibrati
             decision=("yes" if result.yes[row] else "no") if result.decided[row] else "abstain",
             probability=probability[row],
             confidence=confidence[row],
-            logit=predictions.logit[row],
-            label_mass=predictions.label_mass[row],
+            logit=outcomes.logit[row],
+            label_mass=None if np.isnan(outcomes.label_mass[row]) else outcomes.label_mass[row],
+            out_of_domain=None if flags is None else bool(flags[row]),
+            answered_by="base" if outcomes.by_base[row] else "delta",
         )
         for row, id_ in enumerate(ids)
     )

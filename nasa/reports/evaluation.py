@@ -1,27 +1,42 @@
-"""The result of `evaluate`: did tuning do more than moving the threshold would?"""
+"""The result of `evaluate`: did the delta do more than moving the threshold would?"""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import NamedTuple
 
 import numpy as np
 
 from nasa.backends.base import Predictions
-from nasa.core.arrays import Floats
+from nasa.core.arrays import Bools, Floats, Ints
 from nasa.core.items import Item, domain_rows
 from nasa.core.values import FrozenModel
 from nasa.delta.file import Delta
 from nasa.delta.manifest import Harm
 from nasa.reports.flips import Flips, flips
 from nasa.reports.formatting import TREATMENTS
-from nasa.reports.warnings import mass_warnings
+from nasa.reports.verdict import Verdict, beats_chance, judge
+from nasa.reports.warnings import domain_warnings, flat_warnings, mass_warnings
 from nasa.stats import bootstrap
-from nasa.stats.bootstrap import Intervals
-from nasa.stats.calibration import Calibration, DecisionArrays
+from nasa.stats.bootstrap import Interval, Intervals
+from nasa.stats.calibration import DecisionArrays
 from nasa.stats.curves import Curves, curves
 from nasa.stats.metrics import Metrics, labels_of, measure
 
-Verdict = Literal["beat", "tied", "lost", "unmeasured"]
 _MAX_SHARE_GAP = 0.15
+_DO_NOT_RELY = (
+    "Do not rely on this result. Check the labels, give more of them, or try a larger model or another method."
+)
+
+
+class Treatments(NamedTuple):
+    """The decisions of the four treatments that `Comparison` measures."""
+
+    base: DecisionArrays
+    calibrated: DecisionArrays
+    aligned: DecisionArrays
+    aligned_calibrated: DecisionArrays
+
+    def take(self, rows: list[int] | Ints) -> "Treatments":
+        return Treatments(*(treatment.take(rows) for treatment in self))
 
 
 class Comparison(FrozenModel):
@@ -33,7 +48,7 @@ class Comparison(FrozenModel):
     """The metrics of the base with a fitted threshold, which is the baseline that tuning has to beat."""
     aligned: Metrics
     aligned_calibrated: Metrics
-    """The metrics of the tuned and calibrated model, which is what the delta serves."""
+    """The metrics of the tuned and calibrated model, which is what the delta serves, with its out-of-domain policy."""
     intervals: dict[str, Intervals]
     """The 95% intervals of each treatment. There are none where the items have one label only."""
     gain: Intervals | None
@@ -56,7 +71,15 @@ class Evaluation(Comparison):
     yes_share: float | None
     """The share of Yes that the calibrated probabilities assume."""
     verdict: Verdict
-    """How tuning did against a fitted threshold. It is `unmeasured` only after recentring with no labelled test."""
+    """How the delta did against a fitted threshold. It is `unmeasured` only after a revision with no labelled test."""
+    rows_needed: int | None = None
+    """Set where the verdict is `tied` only because the items are too few to tell: about how many more would."""
+    usable: bool | None = None
+    """False where the result cannot be told from chance. It is null where no labels measured it."""
+    cross_validated: bool = False
+    """Whether each item was scored by a fit that left out its fold, and not by the delta itself."""
+    out_of_domain: int | None = None
+    """The number of items that the delta's guard flagged. It is null for a delta with no guard."""
     summary: str
     head_nas: HeadNas
     curves: dict[str, Curves]
@@ -70,48 +93,66 @@ class Evaluation(Comparison):
 
 def evaluation(
     items: Sequence[Item],
+    treatments: Treatments,
     base: Predictions,
     aligned: Predictions,
+    flags: Bools | None,
     delta: Delta,
     *,
-    repeats: int,
     seed: int,
+    repeats: int = 0,
+    cross_validated: bool = False,
     warnings: Sequence[str] = (),
 ) -> Evaluation:
-    """Compare a delta with its base, on items that hold both labels or none."""
-    manifest, labels = delta.manifest, labels_of(items)
-    decisions = [
-        Calibration().decide(base.logit),
-        manifest.base_calibration.decide(base.logit),
-        Calibration().decide(aligned.logit),
-        manifest.calibration.decide(aligned.logit),
-    ]
+    """Compare a delta with its base, on items that hold both labels or none. `flags` are those of its guard."""
+    manifest, labels, served = delta.manifest, labels_of(items), treatments.aligned_calibrated
     nas = np.stack([base.item_nas, base.item_nas, aligned.item_nas, aligned.item_nas]) if base.nas.size else None
-    overall = _compare(items, decisions, nas, seed, list(range(len(items))))
-    verdict, summary = _verdict(overall.gain, len(items), tuned=bool(manifest.heads))
+    overall, flat, usable = (
+        _compare(items, treatments, nas, seed, list(range(len(items)))),
+        flat_warnings(manifest),
+        None,
+    )
+    subject = "The read-out" if manifest.readout else "Tuning" if manifest.heads else None
+    gain = overall.gain.balanced_accuracy if overall.gain else None
+    judgement = judge(gain, len(items), subject, cross_validated=cross_validated)
+    if overall.gain:
+        auroc = overall.intervals["aligned_calibrated"].auroc
+        usable = not flat and beats_chance(served.ranking, labels, auroc, cross_validated=cross_validated)
+        if not usable:
+            judgement = judgement._replace(summary=_unusable(auroc, len(items), flat=bool(flat)))
     left_out = [f"{repeats} test items repeat questions that the delta was made from, and are left out."]
-    share = manifest.calibration.yes_share
     base_nas, aligned_nas = ([], []) if nas is None else (base.head_nas.tolist(), aligned.head_nas.tolist())
+    shown = ("base", "calibrated", "aligned_calibrated") if overall.gain else ()
     return Evaluation(
         **dict(overall),
+        **judgement._asdict(),
         model=manifest.base.model,
         delta=delta.id,
-        domains={name: _compare(items, decisions, nas, seed, rows) for name, rows in domain_rows(items).items()},
+        domains={name: _compare(items, treatments, nas, seed, rows) for name, rows in domain_rows(items).items()},
         repeats=repeats,
-        yes_share=share,
-        verdict=verdict,
-        summary=summary,
+        yes_share=manifest.calibration.yes_share,
+        usable=usable,
+        cross_validated=cross_validated,
+        out_of_domain=None if flags is None else flags.sum(),
         head_nas=HeadNas(base=base_nas, aligned=aligned_nas),
-        curves={list(TREATMENTS)[row]: curves(decisions[row].log_odds, labels) for row in (0, 1, 3) if overall.gain},
-        flips=flips(items, decisions[0], decisions[3]),
+        curves={name: curves(getattr(treatments, name).log_odds, labels) for name in shown},
+        flips=flips(items, treatments.base, served),
         harm=manifest.harm,
         warnings=(
             *warnings,
             *(left_out if repeats else []),
-            *_share_warnings(items, share),
-            *mass_warnings(aligned.label_mass),
+            *([_DO_NOT_RELY] if usable is False else []),
+            *flat,
+            *domain_warnings(flags, manifest.out_of_domain),
+            *_share_warnings(items, manifest.calibration.yes_share),
+            *([] if manifest.readout else mass_warnings(aligned.label_mass)),
         ),
     )
+
+
+def _unusable(auroc: Interval, count: int, *, flat: bool) -> str:
+    figures = f"AUROC {auroc.value:.3f} (95% interval {auroc.low:.3f} to {auroc.high:.3f}) on {count} items"
+    return f"The result cannot be told from chance: {'its calibration is flat, with ' if flat else ''}{figures}."
 
 
 def _compare(
@@ -138,17 +179,3 @@ def _share_warnings(items: Sequence[Item], assumed: float | None) -> list[str]:
         f"The probabilities assume {assumed:.0%} Yes, and these items have {observed:.0%}. If that is the rate in use, "
         f"align with --yes-share {observed:.2g}: probabilities then fit it, and decisions favour the commoner side."
     ]
-
-
-def _verdict(gain: Intervals | None, count: int, *, tuned: bool) -> tuple[Verdict, str]:
-    if gain is None:
-        return "unmeasured", "No labels were used, so only the Yes rate is measured. Give test items to compare."
-    if not tuned:
-        return "tied", "No head was tuned, so the delta is a fitted threshold and ties with one."
-    change = gain.balanced_accuracy
-    verdict: Verdict = "beat" if change.low > 0 else "lost" if change.high < 0 else "tied"
-    verb = {"beat": "beat", "tied": "tied with", "lost": "lost to"}[verdict]
-    return verdict, (
-        f"Tuning {verb} a fitted threshold: balanced accuracy {change.value:+.3f} "
-        f"(95% interval {change.low:+.3f} to {change.high:+.3f}) on {count} held-out items."
-    )

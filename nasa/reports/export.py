@@ -55,7 +55,9 @@ class ExportReport(FrozenModel):
         )
 
 
-def export_warnings(report: ExportReport, *, tuned: bool) -> Iterator[str]:
+def export_warnings(report: ExportReport, *, tuned: bool, policy: str = "answer") -> Iterator[str]:
+    if policy != "answer":
+        yield "The out-of-domain guard is not exported, so the export also answers items unlike the training rows."
     if not tuned:
         yield "The delta tunes no head, so the weights are the base's. Its calibration is in nasa.json."
     if report.rank and report.rank > _VLLM_RANKS[-1]:

@@ -1,6 +1,7 @@
 """The items that two treatments put on different sides."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -48,11 +49,15 @@ def flips(items: Sequence[Item], before: DecisionArrays, after: DecisionArrays) 
 
     def flip(row: int) -> Flip:
         item = items[row]
-        texts = {name: _shorten(getattr(item, name)) for name in ("question", "context", "candidate")}
+        texts = shortened_texts(item)
         return Flip(id=item.id, label=item.label, yes=bool(after.yes[row]), before=old[row], after=new[row], **texts)
 
     shown = broken[:_MAX_SHOWN] + fixed[:_MAX_SHOWN] + unlabelled[:_MAX_SHOWN]
     return Flips(count=len(rows), fixed=len(fixed), broken=len(broken), items=tuple(map(flip, shown)))
+
+
+def shortened_texts(item: Item) -> dict[str, Any]:
+    return {name: _shorten(getattr(item, name)) for name in ("question", "context", "candidate")}
 
 
 def _shorten(text: str | None) -> str | None:

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 
+from nasa.methods.base import Candidate
+from nasa.stats.bootstrap import Intervals
 from nasa.stats.budget import Budget
 from nasa.stats.metrics import Metrics
 
@@ -27,7 +29,7 @@ TREATMENTS = {
     "aligned": "aligned",
     "aligned_calibrated": "aligned + calibration",
 }
-_SLIGHT_BIAS = 0.05
+_POLICIES = {"answer": "are answered anyway", "base": "get the base's answer", "abstain": "get no answer"}
 
 
 def figure(metrics: Metrics, name: str) -> str:
@@ -44,12 +46,31 @@ def subject(model: str, delta: str | None) -> str:
     return f"{model} with {delta}" if delta else model
 
 
-def describe_bias(metrics: Metrics) -> str:
-    rate = f"It says Yes to {metrics.yes_rate:.0%} of the items"
-    if metrics.bias is None:
+def describe_bias(metrics: Metrics, intervals: Intervals | None, subject: str = "It") -> str:
+    """Describe the Yes rate and the bias. A side is named only if the bias's interval leaves out zero."""
+    rate = f"{subject} says Yes to {metrics.yes_rate:.0%} of the items"
+    if intervals is None:
         return f"{rate}."
-    side = "neither way" if abs(metrics.bias) < _SLIGHT_BIAS else "No" if metrics.bias > 0 else "Yes"
-    return f"{rate}, and leans {side}: bias {metrics.bias:+.3f}."
+    bias = intervals.bias
+    side = "leans No" if bias.low > 0 else "leans Yes" if bias.high < 0 else "has no clear bias"
+    return f"{rate}, and {side}: bias {bias.value:+.3f} (95% interval {bias.low:+.3f} to {bias.high:+.3f})."
+
+
+def describe_guard(flagged: int, items: int, policy: str | None = None) -> str:
+    effect = f" Such items {_POLICIES[policy]}." if policy else ""
+    return f"{flagged} of the {items} items were flagged as unlike the training rows.{effect}"
+
+
+def candidate_cells(candidate: Candidate) -> list[str]:
+    """Return a candidate's AUROC, its interval, its rows and its seconds, as the cells of a table."""
+    if (auroc := candidate.auroc) is None:
+        return ["-", "-", "-", f"{candidate.seconds:.0f}"]
+    return [
+        f"{auroc.value:.3f}",
+        f"{auroc.low:.3f} to {auroc.high:.3f}",
+        str(candidate.rows),
+        f"{candidate.seconds:.0f}",
+    ]
 
 
 def describe_budget(budget: Budget) -> str:

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nasa.backends.base import Predictions
-from nasa.core.arrays import Floats
+from nasa.core.arrays import Bools, Floats
 from nasa.core.items import data_hash, domain_rows
+from nasa.core.options import OutOfDomain
 from nasa.core.template import Template, template_hash
 from nasa.core.values import FrozenModel
 from nasa.data.dataset import Dataset
-from nasa.reports.warnings import label_warnings, mass_warnings
+from nasa.reports.outcomes import Outcomes, apply_policy
+from nasa.reports.warnings import domain_warnings, label_warnings, mass_warnings
 from nasa.stats import bootstrap
 from nasa.stats.bootstrap import Intervals
 from nasa.stats.calibration import Calibration, DecisionArrays
@@ -44,6 +45,8 @@ class ScoredItem(FrozenModel):
     label: bool | None
     logit: float
     nas: float
+    out_of_domain: bool | None = None
+    """The flag of the delta's guard. For an item that was handed to the base, `logit` is the base's."""
 
 
 class ScoreReport(Subject):
@@ -68,11 +71,16 @@ class ScoreReport(Subject):
     head_nas: list[list[float]]
     calibration: Calibration
     """The calibration that was applied to the logits in `per_item` to compute `metrics`."""
+    out_of_domain: OutOfDomain = "answer"
+    """What the delta did with the flagged items."""
     per_item: tuple[ScoredItem, ...]
     warnings: tuple[str, ...]
 
     def decisions(self) -> DecisionArrays:
-        return self.calibration.decide(np.array([item.logit for item in self.per_item]))
+        logit, flags = (
+            np.array([getattr(item, name) for item in self.per_item]) for name in ("logit", "out_of_domain")
+        )
+        return _decide(logit, flags.astype(bool), self.calibration, self.out_of_domain)
 
 
 class ScoreAccumulator:
@@ -83,11 +91,16 @@ class ScoreAccumulator:
         self.head_nas: Floats = np.zeros(())  # [layers, heads] once a chunk has been added
         self.top: dict[int, Floats] = dict.fromkeys((1, -1), self.head_nas)
         """The number of items on which each head ranks high, for the No side (1) and for the Yes side (-1)."""
+        self.flags: Bools | None = None
         self.tokens = 0
         """The number of tokens that NAS was summed over."""
 
-    def add(self, rows: list[int], chunk: Predictions, tokens: int) -> None:
-        self.logit[rows], self.label_mass[rows], self.nas[rows] = chunk.logit, chunk.label_mass, chunk.item_nas
+    def add(self, rows: list[int], outcomes: Outcomes, tokens: int) -> None:
+        chunk = outcomes.model
+        self.logit[rows], self.label_mass[rows], self.nas[rows] = outcomes.logit, outcomes.label_mass, chunk.item_nas
+        if outcomes.out_of_domain is not None:
+            self.flags = np.zeros(len(self.logit), bool) if self.flags is None else self.flags
+            self.flags[rows] = outcomes.out_of_domain
         self.head_nas = self.head_nas + chunk.head_nas * (len(rows) / len(self.logit))
         self.top = {sign: top + (consistency(sign * chunk.nas) * len(rows)).round() for sign, top in self.top.items()}
         self.tokens += tokens
@@ -100,10 +113,12 @@ def score_report(
     swapped: ScoreAccumulator | None,
     *,
     calibration: Calibration,
+    policy: OutOfDomain = "answer",
     seed: int,
     warnings: Sequence[str],
 ) -> ScoreReport:
-    decisions, nas = calibration.decide(totals.logit), totals.nas
+    decisions, nas = _decide(totals.logit, totals.flags, calibration, policy), totals.nas
+    flags = [None] * len(nas) if totals.flags is None else totals.flags.tolist()
     samples = bootstrap.draw_labelled(data.items, [decisions], seed)
     return ScoreReport(
         **dict(subject),
@@ -125,12 +140,22 @@ def score_report(
         positive_heads=_heads(totals, -1),
         head_nas=totals.head_nas.tolist(),
         calibration=calibration,
+        out_of_domain=policy,
         per_item=tuple(
-            ScoredItem(id=item.id, label=item.label, logit=totals.logit[row], nas=nas[row])
+            ScoredItem(id=item.id, label=item.label, logit=totals.logit[row], nas=nas[row], out_of_domain=flags[row])
             for row, item in enumerate(data.items)
         ),
-        warnings=(*warnings, *label_warnings(data), *mass_warnings(totals.label_mass)),
+        warnings=(
+            *warnings,
+            *label_warnings(data),
+            *domain_warnings(totals.flags, policy),
+            *mass_warnings(totals.label_mass),
+        ),
     )
+
+
+def _decide(logit: Floats, flags: Bools | None, calibration: Calibration, policy: OutOfDomain) -> DecisionArrays:
+    return apply_policy(calibration.decide(logit), flags, policy, logit, calibration.budget)
 
 
 def _heads(totals: ScoreAccumulator, sign: int) -> tuple[ScoredHead, ...]:

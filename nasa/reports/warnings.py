@@ -1,9 +1,38 @@
 """Warnings that figures mean less than they seem to."""
 
-from nasa.core.arrays import Floats
+from nasa.core.arrays import Bools, Floats
+from nasa.core.options import OutOfDomain
 from nasa.data.dataset import Dataset
+from nasa.delta.manifest import Manifest
 
 _LOW_MASS = 0.2
+_FLAT_SPREAD, _FLAT_SLOPE = 0.05, 0.002
+"""Log-odds that vary by less than this spread keep nearly all probabilities within 0.025 of their mean. A delta that
+records no spread is judged by its slope."""
+_MANY_FLAGGED = 0.1
+_EFFECTS = {
+    "answer": "The delta answered anyway, and may be more biased there than its base",
+    "base": "The base answered in the delta's place, uncalibrated",
+    "abstain": "The delta abstained",
+}
+
+
+def flat_warnings(manifest: Manifest) -> list[str]:
+    spread = manifest.spread
+    if not (manifest.calibration.slope < _FLAT_SLOPE if spread is None else spread < _FLAT_SPREAD):
+        return []
+    return [
+        "The delta's calibration is flat: it gives every item nearly the same probability, because its scores did not "
+        "follow the labels that it was fitted to."
+    ]
+
+
+def domain_warnings(flags: Bools | None, policy: OutOfDomain) -> list[str]:
+    """Warn if the guard flagged clearly more items than its false alarms explain."""
+    if flags is None or flags.mean() <= _MANY_FLAGGED:
+        return []
+    items = "The item is" if len(flags) == 1 else f"{flags.sum()} of the {len(flags)} items are"
+    return [f"{items} unlike the delta's training rows. {_EFFECTS[policy]}. Align on such items too, or recentre."]
 
 
 def mass_warnings(label_mass: Floats) -> list[str]:

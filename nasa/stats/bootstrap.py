@@ -76,8 +76,8 @@ def figures(decisions: DecisionArrays, labels: Bools, weights: Floats) -> dict[s
         "bias": on_no - on_yes,
         "precision": weights @ (correct & labels) / np.maximum(weights @ decisions.yes, 1),
         "recall": on_yes,
-        "auroc": auroc(decisions.log_odds, labels, weights),
-        "recall_at_5pct_false_accept": recall_at_fixed_false_accepts(decisions.log_odds, labels, weights),
+        "auroc": auroc(decisions.ranking, labels, weights),
+        "recall_at_5pct_false_accept": recall_at_fixed_false_accepts(decisions.ranking, labels, weights),
     }
 
 
@@ -88,3 +88,19 @@ def draw_labelled(items: Sequence[Item], treatments: Sequence[DecisionArrays], s
     if len({item.label for item in labelled}) < 2:
         return []
     return draw([decisions.take(rows) for decisions in treatments], labels_of(labelled), group_keys(labelled), seed)
+
+
+def auroc_of(scores: Floats, items: Sequence[Item], seed: int) -> Interval:
+    return interval(_aurocs([scores], items, seed)[0])
+
+
+def auroc_gain(scores: Floats, other: Floats, items: Sequence[Item], seed: int) -> tuple[float, float]:
+    """Return how much higher the AUROC of `scores` is than that of `other`, and the standard error of that gain."""
+    gain = np.subtract(*_aurocs([scores, other], items, seed))
+    return float(gain[0]), float(gain.std())
+
+
+def _aurocs(scores: Sequence[Floats], items: Sequence[Item], seed: int) -> Floats:  # [scores, 1 + resamples]
+    labels = labels_of(items)
+    blocks = resample(group_keys(items), labels, seed)
+    return np.hstack([[auroc(one, labels, weights) for one in scores] for weights in blocks])

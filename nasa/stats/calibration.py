@@ -1,12 +1,12 @@
 """Calibration: from a logit to a probability that means what it says."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import scipy  # loads a submodule on first use
 from pydantic import Field
 
-from nasa.core.arrays import Bools, Floats
+from nasa.core.arrays import Bools, Floats, Ints
 from nasa.core.values import FrozenModel
 from nasa.stats.budget import Budget
 
@@ -14,17 +14,18 @@ _SLOPE_BOUNDS = (1e-3, 1e3)
 """The bounds on the slope are positive, so that calibration never reverses the model's ranking of the items."""
 
 
-@dataclass(frozen=True)
-class DecisionArrays:
+class DecisionArrays(NamedTuple):
     """The decisions on some items, with an entry for each item in every array."""
 
     log_odds: Floats
     yes: Bools
     """Whether the answer is Yes. For an abstention, whether Yes is the likelier side."""
     decided: Bools
+    ranking: Floats
+    """The scores that AUROC ranks the items by. They are the log-odds, unless each fold had its own calibration."""
 
-    def take(self, rows: list[int] | Bools) -> "DecisionArrays":
-        return DecisionArrays(self.log_odds[rows], self.yes[rows], self.decided[rows])
+    def take(self, rows: list[int] | Ints | Bools) -> "DecisionArrays":
+        return DecisionArrays(self.log_odds[rows], self.yes[rows], self.decided[rows], self.ranking[rows])
 
 
 class Calibration(FrozenModel):
@@ -43,9 +44,9 @@ class Calibration(FrozenModel):
     def decide(self, logit: Floats) -> DecisionArrays:
         log_odds = self.apply(logit)
         if self.budget is None:
-            return DecisionArrays(log_odds, log_odds > 0, np.ones(len(logit), bool))
+            return DecisionArrays(log_odds, log_odds > 0, np.ones(len(logit), bool), log_odds)
         accepted, rejected = logit > self.budget.accept_above, logit <= self.budget.reject_up_to
-        return DecisionArrays(log_odds, accepted | (~rejected & (log_odds > 0)), accepted | rejected)
+        return DecisionArrays(log_odds, accepted | (~rejected & (log_odds > 0)), accepted | rejected, log_odds)
 
 
 def sigmoid(logit: Floats) -> Floats:

@@ -107,6 +107,6 @@ def _against_labels(decisions: DecisionArrays, labels: Bools) -> dict[str, float
         figures["false_accept_rate"] = (decisions.decided & yes)[~labels].mean()
     if labels.any() and not labels.all():
         figures["bias"] = _accuracy_gap(correct, labels)
-        figures["auroc"] = auroc(log_odds, labels, weights)[0]
-        figures["recall_at_5pct_false_accept"] = recall_at_fixed_false_accepts(log_odds, labels, weights)[0]
+        figures["auroc"] = auroc(decisions.ranking, labels, weights)[0]
+        figures["recall_at_5pct_false_accept"] = recall_at_fixed_false_accepts(decisions.ranking, labels, weights)[0]
     return figures

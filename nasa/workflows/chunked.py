@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from nasa.backends.base import Backend, Predictions
 from nasa.core.items import Item
 from nasa.core.progress import Tick
 from nasa.prompting.prompts import Prompt, truncation_warnings
+from nasa.reports.outcomes import Outcomes
+from nasa.workflows.predictor import Predictor
 
 _CHUNK = 512
 
@@ -13,12 +14,12 @@ _CHUNK = 512
 class ChunkedRun:
     """Runs items in chunks. It builds every prompt at the start, so that one too long is refused before any work."""
 
-    def __init__(self, backend: Backend, items: Sequence[Item]) -> None:
-        self._backend, self.items = backend, items
-        self.warnings = truncation_warnings(backend.encode([item])[0].cut for item in items)
+    def __init__(self, model: Predictor, items: Sequence[Item]) -> None:
+        self._model, self.items = model, items
+        self.warnings = truncation_warnings(model.backend.encode([item])[0].cut for item in items)
 
-    def chunks(self, tick: Tick, *, nas: bool = False) -> Iterator[tuple[list[int], list[Prompt], Predictions]]:
-        """Yield rows with their prompts and predictions. Items that begin alike go together, since they share work."""
+    def chunks(self, tick: Tick, *, nas: bool = False) -> Iterator[tuple[list[int], list[Prompt], Outcomes]]:
+        """Yield rows with their prompts and outcomes. Items that begin alike go together, since they share work."""
         items = self.items
         order = sorted(range(len(items)), key=lambda row: (items[row].context or "", items[row].question))
         for start in range(0, len(order), _CHUNK):
@@ -27,5 +28,5 @@ class ChunkedRun:
                 tick(before + done, len(items))
 
             rows = order[start : start + _CHUNK]
-            prompts = self._backend.encode([items[row] for row in rows])
-            yield rows, prompts, self._backend.predict(prompts, nas=nas, tick=overall_tick)
+            prompts = self._model.backend.encode([items[row] for row in rows])
+            yield rows, prompts, self._model.run(prompts, nas=nas, tick=overall_tick)

@@ -12,10 +12,10 @@ from nasa.workflows.source import Loadable
 
 def decide(source: Loadable, data: Data, options: DataOptions, progress: Progress) -> Decisions:
     dataset, model = dataset_for(data, options), source.load(progress)
-    run, by_row = ChunkedRun(model.backend, dataset.items), dict[int, Answer]()
-    for rows, prompts, predictions in run.chunks(partial(progress, "Deciding")):
-        chunk = answers([prompt.id for prompt in prompts], predictions, model.calibration)
+    run, by_row = ChunkedRun(model, dataset.items), dict[int, Answer]()
+    for rows, prompts, outcomes in run.chunks(partial(progress, "Deciding")):
+        chunk = answers([prompt.id for prompt in prompts], outcomes)
         by_row.update(zip(rows, chunk, strict=True))
     ordered = tuple(by_row[row] for row in range(len(by_row)))
-    warnings = model.warnings + dataset.warnings + run.warnings
+    warnings = model.answer_warnings(ordered) + dataset.warnings + run.warnings
     return Decisions(model=model.backend.name, delta=model.delta_id, answers=ordered, warnings=warnings)

@@ -12,7 +12,9 @@ from nasa.data.splits import unseen_test_items
 from nasa.delta.file import Delta
 from nasa.prompting.examples import Examples
 from nasa.prompting.prompts import truncation_warnings
-from nasa.reports.evaluation import Evaluation, evaluation
+from nasa.reports.evaluation import Evaluation, Treatments, evaluation
+from nasa.stats.calibration import Calibration
+from nasa.workflows.predictor import Predictor
 from nasa.workflows.source import Loadable
 
 
@@ -23,7 +25,7 @@ def evaluate(source: Loadable, data: Data, options: DataOptions, progress: Progr
     model = source.load(progress)
     assert model.delta
     result = compare_on_unseen(model.untuned, model.delta, dataset, options.seed, progress)
-    return result.model_copy(update={"warnings": model.warnings + result.warnings})
+    return result.model_copy(update={"warnings": tuple(dict.fromkeys(model.warnings + result.warnings))})
 
 
 def compare_on_unseen(base: Backend, delta: Delta, data: Dataset, seed: int, progress: Progress) -> Evaluation:
@@ -37,8 +39,19 @@ def compare(
 ) -> Evaluation:
     """Compare on all of `test`. `repeats` is the number of items that were left out of it as leakage."""
     nas = Capability.NAS in base.capabilities
-    before = after = base.predict(test.prompts, nas=nas, tick=partial(progress, "Testing the base"))
-    if delta.tensors:
-        after = base.with_delta(delta).predict(test.prompts, nas=nas, tick=partial(progress, "Testing the delta"))
+    before = base.predict(test.prompts, nas=nas, tick=partial(progress, "Testing the base")) if delta.tensors else None
+    served = Predictor(base, delta).run(
+        test.prompts, nas=nas, full=True, base=before, tick=partial(progress, "Testing the delta")
+    )
+    before = before or served.model
+    treatments = Treatments(
+        base=Calibration().decide(before.logit),
+        calibrated=delta.manifest.base_calibration.decide(before.logit),
+        aligned=Calibration().decide(served.score),
+        aligned_calibrated=served.decisions,
+    )
     warnings = (*notes, *truncation_warnings(prompt.cut for prompt in test.prompts))
-    return evaluation(test.items, before, after, delta, repeats=repeats, seed=seed, warnings=warnings)
+    flags = served.out_of_domain
+    return evaluation(
+        test.items, treatments, before, served.model, flags, delta, seed=seed, repeats=repeats, warnings=warnings
+    )

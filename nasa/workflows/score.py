@@ -12,14 +12,17 @@ from nasa.data.dataset import Data, dataset_for
 from nasa.delta.file import Delta
 from nasa.reports.score import ScoreAccumulator, ScoreReport, Subject, score_report
 from nasa.workflows.chunked import ChunkedRun
+from nasa.workflows.predictor import Predictor
 from nasa.workflows.source import Loadable
 
 
 def score(source: Loadable, data: Data, options: ScoreOptions, progress: Progress) -> ScoreReport:
     dataset, model = dataset_for(data, options), source.load(progress, {Capability.NAS})
     backend, template = model.backend, model.backend.template
-    run = ChunkedRun(backend, dataset.items)
-    swapped = None if options.one_order else ChunkedRun(backend.with_template(template.swapped()), dataset.items)
+    run = ChunkedRun(model, dataset.items)
+    swapped = (
+        None if options.one_order else ChunkedRun(Predictor(backend.with_template(template.swapped())), dataset.items)
+    )
     identity = {"model": backend.name, "fingerprint": backend.origin.fingerprint, "dtype": backend.dtype}
     return score_report(
         Subject(**identity, delta=model.delta_id, template=template),
@@ -27,6 +30,7 @@ def score(source: Loadable, data: Data, options: ScoreOptions, progress: Progres
         _accumulate(run, partial(progress, "Scoring")),
         _accumulate(swapped, partial(progress, "Scoring with the label words swapped")) if swapped else None,
         calibration=model.calibration,
+        policy=model.policy,
         seed=options.seed,
         warnings=model.warnings + dataset.warnings + run.warnings + _leakage_warnings(model.delta, dataset.items),
     )
@@ -34,8 +38,8 @@ def score(source: Loadable, data: Data, options: ScoreOptions, progress: Progres
 
 def _accumulate(run: ChunkedRun, tick: Tick) -> ScoreAccumulator:
     totals = ScoreAccumulator(len(run.items))
-    for rows, prompts, predictions in run.chunks(tick, nas=True):
-        totals.add(rows, predictions, sum(len(prompt.input_ids) - prompt.first_row for prompt in prompts))
+    for rows, prompts, outcomes in run.chunks(tick, nas=True):
+        totals.add(rows, outcomes, sum(len(prompt.input_ids) - prompt.first_row for prompt in prompts))
     return totals
 
 

@@ -10,8 +10,10 @@ from nasa.reports.export import ExportReport
 from nasa.reports.formatting import (
     FIGURES,
     TREATMENTS,
+    candidate_cells,
     describe_bias,
     describe_budget,
+    describe_guard,
     figure,
     subject,
     visible_metrics,
@@ -37,19 +39,19 @@ def show_prompts(prompts: Sequence[Prompt]) -> None:
 
 
 def show_decisions(result: Decisions) -> None:
-    table(
-        ["id", "decision", "P(Yes)", "confidence", "logit", "label mass"],
-        [
-            [a.id, a.decision, f"{a.probability:.3f}", f"{a.confidence:.3f}", f"{a.logit:+.2f}", f"{a.label_mass:.3f}"]
-            for a in result.answers
-        ],
-        left=(0, 1),
-    )
+    columns, rows = ["id", "decision", "P(Yes)", "confidence", "logit", "label mass"], []
+    guarded = any(answer.out_of_domain for answer in result.answers)
+    for one in result.answers:
+        mass = "-" if one.label_mass is None else f"{one.label_mass:.3f}"
+        figures = [f"{one.probability:.3f}", f"{one.confidence:.3f}", f"{one.logit:+.2f}", mass]
+        flag = f"yes, answered by the {one.answered_by}" if one.out_of_domain else ""
+        rows.append([one.id, one.decision, *figures, *[flag] * guarded])
+    table([*columns, *["out of domain"] * guarded], rows, left=(0, 1, 6))
 
 
 def show_score(report: ScoreReport) -> None:
     say(f"{subject(report.model, report.delta)}, on {report.items} items of {report.data}", "bold")
-    say(describe_bias(report.metrics))
+    say(describe_bias(report.metrics, report.intervals))
     balanced = report.order_balanced_nas
     both = "" if balanced is None else f"; {balanced:+.1f} over both orders of the label words"
     say(f"NAS {report.nas:+.1f} ({report.nas_per_token:+.2f} a token){both}.")
@@ -69,7 +71,7 @@ def show_score(report: ScoreReport) -> None:
         say(f"--json lists {len(report.heads) - _HEADS_SHOWN} more.")
 
 
-def show_evaluation(result: Evaluation) -> None:
+def show_evaluation(result: Evaluation, policy: str | None = None) -> None:
     _show_metrics({title: getattr(result, name) for name, title in TREATMENTS.items()})
     if result.gain:
         names = ["accuracy", "auroc", "recall_at_5pct_false_accept"]
@@ -84,21 +86,32 @@ def show_evaluation(result: Evaluation) -> None:
     say()
     if result.yes_share:
         say(f"Calibrated probabilities assume that {100 * result.yes_share:.3g}% of items are Yes.")
+    if result.out_of_domain is not None:
+        say(describe_guard(result.out_of_domain, result.items, policy))
     say(result.summary, "bold")
 
 
 def show_alignment(report: AlignReport) -> None:
     say(f"Wrote {report.delta} to {report.path}." if report.path else f"Stored as {report.delta}.")
-    if report.recentred:
-        name, data = report.recentred.parent or report.model, report.recentred.data
-        say(f"{name} leaned {report.lean.capitalize()} on {report.recentred.items} items of {data}, and is recentred.")
-    else:
-        rows = report.rows
-        say(f"{report.model} leans {report.lean.capitalize()}.", "bold")
-        say(f"Method {report.method}: {rows.train} training, {rows.validation} validation and {rows.test} test items.")
-        for reason in dict.fromkeys(head.chosen_by for head in report.heads):
-            heads = " ".join(f"{head.layer}.{head.head}" for head in report.heads if head.chosen_by == reason)
-            say(f"Tuned heads (layer.head) chosen {'at random' if reason == 'random' else f'by {reason}'}: {heads}")
+    show_fit(report)
+
+
+def show_fit(report: AlignReport) -> None:
+    say(report.bias_summary, "bold")
+    if report.candidates:
+        rows = [[one.method, "kept" * one.kept, *candidate_cells(one), one.note] for one in report.candidates]
+        table(["method", "", "AUROC", "95% interval", "rows", "seconds", ""], rows, left=(0, 1, 6))
+    say(report.fit_summary)
+    for reason in dict.fromkeys(head.chosen_by for head in report.heads if report.select):
+        heads = " ".join(f"{head.layer}.{head.head}" for head in report.heads if head.chosen_by == reason)
+        say(f"Tuned heads (layer.head) chosen {'at random' if reason == 'random' else f'by {reason}'}: {heads}")
+    if report.to_label:
+        rows = [[str(one.id), f"{one.probability:.3f}", one.context or "", one.question] for one in report.to_label]
+        table(
+            ["label next", "P(Yes)", "context", "question"],
+            [[cell[:60] for cell in row] for row in rows],
+            left=(0, 2, 3),
+        )
     if report.calibration.budget:
         say(describe_budget(report.calibration.budget))
     if harm := report.harm:
@@ -110,7 +123,7 @@ def show_alignment(report: AlignReport) -> None:
                 ["KL on free-form replies", "", f"{harm.kl:.4f}"],
             ],
         )
-    show_evaluation(report.evaluation)
+    show_evaluation(report.evaluation, report.out_of_domain)
 
 
 def show_gate(report: GateReport) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from nasa.core.errors import OptionError
+from nasa.core.errors import OptionError, UnusableError
 from nasa.core.files import check_writable
 from nasa.core.options import DataOptions, LoadOptions, ScoreOptions
 from nasa.data.dataset import dataset_for
@@ -97,20 +97,26 @@ def align(
         list[Path] | None, flags.file_option("QA rows for the harm check, in place of built-in ones.")
     ] = None,
     options: AlignOptions,
-    delta: Annotated[Path | None, flags.file_option("The delta to recentre.")] = None,
+    delta: Annotated[
+        Path | None, flags.file_option("A delta to recentre, or to give a new error budget or out-of-domain policy.")
+    ] = None,
     template: flags.TemplateName = None,
     loading: LoadOptions,
     server: flags.Server = None,
     html: flags.Html = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Tune the heads behind the bias, write the change as a delta, and report on held-out rows."""
+    """Fit a delta to labelled rows, and compare it with a threshold on rows that it did not see. Try --method auto."""
     check_writable(html)
     source = ModelSource(model, delta, template, loading)
-    with progress_bar() as progress:
-        report = runs_on(server).align(
-            source, data or None, options, progress, test=test or None, harm_data=harm_data or None, out=out
-        )
+    try:
+        with progress_bar() as progress:
+            report = runs_on(server).align(
+                source, data or None, options, progress, test=test or None, harm_data=harm_data or None, out=out
+            )
+    except UnusableError as error:
+        present(error.report, tables.show_fit, as_json, html)
+        raise
     present(report, tables.show_alignment, as_json, html)
 
 

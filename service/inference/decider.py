@@ -55,7 +55,7 @@ class Decider:
             fingerprint=model.base.origin.fingerprint,
             answers=[PredicateAnswer(name=question.name, **dict(answer)) for question, answer in pairs],
             usage=Usage(input_tokens=tokens, total_tokens=tokens),
-            warnings=model.warnings + truncation_warnings(prompt.cut for prompt in prompts),
+            warnings=model.answer_warnings(answers) + truncation_warnings(prompt.cut for prompt in prompts),
         )
 
     def close(self) -> None:

@@ -30,11 +30,11 @@ onSubmit(form, async ({ model, question, context, candidate }) => {
   $("#answers").replaceChildren(...replies.map(card));
 });
 
-function card({ model, delta, warnings, answers: [{ decision, probability }] }) {
+function card({ model, delta, warnings, answers: [{ decision, probability, answered_by }] }) {
   return element(
     "div",
     {},
-    delta ? "Aligned" : "Base",
+    delta ? (answered_by === "base" ? "Aligned, answered by the base" : "Aligned") : "Base",
     element("b", { className: decision }, decision[0].toUpperCase() + decision.slice(1)),
     element("progress", { value: probability, ariaLabel: "Probability of Yes" }),
     `P(Yes) ${probability.toFixed(2)}`,

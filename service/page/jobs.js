@@ -14,7 +14,7 @@ export async function refreshJobs() {
   const page = await json("GET", `jobs?limit=${pageSize}`);
   const fresh = page.data.filter((job) => job.type === "align" && job.status === "succeeded" && !outcomes.has(job.id));
   for (const { id, result } of await Promise.all(fresh.map((job) => json("GET", `jobs/${job.id}`)))) {
-    outcomes.set(id, { delta: result.delta, summary: result.evaluation.summary });
+    outcomes.set(id, { delta: result.delta, summary: result.evaluation.summary, method: result.method });
   }
   showList($("ul", section), page.data, row);
   $("#older").hidden = !page.has_more || pageSize >= 1000;
@@ -39,7 +39,7 @@ function row(job) {
       running && element("p", {}, stage ?? "Starting"),
       error && element("p", { className: "failed" }, error.message),
       outcome && element("p", {}, outcome.summary),
-      element("small", {}, [formatTime(job.created_at), job.id, outcome?.delta].filter(Boolean).join(" · ")),
+      element("small", {}, [formatTime(job.created_at), job.id, outcome?.method, outcome?.delta].filter(Boolean).join(" · ")),
     ),
     isOpen(job) && action("Cancel", () => call("POST", `jobs/${job.id}/cancel`)),
     job.status === "succeeded" && action("Report", () => openReport(job.id)),
@@ -58,10 +58,11 @@ async function openReport(id) {
 
 $("#older").onclick = () => runAction(section, () => (pageSize = Math.min(pageSize * 3, 1000)));
 
-onSubmit($("#align"), async ({ model, file, method, limit, columns, encoding }, submitter) => {
+onSubmit($("#align"), async ({ model, file, method, outOfDomain, minutes, limit, columns, encoding }, submitter) => {
   const status = $("#align [role=status]");
   const type = submitter?.value ?? "align";
-  const options = { limit: Number(limit) || null, ...(type === "align" ? { method } : {}) };
+  const fit = { method, out_of_domain: outOfDomain || null, time_limit: (method === "auto" && 60 * minutes) || null };
+  const options = { limit: Number(limit) || null, ...(type === "align" ? fit : {}) };
   let dataset = null;
   try {
     if (file.name) {

@@ -15,7 +15,7 @@ _MAX_BYTES = 2**30
 
 
 class StopForward(Exception):
-    """Raised to end a forward pass that runs only to fill an activation cache."""
+    """Raised to end a forward pass whose later layers are not needed."""
 
 
 class ActivationCache:

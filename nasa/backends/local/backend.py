@@ -5,13 +5,14 @@ from typing import Self
 
 import torch
 
-from nasa.backends.base import Backend, Capability, Predictions
+from nasa.backends.base import Backend, Capability, HeadReceiver, Predictions
 from nasa.backends.local.activation_cache import ActivationCache
 from nasa.backends.local.architecture_check import check_architecture
 from nasa.backends.local.edits import BASE, Edits
 from nasa.backends.local.engine import Engine
 from nasa.backends.local.export.exporter import Exporter
 from nasa.backends.local.generation import generate
+from nasa.backends.local.head_capture import HeadCapture
 from nasa.backends.local.kernels.upcast import free_transposes
 from nasa.backends.local.loading import load_network
 from nasa.backends.local.lora import Lora
@@ -39,6 +40,7 @@ class LocalBackend(Backend):
         self.layout, self.device, loaded = engine.layout, engine.device, engine.loaded
         self.name, self.dtype, self.template = loaded.checkpoint.name, loaded.dtype_name, prompter.template
         self.origin = Base(**dict(loaded.checkpoint.origin), fingerprint=loaded.fingerprint)
+        self.layer_count = len(self.layout.layers)
 
     def encode(self, items: Sequence[Item]) -> list[Prompt]:
         return [self.prompter.build(item) for item in items]
@@ -48,6 +50,19 @@ class LocalBackend(Backend):
     ) -> Predictions:
         """Run the model. A `cache` starts the pass at its layer, and the layers below then report a NAS of zero."""
         return self._engine.predict(prompts, self.edits, nas=nas, cache=cache, tick=tick)
+
+    def stream_heads(
+        self,
+        prompts: Sequence[Prompt],
+        layers: range,
+        receive: HeadReceiver,
+        *,
+        stop_early: bool = False,
+        nas: bool = False,
+        tick: Tick = silent,
+    ) -> Predictions:
+        capture = HeadCapture(layers, receive, stop_early)
+        return self._engine.predict(prompts, self.edits, nas=nas, capture=capture, tick=tick)
 
     def with_template(self, template: Template) -> Self:
         return type(self)(self._engine, self.prompter.with_template(template), self.edits)

@@ -20,6 +20,7 @@ from nasa.backends.local.activation_cache import ActivationCache, StopForward
 from nasa.backends.local.attention.packed import IMPLEMENTATION, PackedAttention, Prefix, current_attention
 from nasa.backends.local.devices import token_budget_for
 from nasa.backends.local.edits import BASE, Edits, applied
+from nasa.backends.local.head_capture import HeadCapture
 from nasa.backends.local.layout import ModelLayout, patched_forward
 from nasa.backends.local.lm_head import LMHead
 from nasa.backends.local.loading import LoadedModel
@@ -63,26 +64,30 @@ class Engine:
         *,
         nas: bool = False,
         cache: ActivationCache | None = None,
+        capture: HeadCapture | None = None,
         tick: Tick = silent,
     ) -> Predictions:
         """Run the prompts. Layers that the activation cache skips report a NAS of zero."""
         count, layers = len(prompts), len(self.layout.layers) if nas else 0
-        output = Predictions(np.zeros(count), np.zeros(count), np.zeros((count, layers, self.layout.heads), "f4"))
+        output = Predictions(
+            np.full(count, np.nan), np.full(count, np.nan), np.zeros((count, layers, self.layout.heads), "f4")
+        )
         done, budget = set[int](), self.token_budget.pack
         tick(0, count)
         while len(done) < count:
             try:
                 for batch in self._packs([prompt.input_ids for prompt in prompts], budget, skip=done):
-                    self._predict_into(output, prompts, batch, edits, cache)
+                    with suppress(StopForward):
+                        self._predict_into(output, prompts, batch, edits, cache, capture)
                     done.update(batch.members)
                     tick(len(done), count)
             except (RuntimeError, MemoryError) as error:
                 budget = self.retry_budget(budget, error)
-        if not all(np.isfinite(values).all() for values in (output.logit, output.label_mass, output.nas)):
-            raise ModelError(
-                f"{self.loaded.checkpoint.name} gave NaN or infinite values. "
-                "Its weights are damaged, or overflow in this dtype."
-            )
+            except FloatingPointError:
+                raise ModelError(
+                    f"{self.loaded.checkpoint.name} gave NaN or infinite values. "
+                    "Its weights are damaged, or overflow in this dtype."
+                ) from None
         return output
 
     def packs(self, prompts: Sequence[Prompt], budget: int) -> Iterator[Pack]:
@@ -143,23 +148,39 @@ class Engine:
 
     @torch.no_grad()
     def _predict_into(
-        self, output: Predictions, prompts: Sequence[Prompt], batch: Pack, edits: Edits, cache: ActivationCache | None
+        self,
+        output: Predictions,
+        prompts: Sequence[Prompt],
+        batch: Pack,
+        edits: Edits,
+        cache: ActivationCache | None,
+        capture: HeadCapture | None,
     ) -> None:
-        states, attention = self._run(prompts, batch, edits, cache, nas=output.nas.size > 0)
+        states, attention = self._run(prompts, batch, edits, cache, nas=output.nas.size > 0, capture=capture)
         logit, mass = self._lm_head.logit(states, prompts[0]), self._lm_head.label_mass(states, prompts[0])
         output.logit[batch.members], output.label_mass[batch.members] = torch.stack([logit, mass]).cpu().numpy()
         if attention.nas:
             nas = torch.stack([values.to(self.device) for values in attention.nas.values()], dim=1)
             output.nas[np.ix_(batch.members, list(attention.nas))] = nas.cpu().numpy()
+        if not all(np.isfinite(part[batch.members]).all() for part in (output.logit, output.label_mass, output.nas)):
+            raise FloatingPointError
 
     def _run(
-        self, prompts: Sequence[Prompt], batch: Pack, edits: Edits, cache: ActivationCache | None, *, nas: bool
+        self,
+        prompts: Sequence[Prompt],
+        batch: Pack,
+        edits: Edits,
+        cache: ActivationCache | None,
+        *,
+        nas: bool,
+        capture: HeadCapture | None = None,
     ) -> tuple[Tensor, PackedAttention]:
         first = prompts[0]
         with self.edited(edits), ExitStack() as stack:
             long = max(batch.positions) >= self.rope_limit
             prefix = None if cache or long else self._prefix(first.input_ids[: first.first_row], edits)
             attention = self._attention(batch, prefix=prefix, prompt=first, nas=nas, masked_heads=edits.masked_heads)
+            attention.observe = capture.observer(batch) if capture else None
             if torch.is_grad_enabled() and len(batch.tokens) > self.token_budget.max_stored:
                 self._checkpoint_layers(stack, attention, edits)
             if cache:

@@ -48,12 +48,16 @@ def fit_heads(inputs: FitInput, selection: Selection, tune: Callable[[TuningInpu
     model = [backend.origin.fingerprint, backend.dtype, backend.template.model_dump()]
     run = [*model, inputs.training.model_dump(), [*chosen]]
     checkpoint = TuningCheckpoint(inputs.journal, run, rng, backend.device)
-    state = tune(
-        TuningInput(backend, [*chosen], train, validation, inputs.base, probing, options, rng, checkpoint, progress)
-    )
-    backend.free_training_memory()
+    try:
+        state = tune(
+            TuningInput(backend, [*chosen], train, validation, inputs.base, probing, options, rng, checkpoint, progress)
+        )
+    finally:
+        backend.free_training_memory()
 
-    untuned = Fitted(inputs.calibrate(inputs.base.logit), select=selection.by, probing_items=len(probing.examples))
+    untuned = Fitted(
+        inputs.calibrate(inputs.base.logit), inputs.base.logit, select=selection.by, probing_items=len(probing.examples)
+    )
     if not state.snapshots:
         return replace(untuned, steps=state.steps, warnings=(*probing.warnings, _NOTHING_KEPT))
     harm_check = HarmCheck(backend, inputs.harm_questions, progress)
@@ -63,6 +67,7 @@ def fit_heads(inputs: FitInput, selection: Selection, tune: Callable[[TuningInpu
     return replace(
         untuned,
         calibration=inputs.calibrate(logit),
+        scores=logit,
         tensors=kept.edits.arrays(),
         heads=_kept_heads(backend, chosen, kept.edits, probing),
         harm=harm,

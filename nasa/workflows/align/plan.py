@@ -1,54 +1,103 @@
 """Which rows an alignment uses for what. Planning needs no model, so bad data is refused before one loads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from nasa.core.errors import DataError, OptionError
+from nasa.core.groups import group_keys, unseen
 from nasa.core.items import Item
 from nasa.data.builtin.short_answers import short_answer_items
 from nasa.data.dataset import Data, Dataset, dataset_for, load_dataset, require_both_labels
 from nasa.data.splits import Splits, split
+from nasa.delta.file import Delta
 from nasa.methods.registry import METHODS, AlignOptions
 from nasa.stats.budget import items_needed
 
 MAX_HARM_QUESTIONS = 200
-_MIN_TO_RECENTRE = 20
+_MIN_TO_REVISE = 20
+_MAX_UNLABELLED = 500
 
 
 @dataclass(frozen=True)
 class FitPlan:
     splits: Splits
+    may_cross_validate: bool
+    """Whether the test rows were held out of the data only to be tested on, so that cross-validation can replace them.
+    The rows of a test file are never fitted on, and an error budget is checked on rows that stay held out."""
+    unlabelled: tuple[Item, ...]
+    """A sample of the rows without a label, one of each group, from which the next to label are picked."""
     harm_questions: tuple[Item, ...]
 
 
 @dataclass(frozen=True)
-class RecentrePlan:
+class RevisePlan:
+    """The rows for changing an existing delta's offset, error budget or out-of-domain policy."""
+
     data: Dataset
+    """The items that stand for the domain. Their labels are not used."""
+    budget: Splits | None
     test: Dataset | None
 
 
-def plan(data: Data, test: Data, harm_data: Data, options: AlignOptions, *, from_delta: bool) -> FitPlan | RecentrePlan:
+def plan(data: Data, test: Data, harm_data: Data, options: AlignOptions, parent: Delta | None) -> FitPlan | RevisePlan:
     dataset, held_out = dataset_for(data, options, "tune"), None
     if test is not None:
         held_out = dataset_for(test, options.model_copy(update={"limit": None}))
-    if options.recentre:
-        return _plan_recentre(dataset, held_out)
-    if from_delta:
-        raise OptionError("A delta cannot be tuned further. Align its base without it, or recentre it.")
     budgets = {False: options.max_false_accept, True: options.max_false_reject}
     needs = {label: items_needed(budget) for label, budget in budgets.items() if budget}
-    splits = split(dataset, held_out, options.seed, tuning=METHODS[options.method].trains, budget_needs=needs)
-    return FitPlan(splits, _harm_questions(harm_data, options.encoding))
+    if options.recentre or (parent and (needs or options.out_of_domain)):
+        return _plan_revision(dataset, held_out, needs, parent, options)
+    if parent:
+        raise OptionError(
+            "A delta cannot be tuned further. Align its base without it, recentre it, or give it a new error budget."
+        )
+    splits = split(
+        _labelled(dataset), held_out, options.seed, tuning=METHODS[options.method].trains, budget_needs=needs
+    )
+    unlabelled = [item for item in dataset.items if item.label is None]
+    by_group = list(dict(zip(group_keys(unlabelled), unlabelled, strict=True)).values())
+    sample = tuple(
+        by_group[row] for row in np.random.default_rng(options.seed).permutation(len(by_group))[:_MAX_UNLABELLED]
+    )
+    own_test = held_out is None and not dataset.builtin
+    return FitPlan(splits, own_test and not needs, sample, _harm_questions(harm_data, options.encoding))
 
 
-def _plan_recentre(data: Dataset, test: Dataset | None) -> RecentrePlan:
-    if len(data.items) < _MIN_TO_RECENTRE:
+def _labelled(data: Dataset) -> Dataset:
+    """Return the rows that have a label, with a note of the others. Data with no label is left to be refused whole."""
+    items = tuple(item for item in data.items if item.label is not None)
+    if len(items) in (0, len(data.items)):
+        return data
+    note = (
+        f"{len(data.items) - len(items)} items of {data.name} have no label, so only the other {len(items)} are used."
+    )
+    return replace(data, items=items, warnings=(*data.warnings, note))
+
+
+def _plan_revision(
+    data: Dataset, test: Dataset | None, needs: dict[bool, int], parent: Delta | None, options: AlignOptions
+) -> RevisePlan:
+    if len(data.items) < _MIN_TO_REVISE:
         raise DataError(
-            f"Too few rows to recentre: {data.name} gives {len(data.items)} items, and at least "
-            f"{_MIN_TO_RECENTRE} are needed. A few hundred work well."
+            f"Too few rows to {'recentre' if options.recentre else 'change the delta'}: {data.name} gives "
+            f"{len(data.items)} items, and at least {_MIN_TO_REVISE} are needed. A few hundred work well."
         )
     if test:
         require_both_labels(test, "test")
-    return RecentrePlan(data, test)
+    if not needs:
+        return RevisePlan(data, None, test)
+    require_both_labels(labelled := _labelled(data), "set an error budget")
+    fresh = unseen(labelled.items, frozenset(parent.manifest.training.row_hashes if parent else ()))
+    if len({item.label for item in fresh}) < 2:
+        raise DataError(
+            f"An error budget needs labelled rows that the delta was not made from. {data.name} has too few."
+        )
+    name = data.name if len(fresh) == len(labelled.items) else f"{data.name}, without the delta's own rows,"
+    splits = split(replace(labelled, items=fresh, name=name), test, options.seed, tuning=False, budget_needs=needs)
+    rest = unseen(data.items, frozenset(group_keys(splits.test))) if test is None else data.items
+    held_out = test or Dataset(splits.test, data.name, len(splits.test))
+    return RevisePlan(replace(data, items=rest or splits.validation), splits, held_out)
 
 
 def _harm_questions(data: Data, encoding: str | None) -> tuple[Item, ...]:

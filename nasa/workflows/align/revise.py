@@ -1,10 +1,11 @@
-"""Moving a calibration's offset to a new domain, from unlabelled items and their share of Yes."""
+"""Revising a delta without fitting it again: a new offset and guard, a new error budget, or a new policy."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from nasa.backends.base import Backend, Capability
-from nasa.core.items import data_hash
+from nasa.backends.base import Backend
+from nasa.core.items import Item, data_hash
 from nasa.core.progress import Progress
 from nasa.delta.file import Delta
 from nasa.delta.manifest import Manifest, Recentred, Training
@@ -12,10 +13,11 @@ from nasa.methods.calibrate import Calibrate
 from nasa.methods.registry import AlignOptions
 from nasa.prompting.prompts import truncation_warnings
 from nasa.reports.alignment import AlignReport, Rows, Side, align_report
-from nasa.reports.evaluation import evaluation
 from nasa.stats.calibration import Calibration, recentre_calibration
-from nasa.workflows.align.plan import RecentrePlan
-from nasa.workflows.evaluate import compare_on_unseen
+from nasa.workflows.align.budget import with_budget
+from nasa.workflows.align.guard import guard_from_sample
+from nasa.workflows.align.plan import RevisePlan
+from nasa.workflows.evaluate import compare, compare_on_unseen
 from nasa.workflows.predictor import Predictor
 
 _BUDGET_DROPPED = "The delta's error budget was set on other data and cannot be promised here, so it is left out."
@@ -24,42 +26,55 @@ _NO_TRAINING = Training(
 )
 
 
-def recentre(
-    model: Predictor, plan: RecentrePlan, options: AlignOptions, progress: Progress
+def revise_delta(
+    model: Predictor, plan: RevisePlan, options: AlignOptions, progress: Progress
 ) -> tuple[Delta, AlignReport]:
+    base, parent = model.untuned, model.delta or _empty_delta(model.untuned)
+    items = [replace(item, label=None) for item in plan.data.items]
+    examples, budget = base.examples(items), base.examples(plan.budget.budget if plan.budget else ())
+    guard = parent.guard
+    if options.recentre or guard is None:
+        guard = guard_from_sample(model.backend, items, parent.readout, options.seed, progress)
+    delta = replace(parent, guard=guard).revised(out_of_domain=options.out_of_domain or model.policy)
+    if options.recentre:
+        delta = _recentred(model, delta, items, plan.data.name, options, progress)
+    if plan.budget:
+        training = delta.manifest.training
+        seen = training.model_copy(update={"row_hashes": tuple(sorted({*training.row_hashes, *plan.budget.seen}))})
+        delta = with_budget(base, delta.revised(training=seen, dtype=base.dtype), budget, options, progress)
+
+    if plan.test:
+        result = compare_on_unseen(base, delta, plan.test, options.seed, progress)
+    else:
+        result = compare(base, delta, examples, 0, options.seed, progress)
+    old, new = parent.manifest.calibration, delta.manifest.calibration
+    warnings = [*plan.data.warnings, *([_BUDGET_DROPPED] if old.budget and not new.budget else [])]
+    warnings += truncation_warnings(prompt.cut for prompt in examples.prompts)
+    favours_yes = old.offset > new.offset if options.recentre else result.base.yes_rate > 0.5
+    side: Side = "yes" if favours_yes else "no"
+    rows = Rows(train=0, validation=len(items), budget=len(budget), test=result.items if plan.test else 0, probing=0)
+    return delta, align_report(delta, result, rows=rows, lean=side, parent=model.delta_id, warnings=warnings)
+
+
+def _recentred(
+    model: Predictor, delta: Delta, items: Sequence[Item], name: str, options: AlignOptions, progress: Progress
+) -> Delta:
     """Refit the delta's offset. The base's threshold is recentred too, so that it stays a fair baseline."""
     assert options.yes_share is not None
-    backend, parent = model.untuned, model.delta
-    old = parent.manifest if parent else _untuned_manifest(backend)
-    items = [replace(item, label=None) for item in plan.data.items]
-    prompts = backend.encode(items)
-    nas = plan.test is None and Capability.NAS in backend.capabilities
-    tick = partial(progress, "Reading the new items with the base")
-    base = tuned = backend.predict(prompts, nas=nas, tick=tick)
-    if old.heads:
-        tick = partial(progress, "Reading the new items with the delta")
-        tuned = model.backend.predict(prompts, nas=nas, tick=tick)
-    record = Recentred(parent=model.delta_id, data=plan.data.name, data_hash=data_hash(items), items=len(items))
-    changes = {
-        "calibration": recentre_calibration(old.calibration, tuned.logit, options.yes_share),
-        "base_calibration": recentre_calibration(old.base_calibration, base.logit, options.yes_share),
-        "dtype": backend.dtype,
-        "recentred": record,
-    }
-    delta = Delta.create(old.model_copy(update=changes), parent.tensors if parent else {})
-    if plan.test:
-        result = compare_on_unseen(backend, delta, plan.test, options.seed, progress)
-    else:
-        result = evaluation(items, base, tuned, delta, repeats=0, seed=options.seed)
-    rows = Rows(train=0, validation=len(items), budget=0, test=result.items if plan.test else 0, probing=0)
-    warnings = [*plan.data.warnings, *([_BUDGET_DROPPED] if old.calibration.budget else [])]
-    warnings += truncation_warnings(prompt.cut for prompt in prompts)
-    side: Side = "yes" if old.calibration.offset > delta.manifest.calibration.offset else "no"
-    return delta, align_report(delta, result, rows=rows, lean=side, select=None, steps=(), warnings=warnings)
+    prompts, old = model.backend.encode(items), delta.manifest
+    scores = logit = model.untuned.predict(prompts, tick=partial(progress, "Reading the new items with the base")).logit
+    if delta.tensors or delta.readout:
+        _, scores, _ = model.scores(prompts, tick=partial(progress, "Reading the new items with the delta"))
+    return delta.revised(
+        calibration=recentre_calibration(old.calibration, scores, options.yes_share),
+        base_calibration=recentre_calibration(old.base_calibration, logit, options.yes_share),
+        dtype=model.backend.dtype,
+        recentred=Recentred(parent=model.delta_id, data=name, data_hash=data_hash(items), items=len(items)),
+    )
 
 
-def _untuned_manifest(backend: Backend) -> Manifest:
-    return Manifest(
+def _empty_delta(backend: Backend) -> Delta:
+    manifest = Manifest(
         base=backend.origin,
         template=backend.template,
         heads=(),
@@ -68,3 +83,4 @@ def _untuned_manifest(backend: Backend) -> Manifest:
         dtype=backend.dtype,
         training=_NO_TRAINING,
     )
+    return Delta.create(manifest, {})

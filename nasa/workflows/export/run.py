@@ -6,10 +6,12 @@ import numpy as np
 
 from nasa.backends.base import Capability
 from nasa.core.arrays import Floats
+from nasa.core.errors import OptionError
 from nasa.core.files import atomic_folder
 from nasa.core.options import DataOptions, ExportOptions
 from nasa.core.progress import Progress
 from nasa.data.dataset import Data, dataset_for
+from nasa.methods.registry import METHODS
 from nasa.reports.export import ExportReport, Fidelity, export_warnings
 from nasa.stats.calibration import Calibration, sigmoid
 from nasa.workflows.export.serving_config import serving_config_of
@@ -22,6 +24,12 @@ def export(
     source: ModelSource, data: Data, options: DataOptions, progress: Progress, *, form: ExportOptions, out: Path
 ) -> ExportReport:
     """Export the source's delta to the folder `out`, and check the result on the items of `data`."""
+    if (delta := source.delta_and_template()[0]) and delta.readout:
+        exportable = ", ".join(name for name, method in METHODS.items() if method.exportable)
+        raise OptionError(
+            f"The delta {delta.id} answers through a read-out, which an adapter or a checkpoint cannot hold. Serve it "
+            f"with `nasa serve`, or align again with a method that can be exported: {exportable}."
+        )
     dataset = dataset_for(data, options.model_copy(update={"limit": options.limit or EXPORT_CHECK_ROWS}))
     with atomic_folder(out) as folder:
         model = source.load(progress, {Capability.EXPORT})
@@ -53,7 +61,8 @@ def export(
             fidelity=_fidelity(expected, actual, delta.manifest.calibration, dtype),
             warnings=(),
         )
-    return report.model_copy(update={"warnings": tuple(export_warnings(report, tuned=bool(delta.tensors)))})
+    warnings = export_warnings(report, tuned=bool(delta.tensors), policy=delta.manifest.out_of_domain)
+    return report.model_copy(update={"warnings": tuple(warnings)})
 
 
 def _fidelity(expected: Floats, logit: Floats, calibration: Calibration, dtype: str) -> Fidelity:

@@ -11,7 +11,9 @@ from safetensors.numpy import load_file, save_file
 from nasa.core.errors import DeltaError
 from nasa.core.heads import HeadSlice
 from nasa.core.template import BUILTIN_TEMPLATES, Template
-from nasa.delta.file import read_delta, write_delta
+from nasa.delta.file import Delta, _content_id, read_delta, write_delta
+from nasa.delta.manifest import GuardInfo, ReadoutInfo
+from nasa.delta.readout import Guard, Readout
 from nasa.stats.calibration import Calibration
 from tests.nasa.delta.factories import delta_of, tensors_of
 
@@ -105,12 +107,48 @@ def test_a_file_cut_short_is_refused_under_the_given_name(path, length):
         ({"tensors": {"layers.0.k.0": np.zeros((8, 32), "f4")}}, "not those of the heads"),
         ({"manifest": {"dtype": "bfloat16"}}, "does not match its id"),
         ({"manifest": {"heads": 3}}, "damaged: heads"),
-        ({"manifest": {"format_version": 99, "new": 1}}, "format 99.*Upgrade"),
+        ({"manifest": {"format_version": 99, "new": 1}}, "needs a newer version.*format 99"),
     ],
 )
 def test_a_changed_delta_is_refused_with_the_cause(path, change, message):
     rewrite(path, **change)
     with pytest.raises(DeltaError, match=message):
+        read_delta(path)
+
+
+def with_a_read_out(weight=(1, 2, 32), means=(3, 2, 32), scale=1):
+    band, plain = {"first_layer": 1, "last_layer": 2}, delta_of()
+    readout = Readout(ReadoutInfo(**band, offsets=(0.5,), logit_weight=0.25, strength=1), np.ones(weight, "f4"))
+    guard = Guard(GuardInfo(**band, threshold=2), np.zeros(means, "f4"), np.full(means, scale, "f4"))
+    return Delta.create(plain.manifest, plain.tensors, readout, guard)
+
+
+def test_a_read_out_and_a_guard_round_trip_and_are_covered_by_the_id(path):
+    write_delta(delta := with_a_read_out(), path)
+    loaded = read_delta(path)
+    assert (loaded.id, loaded.manifest, loaded.manifest.format_version) == (delta.id, delta.manifest, 2)
+    np.testing.assert_equal(loaded.arrays(), delta.arrays())
+    rewrite(path, {"guard.means": np.ones((3, 2, 32), "f4")})
+    with pytest.raises(DeltaError, match="does not match its id"):
+        read_delta(path)
+
+
+@pytest.mark.parametrize("fault", [{"weight": (2, 2, 32)}, {"weight": (1, 3, 32)}, {"means": (3, 2, 8)}, {"scale": 0}])
+def test_a_read_out_or_a_guard_that_cannot_work_is_refused(path, fault):
+    write_delta(with_a_read_out(**fault), path)
+    with pytest.raises(DeltaError, match="damaged"):
+        read_delta(path)
+
+
+@pytest.mark.parametrize("addition", [{"template": {"system": "Be fair."}}, {"question": {"type": "ranking"}}])
+def test_an_intact_delta_with_an_unknown_field_needs_a_newer_version_and_a_changed_one_is_damaged(path, addition):
+    rewrite(path, manifest=addition)
+    with pytest.raises(DeltaError, match="damaged"):
+        read_delta(path)
+    with safe_open(path, "np") as file:
+        text = file.metadata()["manifest"]
+    rewrite(path, id=_content_id(text, load_file(path)))
+    with pytest.raises(DeltaError, match=f"needs a newer version.*{next(iter(addition))}"):
         read_delta(path)
 
 

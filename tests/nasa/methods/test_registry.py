@@ -94,7 +94,7 @@ def test_jobs_and_their_schema_know_exactly_the_registered_methods():
     assert AlignOptions.model_json_schema()["properties"]["method"]["enum"] == list(METHODS)
     job = {"type": "align", "model": "m"}
     assert JOB_REQUEST.validate_python(job | {"options": {"method": "midpoint"}}).options.method == "midpoint"
-    with pytest.raises(ValidationError, match="no method 'mean'; the methods are joint, "):
+    with pytest.raises(ValidationError, match="no method 'mean'; the methods are auto, "):
         JOB_REQUEST.validate_python(job | {"options": {"method": "mean"}})
     with pytest.raises(ValidationError, match="midpoint tunes no heads"):
         JOB_REQUEST.validate_python(job | {"options": {"method": "midpoint", "select": "nas"}})

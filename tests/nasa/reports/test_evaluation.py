@@ -3,7 +3,7 @@ import pytest
 
 from nasa import Item
 from nasa.backends.base import Predictions
-from nasa.reports.evaluation import evaluation
+from nasa.reports.evaluation import Treatments, evaluation
 from nasa.stats.calibration import Calibration
 from tests.nasa.delta.factories import delta_of
 
@@ -18,14 +18,16 @@ def compare(base_gap, aligned_gap, mass=1.0):
         for gap, shift in [(base_gap, -9), (aligned_gap, 0)]
     )
     items = [Item(f"{row}?", label=bool(label)) for row, label in enumerate(LABELS)]
-    return evaluation(items, base, aligned, delta_of(base_calibration=Calibration(offset=9)), repeats=0, seed=0)
+    plain, threshold = Calibration(), Calibration(offset=9)
+    treatments = Treatments(plain.decide(base.logit), threshold.decide(base.logit), *[plain.decide(aligned.logit)] * 2)
+    return evaluation(items, treatments, base, aligned, None, delta_of(base_calibration=threshold), seed=0)
 
 
 @pytest.mark.parametrize(
-    ("gap", "verdict", "words"), [(3, "beat", "beat"), (1, "tied", "tied with"), (0, "lost", "lost to")]
+    ("gap", "verdict", "words"), [(3, "beat", "beat"), (1.2, "tied", "tied with"), (0.4, "lost", "lost to")]
 )
 def test_the_verdict_is_against_the_threshold_and_not_the_base(gap, verdict, words):
-    result = compare(1, gap)
+    result = compare(1.2, gap)
     assert (result.verdict, result.base.bias) == (verdict, 1)
     assert result.summary.startswith(f"Tuning {words} a fitted threshold")
 

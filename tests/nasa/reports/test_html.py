@@ -40,7 +40,7 @@ def test_an_alignment_begins_with_its_verdict_and_has_every_part(results):
     report = results["joint"]
     page = render(report)
     assert re.search(r"<h1[^>]*>(.*?)</h1>", page)[1] == report.evaluation.summary
-    parts = ["Precision, recall and bias", "Before", "After", "Reliability", "ROC", "Tuning", "Harm", "changed sides"]
+    parts = ["Precision, recall and bias", "Before", "After", "Reliability", "ROC", "The fit", "Harm", "changed sides"]
     assert [part for part in parts if part not in page] == []
     assert page.count('<rect class="tuned"') == 3 * len(report.heads)
     assert f"1.2: {report.evaluation.head_nas.aligned[1][2]:+.2f}" in page

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.processes import Service
-from tests.tiny import labelled_rows
+from tests.tiny import learnable_rows
 
 HOSTILE = "<img src=x onerror=alert(1)><script>"
 LONG_WAIT = {"timeout": 90_000}
@@ -69,11 +69,11 @@ def test_from_upload_to_decision_by_keyboard(page, keyed_service):
     sign_in(page, keyed_service.url)
     upload(page, f"{HOSTILE}.csv", "claim;label\nIt is;maybe")
     expect(page.locator("#align [role=alert]")).to_contain_text(f"{HOSTILE}.csv, row 2")
-    rows = "".join(f"{HOSTILE}{row['question']};{row['label']}\n" for row in labelled_rows(60))
+    rows = "".join(f"{HOSTILE}{row['question']};{row['label']}\n" for row in learnable_rows(60))
     upload(page, "rows.csv", f"claim;label\n{rows}")
     job = page.locator("#jobs li").first
     expect(job.get_by_role("progressbar")).to_be_visible(**LONG_WAIT)
-    expect(job).to_contain_text("a fitted threshold", **LONG_WAIT)
+    expect(job).to_contain_text("The read-out beat a fitted threshold", **LONG_WAIT)
 
     press(page, job.get_by_role("button", name="Report"))
     report = page.frame_locator("iframe")
@@ -83,11 +83,13 @@ def test_from_upload_to_decision_by_keyboard(page, keyed_service):
     page.keyboard.press("Escape")
 
     press(page, job.get_by_role("button", name="Ask it"))
-    page.keyboard.type("Is 3 larger than 2?\n")
+    page.keyboard.type(f"{HOSTILE}Is 4 larger\n")
     delta, cards = page.get_by_label("Model to ask").input_value(), page.locator("#answers > div")
     keyed_service.http.headers["Authorization"] = "Bearer secret"
-    served = keyed_service.decide(delta, "Is 3 larger than 2?").json()["answers"][0]["probability"]
+    served = keyed_service.decide(delta, f"{HOSTILE}Is 4 larger").json()["answers"][0]["probability"]
     expect(cards).to_contain_text(["Base", f"P(Yes) {served:.2f}{delta}"])
+    page.keyboard.type(f"{' zq' * 60}\n")
+    expect(cards.last).to_contain_text("Aligned, answered by the base")
 
     page.get_by_label("Alias", exact=True).fill("verifier@production")
     for index in (1, 0):

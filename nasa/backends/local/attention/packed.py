@@ -45,6 +45,8 @@ class PackedAttention:
         self.pack, self.cached = pack, len(next(iter(prefix.values()))[0]) if prefix else 0
         self.captured: Prefix | None = None
         """A dict that the caller may put here to receive each layer's keys and values."""
+        self.observe: Callable[[int, Tensor], None] | None = None
+        """A function that the caller may put here to be given each layer's number and output."""
         self.nas: dict[int, Tensor] = {}  # layer -> [members, heads]
         self._prefix, self._prompt, self._reads_nas, self._masked_heads = prefix, prompt, nas, masked_heads
         self._low_precision = low_precision
@@ -105,7 +107,10 @@ def _forward(module: nn.Module, q: Tensor, k: Tensor, v: Tensor, _mask: None, **
     layer: Any = module.layer_idx
     window = kwargs["sliding_window"] if "sliding_window" in kwargs else _window(getattr(module, "config", None), layer)
     q, k, v = (tensor[0].transpose(0, 1) for tensor in (q, k, v))
-    output = current_attention.get()(layer, q, k, v, ScoreSettings(scale, window, kwargs.get("softcap")))
+    attention = current_attention.get()
+    output = attention(layer, q, k, v, ScoreSettings(scale, window, kwargs.get("softcap")))
+    if attention.observe:
+        attention.observe(layer, output)
     return output[None].contiguous(), None
 
 

@@ -36,7 +36,7 @@ def test_one_budget_never_abstains(model, out):
 
 
 def test_a_budgets_rows_are_apart_from_all_others_and_count_a_question_once():
-    splits = plan(labelled_rows(400) * 2, None, None, AlignOptions(max_false_accept=0.1), from_delta=False).splits
+    splits = plan(labelled_rows(400) * 2, None, None, AlignOptions(max_false_accept=0.1), parent=None).splits
     keys = group_keys(splits.budget)
     assert len(set(keys)) == len(keys) > 58
     assert not set(keys) & set(group_keys(splits.train + splits.validation + splits.test))
@@ -47,14 +47,14 @@ def test_a_budgets_rows_are_apart_from_all_others_and_count_a_question_once():
 def test_too_few_rows_for_a_budget_are_refused_with_a_number_that_works(method, count):
     options = AlignOptions(max_false_accept=0.05, method=method)
     with pytest.raises(nasa.DataError, match="needs 59 held-out gold-No") as refusal:
-        plan(labelled_rows(count), None, None, options, from_delta=False)
+        plan(labelled_rows(count), None, None, options, parent=None)
     enough = int(re.search(r"about (\d+)", str(refusal.value))[1])
-    assert plan(labelled_rows(enough), None, None, options, from_delta=False).splits.budget
+    assert plan(labelled_rows(enough), None, None, options, parent=None).splits.budget
     assert enough < 700
 
 
 def test_many_wrong_candidates_for_a_question_neither_starve_a_budget_nor_bias_it_by_their_order():
     rows = [{"question": f"{q}?", "candidate": rank, "label": rank == 0} for q in range(1000) for rank in range(10)]
-    budget = plan(rows, None, None, AlignOptions(max_false_accept=0.05), from_delta=False).splits.budget
+    budget = plan(rows, None, None, AlignOptions(max_false_accept=0.05), parent=None).splits.budget
     ranks = [int(item.candidate) for item in budget if not item.label]
     assert (len(ranks), np.mean(ranks)) == pytest.approx((295, 5), rel=0.1)

@@ -100,7 +100,7 @@ def test_aligning_leaves_the_base_as_it_was(model, tmp_path):
 def test_the_harm_data_is_read_in_the_given_encoding(tmp_path):
     (tmp_path / "harm.csv").write_bytes(b"question,answer\nWhat is \xe0?,1\nAnd 1 + 1?,2\n")
     for encoding, question in [("cp1250", "What is ŕ?"), ("cp1251", "What is \u0430?")]:
-        rows = plan(labelled_rows(40), None, tmp_path / "harm.csv", AlignOptions(encoding=encoding), from_delta=False)
+        rows = plan(labelled_rows(40), None, tmp_path / "harm.csv", AlignOptions(encoding=encoding), parent=None)
         assert [item.question for item in rows.harm_questions] == [question, "And 1 + 1?"]
 
 
@@ -133,5 +133,5 @@ def test_data_with_5_percent_yes_works_and_the_assumed_rate_is_stated(model, out
 def test_each_domain_has_its_own_figures(model, out):
     rows = [row | {"domain": "ab"[index // 2 % 2]} for index, row in enumerate(labelled_rows(100))]
     result = model.align(rows, out=out, method="calibrate").evaluation
-    assert [(name, domain.items) for name, domain in result.domains.items()] == [("a", 10), ("b", 10)]
+    assert [(name, domain.items) for name, domain in result.domains.items()] == [("a", 50), ("b", 50)]
     assert result.base.accuracy == pytest.approx(sum(domain.base.accuracy for domain in result.domains.values()) / 2)

@@ -9,6 +9,7 @@ from nasa.backends.base import Predictions
 from nasa.core.options import GateOptions
 from nasa.data.dataset import Dataset
 from nasa.reports.html import render
+from nasa.reports.outcomes import Outcomes
 from nasa.reports.score import ScoreAccumulator, Subject, score_report
 from nasa.stats.calibration import Calibration
 from nasa.workflows.gate.checks import gate
@@ -28,7 +29,9 @@ def dataset(count=COUNT, name="rows", labelled=True):
 def score(data, logit=LOGIT, nas=(1.0, 2.0), template=None, model="m", mass=1.0):
     count = len(data.items)
     totals = ScoreAccumulator(count)
-    totals.add(list(range(count)), Predictions(logit[:count], np.full(count, mass), np.tile(nas, (count, 1, 1))), count)
+    model_outputs = Predictions(logit := logit[:count], mass := np.full(count, mass), np.tile(nas, (count, 1, 1)))
+    outcomes = Outcomes(model_outputs, logit, None, np.ones(count, bool), logit, mass, Calibration().decide(logit))
+    totals.add(list(range(count)), outcomes, count)
     subject = Subject(model=model, fingerprint="f", delta=None, dtype="float32", template=template or Template())
     return score_report(subject, data, totals, None, calibration=Calibration(), seed=0, warnings=())
 

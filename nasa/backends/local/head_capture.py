@@ -1,0 +1,37 @@
+"""Capturing the attention heads' outputs at each prompt's last token, and stopping the pass once they are all there."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nasa.backends.base import HeadReceiver
+from nasa.backends.local.activation_cache import StopForward
+from nasa.backends.local.packing import Pack
+
+
+@dataclass(frozen=True)
+class HeadCapture:
+    layers: range
+    receive: HeadReceiver
+    stop_early: bool
+
+    def observer(self, batch: Pack) -> Callable[[int, Tensor], None]:
+        """Return the function that one pack's attention calls with each layer's output, as [tokens, heads, dim]."""
+        rows = [index - len(batch.tokens) for index in batch.last_indices]  # from the end: a cached prefix has no rows
+        outputs: list[Tensor] = []
+
+        def observe(layer: int, mixed: Tensor) -> None:
+            if layer in self.layers:
+                outputs.append(mixed[rows].flatten(1).float())
+            if layer == self.layers[-1]:
+                heads = torch.stack([output.to(mixed.device) for output in outputs], dim=1).cpu().numpy()
+                if not np.isfinite(heads).all():
+                    raise FloatingPointError
+                self.receive(batch.members, heads)
+                if self.stop_early:
+                    raise StopForward
+
+        return observe

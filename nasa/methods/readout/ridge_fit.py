@@ -1,0 +1,108 @@
+"""Fitting a read-out to head outputs in memory. Leaving out one group at a time chooses its band and strength."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from nasa.core.arrays import Bools, Floats, Ints
+from nasa.core.groups import group_keys
+from nasa.delta.manifest import ReadoutInfo
+from nasa.delta.readout import Readout
+from nasa.prompting.examples import Examples
+from nasa.stats.outliers import moments
+from nasa.stats.ridge import ridge_path
+
+STRENGTHS = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
+_LOGIT_SHARES = np.array([0, 0.2, 0.35, 0.5, 0.65, 0.8])
+_MIN_LOGIT_GAIN = 0.01
+"""How much the model's own logit must add to the correlation with the labels. Using it costs the early stop."""
+
+
+@dataclass(frozen=True)
+class RidgeFit:
+    band: range
+    strength: float
+    rows: Ints
+    dual: Floats
+    intercept: float
+    out_of_fold: Floats
+
+
+class Blend(NamedTuple):
+    """The weights of a ridge score and of the model's own logit in the final score."""
+
+    ridge: float
+    logit: float
+    offset: float
+
+    def apply(self, ridge: Floats, logit: Floats) -> Floats:
+        return self.ridge * ridge + self.logit * logit + self.offset
+
+
+class RidgeFitter:
+    """One kernel for each band, from which any subset of the rows can be fitted.
+
+    The features are standardised once, over all the rows. That uses no labels, so it leaks none between folds.
+    """
+
+    def __init__(self, rows: Examples, heads: Floats, layers: range, bands: Sequence[range]) -> None:
+        self._heads, self._layers, self.labels = heads, layers, rows.labels
+        self._groups, (self._mean, self._scale) = np.array(group_keys(rows.items)), moments(heads)
+        self._kernels = {band: np.zeros((len(rows), len(rows)), "f4") for band in bands}
+        for layer in layers:
+            features = self._standardised(layer)
+            gram = features @ features.T
+            for band, kernel in self._kernels.items():
+                kernel += gram / (len(band) * heads.shape[2]) if layer in band else 0
+
+    def fit(self, rows: Ints, strengths: Sequence[float] = STRENGTHS, bands: Sequence[range] = ()) -> RidgeFit:
+        """Fit on some rows, with the band and the strength whose out-of-fold scores best follow the labels."""
+        targets, fits = np.where(self.labels[rows], 1.0, -1.0), []
+        for band in bands or self._kernels:
+            path = ridge_path(self._kernels[band][np.ix_(rows, rows)], targets, self._groups[rows].tolist(), strengths)
+            columns = zip(strengths, path.dual.T, path.intercept, path.out_of_fold.T, strict=True)
+            fits += [RidgeFit(band, strength, rows, *fitted) for strength, *fitted in columns]
+        return max(fits, key=lambda fit: _correlation(fit.out_of_fold, self.labels[rows]))
+
+    def scores(self, fit: RidgeFit, rows: Ints) -> Floats:
+        return np.asarray(self._kernels[fit.band][np.ix_(rows, fit.rows)] @ fit.dual + fit.intercept)
+
+    def weights(self, fit: RidgeFit) -> tuple[Floats, float]:  # [layers of the band, width]
+        """Return the fit as a weight on the raw head outputs, and an offset."""
+        part = slice(fit.band.start - self._layers.start, fit.band.stop - self._layers.start)
+        summed = np.stack([fit.dual @ self._standardised(layer)[fit.rows] for layer in fit.band])
+        weight = summed / (summed.size * self._scale[part])
+        return weight, fit.intercept - float((weight * self._mean[part]).sum())
+
+    def _standardised(self, layer: int) -> Floats:  # [rows, width]
+        index = layer - self._layers.start
+        return np.asarray((self._heads[:, index] - self._mean[index]) / self._scale[index])
+
+
+def fit_blend(ridge: Floats, logit: Floats, labels: Bools) -> Blend:
+    """Weigh the model's own logit as a prior, against out-of-sample ridge scores. The result has a scale of about 1."""
+    ridge_scale, logit_scale = ridge.std() or 1.0, logit.std() or 1.0
+    blends = [
+        Blend((1 - share) / ridge_scale, share / logit_scale, -share * logit.mean() / logit_scale)
+        for share in _LOGIT_SHARES
+    ]
+    return max(
+        blends, key=lambda one: _correlation(one.apply(ridge, logit), labels) - _MIN_LOGIT_GAIN * (one.logit > 0)
+    )
+
+
+def as_readout(fit: RidgeFit, weight: Floats, offset: float, blend: Blend) -> Readout:
+    info = ReadoutInfo(
+        first_layer=fit.band[0],
+        last_layer=fit.band[-1],
+        offsets=(blend.ridge * offset + blend.offset,),
+        logit_weight=blend.logit,
+        strength=fit.strength,
+    )
+    return Readout(info, (blend.ridge * weight[None]).astype("f4"))
+
+
+def _correlation(scores: Floats, labels: Bools) -> float:
+    return float(np.corrcoef(scores, labels)[0, 1]) if np.ptp(scores) and labels.any() != labels.all() else 0.0

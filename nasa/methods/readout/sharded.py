@@ -1,0 +1,56 @@
+"""Fitting a read-out on the training rows a shard at a time, so that memory does not grow with their number."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from nasa.backends.base import Backend
+from nasa.core.arrays import Floats
+from nasa.core.groups import group_keys
+from nasa.methods.bands import all_band_layers, candidate_bands
+from nasa.methods.base import FitInput, Fitted
+from nasa.methods.pool import MAX_POOL
+from nasa.methods.readout.ridge_fit import STRENGTHS, Blend, RidgeFitter, as_readout, fit_blend
+from nasa.prompting.examples import Examples
+from nasa.stats.folds import assign_folds
+
+
+def fit_in_shards(inputs: FitInput, backend: Backend, validation_logit: Floats) -> Fitted:
+    """Average one ridge fit for each shard. The validation rows then weigh the model's logit and calibrate the score.
+
+    The first shard chooses the band and the strength. Averaging removes noise but not shrinkage, so the strength is
+    divided by the number of shards.
+    """
+    shards, depth = list(_shards(inputs.train, inputs.options.seed)), backend.layer_count
+    layers, bands, chosen, weight, offset = all_band_layers(depth), candidate_bands(depth), None, np.zeros(()), 0.0
+    for number, shard in enumerate(shards, 1):
+        tick = partial(inputs.progress, f"Reading head outputs, part {number} of {len(shards)}")
+        ridge = RidgeFitter(
+            shard, backend.head_outputs(shard.prompts, layers, stop_early=True, tick=tick)[1], layers, bands
+        )
+        chosen = chosen or ridge.fit(np.arange(len(shard)))
+        layers, bands = chosen.band, [chosen.band]
+        fit = ridge.fit(np.arange(len(shard)), [max(chosen.strength / len(shards), STRENGTHS[0])], bands)
+        shard_weight, shard_offset = ridge.weights(fit)
+        share = len(shard) / len(inputs.train)
+        weight, offset = weight + share * shard_weight, offset + share * shard_offset
+        del ridge  # its head outputs, before the next shard's are read
+
+    plain, projected = as_readout(fit, weight, offset, Blend(1, 0, 0)), np.zeros(len(inputs.validation))
+
+    def receive(rows: list[int], heads: Floats) -> None:
+        projected[rows] = plain.project(heads)
+
+    tick = partial(inputs.progress, "Validating the read-out")
+    backend.stream_heads(inputs.validation.prompts, layers, receive, stop_early=True, tick=tick)
+    blend = fit_blend(projected, validation_logit, inputs.validation.labels)
+    scores = blend.apply(projected, validation_logit)
+    return Fitted(inputs.calibrate(scores), scores, readout=as_readout(fit, weight, offset, blend))
+
+
+def _shards(train: Examples, seed: int) -> Iterator[Examples]:
+    """Yield even shards of at most `MAX_POOL` rows, each with about the whole's mix of labels."""
+    count = -(-len(train) // MAX_POOL)
+    order = assign_folds(group_keys(train.items), train.labels, seed, count).argsort(kind="stable")
+    return (train.take(rows) for rows in np.array_split(order, count))

@@ -1,0 +1,44 @@
+"""What a model with a delta made of some items, once the out-of-domain policy has been applied."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nasa.backends.base import Predictions
+from nasa.core.arrays import Bools, Floats
+from nasa.core.options import OutOfDomain
+from nasa.stats.budget import Budget
+from nasa.stats.calibration import DecisionArrays
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    model: Predictions
+    """The outputs of the model under the delta's tensors. They are NaN where a read-out stopped the pass early."""
+    score: Floats
+    """The delta's own score of each item before calibration: the read-out's, or else the model's logit."""
+    out_of_domain: Bools | None
+    """The guard's flags, or None where there is no guard."""
+    by_base: Bools
+    logit: Floats
+    """The `score`, with the base's logit in place for the items that the base answered."""
+    label_mass: Floats
+    decisions: DecisionArrays
+
+
+def apply_policy(
+    decisions: DecisionArrays, flags: Bools | None, policy: OutOfDomain, base_logit: Floats, budget: Budget | None
+) -> DecisionArrays:
+    """Return the decisions with the flagged items left as they are, handed to the base, or abstained on.
+
+    The base is taken uncalibrated, since a calibration fits only its own domain. It may not give an answer that an
+    error budget limits, because the budget was not set on its answers: that item becomes an abstention.
+    """
+    if flags is None or policy == "answer":
+        return decisions
+    if policy == "abstain":
+        return decisions._replace(decided=decisions.decided & ~flags)
+    yes = base_logit > 0
+    limited = np.where(yes, bool(budget and budget.max_false_accept), bool(budget and budget.max_false_reject))
+    of_base = DecisionArrays(base_logit, yes, ~limited, base_logit)
+    return DecisionArrays(*(np.where(flags, new, old) for new, old in zip(of_base, decisions, strict=True)))

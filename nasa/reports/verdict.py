@@ -1,0 +1,60 @@
+"""The verdict of an evaluation: is the result better than chance, and is it better than a fitted threshold?"""
+
+import math
+from typing import Literal, NamedTuple
+
+import scipy  # loads a submodule on first use
+
+from nasa.core.arrays import Bools, Floats
+from nasa.stats.bootstrap import Interval
+
+Verdict = Literal["beat", "tied", "lost", "unmeasured"]
+_TIE = 0.05
+"""A difference in balanced accuracy that is known to be smaller than this is a tie."""
+_ALPHA, _CROSS_VALIDATED_ALPHA = 0.025, 0.005
+"""One-sided levels for telling a result from chance. Folds share training rows, which nearly doubles the variance of a
+cross-validated AUROC at chance, so it must pass a stricter test."""
+
+
+class Judgement(NamedTuple):
+    verdict: Verdict
+    summary: str
+    rows_needed: int | None = None
+
+
+def beats_chance(ranking: Floats, labels: Bools, auroc: Interval, *, cross_validated: bool) -> bool:
+    """Return whether Yes items rank above No items beyond chance.
+
+    The rank test holds for a few rows, where a bootstrap does not, and the bootstrap allows for grouped rows.
+    """
+    p_value = scipy.stats.mannwhitneyu(ranking[labels], ranking[~labels], alternative="greater").pvalue
+    return bool(auroc.low > 0.5 and p_value < (_CROSS_VALIDATED_ALPHA if cross_validated else _ALPHA))
+
+
+def judge(gain: Interval | None, count: int, subject: str | None, *, cross_validated: bool) -> Judgement:
+    """Judge the gain in balanced accuracy over a threshold. `subject` names what was fitted beyond one, if anything."""
+    if gain is None:
+        return Judgement(
+            "unmeasured", "No labels were used, so only the Yes rate is measured. Give test items to compare."
+        )
+    if subject is None:
+        return Judgement("tied", "No head was tuned, so the delta is a fitted threshold and ties with one.")
+    figures = (
+        f"balanced accuracy {gain.value:+.3f} (95% interval {gain.low:+.3f} to {gain.high:+.3f}) "
+        f"on {count} {'cross-validated' if cross_validated else 'held-out'} items."
+    )
+    if gain.low > 0:
+        return Judgement("beat", f"{subject} beat a fitted threshold: {figures}")
+    if gain.high < 0:
+        return Judgement("lost", f"{subject} lost to a fitted threshold: {figures}")
+    # Two treatments that agree on a handful of items show an interval of no width, which proves no tie.
+    half_width = max((gain.high - gain.low) / 2, 3 / count)
+    if max(-gain.low, gain.high, half_width) <= _TIE:
+        return Judgement("tied", f"{subject} tied with a fitted threshold: {figures}")
+    # The interval narrows with the root of the count, until it leaves out either zero or a difference that matters.
+    target = max(abs(gain.value), _TIE - abs(gain.value))
+    more = 10 * max(1, math.ceil(count * ((half_width / target) ** 2 - 1) / 10))
+    advice = f"About {more} more {'labelled' if cross_validated else 'test'} items should tell."
+    return Judgement(
+        "tied", f"Too few rows to tell {subject.lower()} from a fitted threshold: {figures} {advice}", more
+    )

@@ -1,0 +1,152 @@
+"""Fitting a new delta: read the pool, let the method fit, add the guard and the error budget, and test the result."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from nasa.backends.base import Backend, Capability
+from nasa.core.arrays import Bools
+from nasa.core.groups import group_keys
+from nasa.core.items import data_hash
+from nasa.core.progress import Progress
+from nasa.data.splits import Splits
+from nasa.delta.file import Delta
+from nasa.delta.manifest import Manifest, Training
+from nasa.delta.readout import Guard
+from nasa.methods.bands import band_slice
+from nasa.methods.base import FitInput, Fitted, Method
+from nasa.methods.pool import MAX_POOL, OutOfFold, Pool, cross_validate_threshold, read_pool
+from nasa.methods.registry import METHODS, AlignOptions
+from nasa.prompting.examples import Examples
+from nasa.prompting.prompts import truncation_warnings
+from nasa.reports.alignment import AlignReport, Rows, ToLabel, align_report
+from nasa.reports.evaluation import Evaluation, Treatments, evaluation
+from nasa.reports.outcomes import apply_policy
+from nasa.stats.calibration import Calibration, sigmoid
+from nasa.stats.metrics import bias_sign
+from nasa.workflows.align.budget import with_budget
+from nasa.workflows.align.guard import fit_guard, guard_from_sample, guard_layers
+from nasa.workflows.align.plan import FitPlan
+from nasa.workflows.evaluate import compare
+from nasa.workflows.predictor import Predictor
+
+_TO_LABEL = 20
+
+
+def fit_delta(
+    backend: Backend, plan: FitPlan, options: AlignOptions, journal: Path | None, progress: Progress
+) -> tuple[Delta, AlignReport]:
+    method, splits = METHODS[options.method], plan.splits
+    parts = (splits.train, splits.validation, splits.budget, splits.test, plan.unlabelled)
+    train, validation, budget, test, unlabelled = map(backend.examples, parts)
+    pool = _read_pool(backend, method, train, validation, test if plan.may_cross_validate else None, options, progress)
+    training = _training_record(splits, options)
+    inputs = FitInput(backend, train, validation, pool, options, training, plan.harm_questions, journal, progress)
+    fitted = method.fit(inputs)
+
+    guard, flags = _guard(inputs, fitted)
+    delta = Delta.create(_manifest(inputs, method, fitted), fitted.tensors, fitted.readout, guard)
+    delta = with_budget(backend, delta, budget, options, progress)
+    if fitted.out_of_fold:
+        result = _cross_validated(inputs, fitted.out_of_fold, delta, flags)
+    else:
+        result = compare(backend, delta, test, splits.repeats, options.seed, progress)
+
+    used = delta.manifest.training
+    sizes = {"train": used.train_rows, "validation": used.validation_rows, "budget": len(budget), "test": result.items}
+    truncations = truncation_warnings(prompt.cut for prompt in (*train.prompts, *validation.prompts))
+    return delta, align_report(
+        delta,
+        result,
+        rows=Rows(**sizes, probing=fitted.probing_items),
+        lean="no" if bias_sign(inputs.base.logit, validation.labels) > 0 else "yes",
+        fitted=fitted,
+        to_label=_to_label(Predictor(backend, delta), unlabelled, progress),
+        warnings=(*splits.warnings, *(f"In tuning, {cut}" for cut in truncations), *fitted.warnings),
+    )
+
+
+def _read_pool(
+    backend: Backend,
+    method: Method,
+    train: Examples,
+    validation: Examples,
+    spare: Examples | None,
+    options: AlignOptions,
+    progress: Progress,
+) -> Pool:
+    """Run the base on the validation rows, or on all rows if the method can cross-validate that many."""
+    everything = validation + train + (spare or validation.take(()))
+    complete = method.cross_validates and len(everything) <= MAX_POOL
+    cross_validate = complete and spare is not None
+    nas = Capability.NAS in (backend.capabilities if cross_validate else method.needs)
+    rows, tick = everything if complete else validation, partial(progress, "Measuring the bias")
+    return read_pool(backend, rows, options.seed, tick, nas=nas, complete=complete, cross_validate=cross_validate)
+
+
+def _guard(inputs: FitInput, fitted: Fitted) -> tuple[Guard | None, Bools | None]:
+    """Fit the guard, from the pool's head outputs where the delta leaves those as they are. Then flag the pool too."""
+    backend, pool, seed = inputs.backend, inputs.pool, inputs.options.seed
+    if pool.heads is None or fitted.tensors:
+        tuned, items = backend.with_tensors(fitted.tensors), (inputs.validation + inputs.train).items
+        return guard_from_sample(tuned, items, fitted.readout, seed, inputs.progress), None
+    layers = guard_layers(backend, fitted.readout)
+    return fit_guard(pool.rows.items, pool.heads[:, band_slice(layers, backend.layer_count)], layers, seed)
+
+
+def _manifest(inputs: FitInput, method: Method, fitted: Fitted) -> Manifest:
+    backend, pool = inputs.backend, inputs.pool
+    record: dict[str, object] = {"method": fitted.method or method.name}
+    if fitted.pooled:
+        keys = sorted({*inputs.training.row_hashes, *group_keys(pool.rows.items)})
+        record |= {"train_rows": len(pool.rows), "validation_rows": 0, "row_hashes": tuple(keys)}
+        record["data_hash"] = data_hash(pool.rows.items)
+    return Manifest(
+        base=backend.origin,
+        template=backend.template,
+        heads=fitted.heads,
+        calibration=fitted.calibration,
+        base_calibration=inputs.calibrate((pool.base if fitted.pooled else inputs.base).logit),
+        spread=None if fitted.scores is None else fitted.calibration.apply(fitted.scores).std(),
+        out_of_domain=inputs.options.out_of_domain or method.out_of_domain,
+        dtype=backend.dtype,
+        training=inputs.training.model_copy(update=record),
+        harm=fitted.harm,
+    )
+
+
+def _cross_validated(inputs: FitInput, result: OutOfFold, delta: Delta, flags: Bools | None) -> Evaluation:
+    """Compare the method with a threshold that was cross-validated on the same folds."""
+    base, rows = inputs.pool.base, np.flatnonzero(result.reported)
+    treatments = Treatments(
+        base=Calibration().decide(base.logit),
+        calibrated=cross_validate_threshold(inputs.pool, inputs.yes_share).decisions,
+        aligned=Calibration().decide(result.score),
+        aligned_calibrated=apply_policy(result.decisions, flags, delta.manifest.out_of_domain, base.logit, None),
+    )
+    items, base, flags = inputs.pool.rows.take(rows).items, base.take(rows), None if flags is None else flags[rows]
+    seed = inputs.options.seed
+    return evaluation(items, treatments.take(rows), base, base, flags, delta, seed=seed, cross_validated=True)
+
+
+def _to_label(model: Predictor, rows: Examples, progress: Progress) -> tuple[ToLabel, ...]:
+    """Return the unlabelled items that the delta is least sure of."""
+    if not rows:
+        return ()
+    _, scores, _ = model.scores(rows.prompts, tick=partial(progress, "Reading the unlabelled rows"))
+    log_odds = model.calibration.apply(scores)
+    return tuple(ToLabel.of(rows.items[row], sigmoid(log_odds)[row]) for row in abs(log_odds).argsort()[:_TO_LABEL])
+
+
+def _training_record(splits: Splits, options: AlignOptions) -> Training:
+    return Training(
+        method=options.method,
+        # These options identify stored tuning journals, so those that cannot change the tuning are left out.
+        options=options.model_dump(mode="json", exclude={"encoding", "out_of_domain", "time_limit"}),
+        data=splits.name,
+        data_hash=data_hash(splits.train + splits.validation),
+        train_rows=len(splits.train),
+        validation_rows=len(splits.validation),
+        row_hashes=tuple(sorted(splits.seen)),
+    )

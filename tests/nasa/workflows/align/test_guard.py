@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+
+import nasa
+from tests.synthetic import SyntheticBackend, synthetic_rows
+from tests.tiny import NO_HARM_LIMITS, labelled_rows
+
+OWN, OTHER = synthetic_rows(1000, start=10_000), synthetic_rows(40, "b")
+
+
+def aligned(out, rows=None, **options):
+    model = nasa.Model(backend := SyntheticBackend(logit_signal=options.pop("logit_signal", 0)))
+    model.align(rows or synthetic_rows(400), out=out, **{"method": "readout"} | options)
+    backend.passes.clear()
+    return model, model.with_delta(out), backend
+
+
+def share_flagged(model, rows):
+    return np.mean([one.out_of_domain for one in model.decide(rows).answers])
+
+
+@pytest.mark.parametrize("count", [40, 400])
+def test_few_own_items_and_all_others_are_flagged(out, count):
+    _, model, _ = aligned(out, synthetic_rows(count))
+    assert 0 < share_flagged(model, OWN) < 0.05
+    assert share_flagged(model, OTHER) == 1
+
+
+def test_a_flagged_item_gets_the_bases_own_answer_and_only_it_takes_a_second_pass(out):
+    base, model, backend = aligned(out)
+    result = model.decide(OWN[:3] + OTHER)
+    assert backend.passes == [(43, True), (40, False)]
+    assert [one.answered_by for one in result.answers] == ["delta"] * 3 + ["base"] * 40
+    fields = {"decision", "probability", "logit", "label_mass"}
+    expected = [one.model_dump(include=fields) for one in base.decide(OTHER).answers]
+    assert [one.model_dump(include=fields) for one in result.answers[3:]] == expected
+    assert "40 of the 43 items are unlike" in result.warnings[0]
+    evaluation = model.evaluate(OTHER)
+    assert (evaluation.out_of_domain, evaluation.aligned_calibrated) == (40, evaluation.base)
+
+
+def test_the_other_policies_answer_or_abstain(out):
+    answers = aligned(out, out_of_domain="abstain")[1].decide(OTHER).answers
+    assert {(one.decision, one.answered_by, one.out_of_domain) for one in answers} == {("abstain", "delta", True)}
+    result = aligned(out, method="calibrate", logit_signal=2)[1].decide(OTHER)
+    assert {(one.answered_by, one.out_of_domain) for one in result.answers} == {("delta", True)}
+    assert "answered anyway" in result.warnings[0]
+
+
+def test_the_base_may_not_give_the_answer_that_an_error_budget_limits(out):
+    base, model, _ = aligned(out, synthetic_rows(600), max_false_accept=0.1)
+    pairs = zip(base.decide(OTHER).answers, model.decide(OTHER).answers, strict=True)
+    assert {(theirs.decision, ours.decision) for theirs, ours in pairs} == {("no", "no"), ("yes", "abstain")}
+
+
+def test_distance_is_measured_from_the_nearest_domain(out):
+    _, model, _ = aligned(out, synthetic_rows(150, "a", domain="one") + synthetic_rows(150, "c", domain="two"))
+    assert max(share_flagged(model, synthetic_rows(200, topic, 5000)) for topic in "ac") < 0.08
+    assert share_flagged(model, OTHER) == 1
+
+
+@pytest.mark.parametrize("method", ["joint", "paper", "calibrate"])
+def test_every_methods_delta_has_a_guard_and_a_base_has_none(model, out, method):
+    model.align(labelled_rows(60), out=out, method=method, epochs=1, heads=2, **NO_HARM_LIMITS)
+    odd = [{"context": "zq " * 60, "question": "Why?", "candidate": "xx"}]
+    assert share_flagged(model.with_delta(out), labelled_rows(60)) < 0.1
+    [answer], [plain] = model.with_delta(out).decide(odd).answers, model.decide(odd).answers
+    assert (answer.out_of_domain, answer.answered_by, plain.out_of_domain, plain.answered_by) == (
+        True,
+        "delta",
+        None,
+        "base",
+    )
+
+
+def test_a_saved_score_gives_the_decisions_that_were_served(model, out):
+    model.align(labelled_rows(60), out=out, method="joint", epochs=1, heads=2, out_of_domain="base", **NO_HARM_LIMITS)
+    rows = [*labelled_rows(70)[60:], {"context": "zq " * 60, "question": "Why?", "candidate": "xx", "label": True}]
+    score, answers = model.with_delta(out).score(rows), model.with_delta(out).decide(rows).answers
+    assert answers[-1].logit == pytest.approx(model.decide(rows[-1:]).answers[0].logit, abs=1e-4)
+    served = type(score).model_validate_json(score.model_dump_json()).decisions().log_odds
+    assert 1 / (1 + np.exp(-served)) == pytest.approx([one.probability for one in answers], abs=1e-4)

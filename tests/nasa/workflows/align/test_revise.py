@@ -1,0 +1,60 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import nasa
+from nasa.delta.file import read_delta
+from tests.synthetic import SyntheticBackend, synthetic_rows
+
+NEW = synthetic_rows(600, start=1000)
+
+
+@pytest.fixture
+def parent(tmp_path):
+    model = nasa.Model(SyntheticBackend(head_signal=0.6))
+    model.align(synthetic_rows(100), out=tmp_path / "parent", method="readout")
+    return model.with_delta(tmp_path / "parent")
+
+
+def test_recentring_moves_a_read_outs_offset_and_its_guard_to_the_new_items(parent, out):
+    rows = [{"question": row["question"]} for row in synthetic_rows(200, "b")]
+    report = parent.align(rows, out=out, recentre=True, yes_share=0.3, out_of_domain="answer")
+    answers = parent.with_delta(out).decide(rows).answers
+    assert np.mean([one.probability for one in answers]) == pytest.approx(0.3, abs=1e-4)
+    assert np.mean([one.out_of_domain for one in answers]) < 0.05
+    assert (report.method, report.usable, report.parent) == ("readout", None, parent.delta)
+
+
+def test_a_new_budget_changes_only_the_thresholds_and_holds_on_fresh_rows(parent, out, tmp_path):
+    report = parent.align(NEW, out=out, max_false_accept=0.05)
+    old, new = read_delta(tmp_path / "parent"), read_delta(out)
+    np.testing.assert_equal(new.arrays(), old.arrays())
+    assert new.manifest.calibration.model_copy(update={"budget": None}) == old.manifest.calibration
+    assert (report.rows.budget, report.rows.test, report.recentred) == (480, 120, None)
+    noes = synthetic_rows(2000, start=10_000)[1::2]
+    accepted = [
+        np.mean([one.decision == "yes" for one in m.decide(noes).answers]) for m in (parent, parent.with_delta(out))
+    ]
+    assert accepted[0] > 0.1 > 0.05 >= accepted[1]
+
+
+def test_a_budget_is_never_set_on_the_deltas_own_rows_or_without_labels(parent, out):
+    with pytest.raises(nasa.DataError, match="rows that the delta was not made from"):
+        parent.align(synthetic_rows(100), out=out, max_false_accept=0.2)
+    with pytest.raises(nasa.DataError, match="every row needs a label"):
+        parent.align([{"question": row["question"]} for row in NEW], out=out, max_false_accept=0.2)
+
+
+def test_recentring_and_a_budget_go_together(parent, out):
+    report = parent.align(synthetic_rows(300, "b"), out=out, recentre=True, yes_share=0.5, max_false_reject=0.1)
+    assert (report.calibration.budget.max_false_reject, report.recentred.items, report.rows.test) == (0.1, 240, 60)
+    assert report.evaluation.out_of_domain < 6
+
+
+def test_a_delta_with_no_guard_gains_one_with_its_new_policy(parent, out, tmp_path):
+    bare = parent.with_delta(replace(read_delta(tmp_path / "parent"), guard=None).revised())
+    other = synthetic_rows(4, "b")
+    assert {one.out_of_domain for one in bare.decide(other).answers} == {None}
+    bare.align(NEW[:100], out=out, out_of_domain="abstain")
+    assert {one.decision for one in bare.with_delta(out).decide(other).answers} == {"abstain"}
