@@ -1,0 +1,31 @@
+"""The read-out, `auto` and the guard against their targets. Head outputs and long results are kept in --out."""
+
+import argparse
+from pathlib import Path
+
+from benchmarks.inputs import machine
+from benchmarks.verifier.cost import cost, memory
+from benchmarks.verifier.guard import domains, near
+from benchmarks.verifier.priors import priors
+from benchmarks.verifier.quality import auto, few, large, readout, shuffled
+from benchmarks.verifier.run import LABELS, Run
+
+_PARTS = {part.__name__: part for part in (memory, readout, few, shuffled, auto, domains, near, large, priors, cost)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=_PARTS, help=", ".join(_PARTS))
+    parser.add_argument("--task", action="append", choices=LABELS, help="by default, all four")
+    parser.add_argument("--out", type=Path, required=True)
+    arguments = parser.parse_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    run = Run(arguments.out, arguments.task or list(LABELS))
+    print(machine())
+    for part in arguments.parts:
+        _PARTS[part](run)
+    run.targets.exit()
+
+
+if __name__ == "__main__":
+    main()

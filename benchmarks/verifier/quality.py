@@ -1,0 +1,116 @@
+"""Accuracy on the test files, with many labels and with few, and the verdicts on shuffled labels."""
+
+from dataclasses import replace
+from functools import partial
+from statistics import fmean
+from unittest.mock import patch
+
+import numpy as np
+
+from benchmarks.inputs import LARGE
+from benchmarks.verifier.encoder import encoder_decisions
+from benchmarks.verifier.run import LABELS, Run, draw, rows, show, show_treatment
+from nasa.methods.joint import Joint
+from nasa.reports.alignment import AlignReport
+from nasa.stats import bootstrap
+from nasa.stats.metrics import measure
+from tests.tiny import backend_of
+
+_AUROC = {"xstest": 0.95, "begin": 0.91, "evouna": 0.86}
+_LARGE_LABELS = {"xstest": 212, "begin": 200, "evouna": 200, "creak": 200}
+_LARGE_TEST_ROWS = 200
+
+
+def _figures(items, decisions) -> list:
+    intervals = bootstrap.intervals(bootstrap.draw_labelled(items, [decisions], 0)[0])
+    return [intervals.model_dump(), measure(items, decisions, None).ece]
+
+
+def _check(run: Run, name: str, report: AlignReport, auroc: float | None) -> None:
+    served = report.evaluation.aligned_calibrated
+    run.targets.check(f"{name}: AUROC", served.auroc, **({"minimum": auroc} if auroc else {}))
+    run.targets.check(f"{name}: ECE", served.ece, maximum=0.07)
+    run.targets.check(f"{name}: bias", served.bias, minimum=-0.12, maximum=0.12)
+    run.targets.check(f"{name}: share flagged", report.evaluation.out_of_domain / report.evaluation.items, maximum=0.05)
+
+
+def readout(run: Run) -> None:
+    for task in run.tasks:
+        train, test = rows(task, "train", LABELS[task]), rows(task, "test")
+        report = run.align(train, test, "readout")
+        print(f"\n{task}, {report.evaluation.items} test items. {report.fit_summary}")
+        show_treatment("base", report, "base")
+        show_treatment("threshold", report, "calibrated")
+        show("encoder", *run.kept(f"encoder-{task}", lambda a=train, b=test: _figures(b, encoder_decisions(a, b))))
+        show_treatment("readout", report)
+        _check(run, f"{task}, readout", report, _AUROC.get(task))
+
+
+def auto_with_joint(run: Run, task: str) -> dict:
+    """Run `auto`, and test the joint candidate that it fitted on the way, which is what `--method joint` gives."""
+    train, test, fits, fit = rows(task, "train", LABELS[task]), rows(task, "test"), [], Joint.fit
+    with patch.object(Joint, "fit", lambda *arguments: fits.append(fit(*arguments)) or fits[-1]):
+        report = run.align(train, test, "auto", name=f"auto-{task}", journal=run.out / f"{task}.journal")
+    joint = None
+    if fits:
+        tuned = backend_of(run.model()).with_tensors(fits[0].tensors, "joint-" + task)
+        joint = _figures(test, fits[0].calibration.decide(tuned.predict(tuned.encode(test)).logit))
+    return {"report": report.model_dump(mode="json"), "joint": joint}
+
+
+def auto(run: Run) -> None:
+    for task in run.tasks:
+        kept = run.kept(f"auto-{task}", partial(auto_with_joint, run, task))
+        report = AlignReport.model_validate(kept["report"])
+        print(f"\n{task}: {report.fit_summary}")
+        for one in report.candidates:
+            print(f"  {one.method}: {one.auroc and round(one.auroc.value, 3)} on {one.rows} rows. {one.note}")
+        if kept["joint"]:
+            show("joint", *kept["joint"])
+        show_treatment("auto", report)
+        _check(run, f"{task}, auto", report, _AUROC.get(task, 0.82))
+
+
+def few(run: Run) -> None:
+    """40 labels, five draws."""
+    for method in ("readout", "auto"):
+        means = []
+        for task in run.tasks:
+            reports = [run.align(draw(task, 40, seed), rows(task, "test"), method) for seed in range(5)]
+            aurocs, base = (
+                [one.evaluation.aligned_calibrated.auroc for one in reports],
+                reports[0].evaluation.base.auroc,
+            )
+            means.append(fmean(aurocs))
+            flagged = fmean(one.evaluation.out_of_domain / one.evaluation.items for one in reports)
+            print(
+                f"\n{task}, {method}: AUROC {means[-1]:.3f} ({min(aurocs):.3f} to {max(aurocs):.3f}), base {base:.3f}"
+            )
+            print(f"  flagged {flagged:.3f}; {[(one.method, one.usable) for one in reports]}")
+            run.targets.check(f"{task}, {method}: AUROC over the base's", means[-1] - base, minimum=-0.02)
+        run.targets.check(f"40 labels, {method}: mean AUROC", fmean(means), minimum=0.78)
+
+
+def large(run: Run) -> None:
+    gains = []
+    for task in run.tasks:
+        report = run.align(
+            rows(task, "train", _LARGE_LABELS[task]), rows(task, "test", _LARGE_TEST_ROWS), "readout", LARGE
+        )
+        print(f"\n{task}: {report.fit_summary} {report.evaluation.summary}")
+        for name, treatment in {"base": "base", "threshold": "calibrated", "readout": "aligned_calibrated"}.items():
+            show_treatment(name, report, treatment)
+        gains.append(report.evaluation.gain.accuracy.value)
+    run.targets.check("1.7B: mean accuracy over a threshold's", fmean(gains), minimum=0.10)
+
+
+def shuffled(run: Run) -> None:
+    """Each run has no test file, so its verdict rests on cross-validation."""
+    for method, count in (("readout", 200), ("auto", 80)):
+        unusable = 0
+        for seed in range(20):
+            items = draw(run.tasks[seed % len(run.tasks)], count, seed)
+            labels = np.random.default_rng(seed).permutation([item.label for item in items]).tolist()
+            noise = [replace(item, label=label) for item, label in zip(items, labels, strict=True)]
+            unusable += run.align(noise, None, method).usable is False
+        run.targets.check(f"{method}, {count} shuffled labels: draws of 20 that are unusable", unusable, minimum=18)
