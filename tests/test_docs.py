@@ -22,7 +22,7 @@ from nasa.workflows.align import plan
 from service.cli.gate import GateFailed
 from service.cli.main import app
 from tests.processes import Service
-from tests.tiny import SMOL, labelled_rows, write_rows
+from tests.tiny import SMOL, labelled_rows, learnable_rows, write_rows
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -33,10 +33,10 @@ QUICKER = {
     "$PRODUCTION_MODEL": SMOL,
     "$CHECKPOINT": SMOL,
     "rows.jsonl --max-false-accept": "many.jsonl --method calibrate --max-false-accept",
-    '"type": "align",': '"type": "align", "options": {"method": "calibrate"},',
+    "rows.jsonl --method auto": "easy.jsonl --method auto",
+    '"rows.jsonl", method="auto"': '"easy.jsonl", method="auto"',
+    "file=@rows.jsonl": "file=@easy.jsonl",
     'client.upload("rows.jsonl").id': 'client.upload("rows.jsonl").id, {"method": "calibrate"}',
-    "--out fix.safetensors": "--out fix.safetensors --select nas --epochs 1",
-    "epochs=2": "epochs=1, select='nas'",
     "--out study": "--out study --only confidence,overlap",
 }
 
@@ -52,6 +52,8 @@ def files(tmp_path_factory):
     folder, rows = tmp_path_factory.mktemp("files"), labelled_rows(160)
     for name, content in {"rows": rows[:24], "unlabelled": rows[:20], "more": rows[24:40], "many": rows}.items():
         write_rows(folder / f"{name}.jsonl", content)
+    write_rows(folder / "easy.jsonl", learnable_rows(24))
+    write_rows(folder / "fresh.jsonl", labelled_rows(104)[24:])
     (folder / "checks.csv").write_text(
         "question,label\n" + "".join(f"{r['question']},{r['label']}\n" for r in rows[40:56])
     )

@@ -9,6 +9,7 @@ from benchmarks.verifier.guard import domains, near
 from benchmarks.verifier.priors import priors
 from benchmarks.verifier.quality import auto, few, large, readout, shuffled
 from benchmarks.verifier.run import LABELS, Run
+from nasa.core.memory import tune_process
 
 _PARTS = {part.__name__: part for part in (memory, readout, few, shuffled, auto, domains, near, large, priors, cost)}
 
@@ -22,6 +23,7 @@ def main() -> None:
     arguments.out.mkdir(parents=True, exist_ok=True)
     run = Run(arguments.out, arguments.task or list(LABELS))
     print(machine())
+    tune_process()
     for part in arguments.parts:
         _PARTS[part](run)
     run.targets.exit()

@@ -11,6 +11,7 @@ from nasa.prompting.examples import Examples
 from nasa.stats.calibration import DecisionArrays, fit_calibration
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+_FIELDS = ("context", "question", "candidate")
 
 
 @cache
@@ -19,10 +20,10 @@ def _load():
 
 
 @torch.no_grad()
-def embed(items) -> np.ndarray:
+def embed(items, fields=_FIELDS) -> np.ndarray:
     """Return unit vectors, mean-pooled as the encoder's card says."""
     (tokenizer, model), vectors = _load(), []
-    texts = [" ".join(filter(None, (item.context, item.question, item.candidate))) for item in items]
+    texts = [" ".join(filter(None, (getattr(item, field) for field in fields))) for item in items]
     for start in range(0, len(texts), 16):
         batch = tokenizer(texts[start : start + 16], padding=True, truncation=True, max_length=256, return_tensors="pt")
         vectors.append((model(**batch).last_hidden_state * batch["attention_mask"][..., None]).sum(1))
@@ -30,8 +31,12 @@ def embed(items) -> np.ndarray:
 
 
 def encoder_decisions(train, test) -> DecisionArrays:
-    rows = Examples(train, train)
-    ridge = RidgeFitter(rows, embed(train)[:, None], range(1), [range(1)])
+    """Cross-validation chooses between embedding the whole item, each field that varies on its own, or both."""
+    varying = [(field,) for field in _FIELDS if len({getattr(item, field) for item in train}) > 1]
+    views, rows = [_FIELDS, *varying], Examples(train, train)
+    train_vectors, test_vectors = (np.stack([embed(part, view) for view in views], axis=1) for part in (train, test))
+    ridge = RidgeFitter(rows, train_vectors, range(len(views)), [range(1), range(1, len(views)), range(len(views))])
     fit = ridge.fit(np.arange(len(train)))
     weight, offset = ridge.weights(fit)
-    return fit_calibration(fit.out_of_fold, rows.labels).decide(embed(test) @ weight[0] + offset)
+    scores = np.einsum("ilw,lw->i", test_vectors[:, fit.band], weight) + offset
+    return fit_calibration(fit.out_of_fold, rows.labels).decide(scores)
