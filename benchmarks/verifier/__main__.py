@@ -18,10 +18,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=_PARTS, help=", ".join(_PARTS))
     parser.add_argument("--task", action="append", choices=LABELS, help="by default, all four")
+    parser.add_argument("--time-limit", type=float, help="for the auto part; by default, that of auto itself")
     parser.add_argument("--out", type=Path, required=True)
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    run = Run(arguments.out, arguments.task or list(LABELS))
+    run = Run(arguments.out, arguments.task or list(LABELS), arguments.time_limit)
     print(machine())
     tune_process()
     for part in arguments.parts:

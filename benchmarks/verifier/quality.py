@@ -50,7 +50,9 @@ def auto_with_joint(run: Run, task: str) -> dict:
     """Run `auto`, and test the joint candidate that it fitted on the way, which is what `--method joint` gives."""
     train, test, fits, fit = rows(task, "train", LABELS[task]), rows(task, "test"), [], Joint.fit
     with patch.object(Joint, "fit", lambda *arguments: fits.append(fit(*arguments)) or fits[-1]):
-        report = run.align(train, test, "auto", name=f"auto-{task}", journal=run.out / f"{task}.journal")
+        report = run.align(
+            train, test, "auto", name=f"auto-{task}", journal=run.out / f"{task}.journal", time_limit=run.time_limit
+        )
     joint = None
     if fits:
         tuned = backend_of(run.model()).with_tensors(fits[0].tensors, "joint-" + task)

@@ -40,8 +40,8 @@ def show_treatment(name: str, report: AlignReport, treatment: str = "aligned_cal
 
 
 class Run:
-    def __init__(self, out: Path, tasks: list[str]) -> None:
-        self.out, self.tasks, self.targets = out, tasks, Targets()
+    def __init__(self, out: Path, tasks: list[str], time_limit: float | None) -> None:
+        self.out, self.tasks, self.time_limit, self.targets = out, tasks, time_limit, Targets()
 
     def model(self, name: str = SMALL) -> nasa.Model:
         return cached_model(name, self.out / "cache")

@@ -96,7 +96,7 @@ class FitOptions(DataOptions):
     learning_rate: float | None = Field(None, gt=0, le=1)
     """Adam's learning rate. By default it follows the size of each head's weights."""
     time_limit: float | None = Field(None, gt=0)
-    """The seconds that auto may spend on its candidates. By default 1800. It always reads the rows once."""
+    """The seconds after which auto gives up on tuning. By default 1800. The threshold and the read-out always run."""
     out_of_domain: OutOfDomain | None = None
     """What the delta does with an item unlike its training rows: answer anyway, give the base's answer, or abstain.
     By default base for readout and auto, and answer for the others."""

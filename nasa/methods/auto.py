@@ -1,5 +1,6 @@
 """The auto method: try the other methods from the cheapest up, and keep the simplest that none beats beyond noise."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -53,14 +54,16 @@ class Auto(Method):
         deadline = start - pool.seconds + (inputs.options.time_limit or _DEFAULT_SECONDS)
         logit, pool_readout = pool.base.logit, None
         trials = [_Trial(Calibrate.name, Fitted(inputs.calibrate(logit), logit, pooled=pool.complete), pool.seconds)]
-        if pool.heads is not None:  # the pass is made already, so this is tried whatever the time limit
+        if pool.heads is not None:
             pool_readout = PoolReadout(inputs)
             trials.append(_Trial(ReadoutMethod.name, pool_readout.fit(), time.monotonic() - start))
         else:
-            trials.append(_attempt(ReadoutMethod.name, ReadoutMethod().fit, inputs, deadline))
+            trials.append(_attempt(ReadoutMethod.name, ReadoutMethod().fit, inputs, math.inf))
         trials += _tuned_trials(inputs, deadline)
 
-        kept, candidates = _choose(trials, inputs)
+        # A tuned candidate is tested on the held-out rows, so where there is one, those play no part in the choice.
+        tuned = any(trial.fitted and trial.fitted.tensors for trial in trials)
+        kept, candidates = _choose(trials, inputs, len(inputs.validation) + len(inputs.train) if tuned else None)
         assert kept.fitted
         fitted = replace(kept.fitted, method=kept.name, candidates=candidates)
         if not (fitted.pooled and pool.cross_validate):
@@ -69,7 +72,7 @@ class Auto(Method):
             result = cross_validate(pool, partial(_score_fold, pool_readout, inputs), inputs.yes_share)
         else:
             result = cross_validate_threshold(pool, inputs.yes_share)
-        chose = len(inputs.validation) if any(trial.fitted and trial.fitted.tensors for trial in trials) else 0
+        chose = len(inputs.validation) if tuned else 0
         return replace(fitted, out_of_fold=replace(result, reported=np.arange(len(logit)) >= chose))
 
 
@@ -125,13 +128,13 @@ def _attempt(name: str, fit: Callable[[FitInput], Fitted], inputs: FitInput, dea
     return _Trial(name, None, time.monotonic() - start, note)
 
 
-def _choose(trials: Sequence[_Trial], inputs: FitInput) -> tuple[_Trial, tuple[Candidate, ...]]:
+def _choose(trials: Sequence[_Trial], inputs: FitInput, max_rows: int | None) -> tuple[_Trial, tuple[Candidate, ...]]:
     """Keep the first trial that no other beats by more than one standard error of the difference in AUROC.
 
-    Each pair is compared on all the pool rows that both have out-of-sample scores for.
+    Each pair is compared on the rows, among the pool's first `max_rows`, that both have out-of-sample scores for.
     """
     rows, seed, notes = inputs.pool.rows, inputs.options.seed, dict[str, tuple[float, str]]()
-    scores = {one.name: one.fitted.scores for one in trials if one.fitted and one.fitted.scores is not None}
+    scores = {one.name: one.fitted.scores[:max_rows] for one in trials if one.fitted and one.fitted.scores is not None}
     for name, own in scores.items():
         for other in (other for other in scores if other != name):
             count = min(len(own), len(scores[other]))

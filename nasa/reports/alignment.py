@@ -36,6 +36,10 @@ class ToLabel(FrozenModel):
     candidate: str | None
     probability: float
 
+    @property
+    def text(self) -> str:
+        return " · ".join(filter(None, (self.context, self.question, self.candidate)))
+
     @classmethod
     def of(cls, item: Item, probability: float) -> "ToLabel":
         return cls(id=item.id, probability=probability, **shortened_texts(item))

@@ -7,6 +7,7 @@ import numpy as np
 
 from nasa.backends.base import Predictions
 from nasa.core.arrays import Bools, Floats, Ints
+from nasa.core.groups import group_keys
 from nasa.core.items import Item, domain_rows
 from nasa.core.values import FrozenModel
 from nasa.delta.file import Delta
@@ -117,7 +118,9 @@ def evaluation(
     judgement = judge(gain, len(items), subject, cross_validated=cross_validated)
     if overall.gain:
         auroc = overall.intervals["aligned_calibrated"].auroc
-        usable = not flat and beats_chance(served.ranking, labels, auroc, cross_validated=cross_validated)
+        usable = not flat and beats_chance(
+            served.ranking, labels, group_keys(items), auroc, cross_validated=cross_validated
+        )
         if not usable:
             judgement = judgement._replace(summary=_unusable(auroc, len(items), flat=bool(flat)))
     left_out = [f"{repeats} test items repeat questions that the delta was made from, and are left out."]

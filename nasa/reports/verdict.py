@@ -1,8 +1,10 @@
 """The verdict of an evaluation: is the result better than chance, and is it better than a fitted threshold?"""
 
 import math
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+import numpy as np
 import scipy  # loads a submodule on first use
 
 from nasa.core.arrays import Bools, Floats
@@ -22,12 +24,19 @@ class Judgement(NamedTuple):
     rows_needed: int | None = None
 
 
-def beats_chance(ranking: Floats, labels: Bools, auroc: Interval, *, cross_validated: bool) -> bool:
+def beats_chance(
+    ranking: Floats, labels: Bools, groups: Sequence[str], auroc: Interval, *, cross_validated: bool
+) -> bool:
     """Return whether Yes items rank above No items beyond chance.
 
-    The rank test holds for a few rows, where a bootstrap does not, and the bootstrap allows for grouped rows.
+    A bootstrap alone is too sure of a few rows, so a rank test must agree. In that test, a group's items of one label
+    count once.
     """
-    p_value = scipy.stats.mannwhitneyu(ranking[labels], ranking[~labels], alternative="greater").pvalue
+    members = [np.unique(np.array(groups)[side], return_inverse=True)[1] for side in (labels, ~labels)]
+    yes, no = (
+        np.bincount(of, ranking[side]) / np.bincount(of) for of, side in zip(members, (labels, ~labels), strict=True)
+    )
+    p_value = scipy.stats.mannwhitneyu(yes, no, alternative="greater").pvalue
     return bool(auroc.low > 0.5 and p_value < (_CROSS_VALIDATED_ALPHA if cross_validated else _ALPHA))
 
 

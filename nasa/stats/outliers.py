@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
+import scipy  # loads a submodule on first use
 
 from nasa.core.arrays import Floats, Ints
 
 FALSE_ALARMS = 0.02
 _ENOUGH_FOR_A_QUANTILE = 100
-_MAX_OVER_MEDIAN = 2.5
+_SMALL_SAMPLE_CAP, _CAP = 2.5, 4.0
+"""Caps on a small sample's quantile and on any threshold, as multiples of the median distance."""
 
 
 def moments(features: Floats) -> tuple[Floats, Floats]:  # [items, layers, width] -> [layers, width] each
@@ -46,14 +48,13 @@ def out_of_fold_distance(features: Floats, domains: Sequence[Ints], folds: Ints)
 def alarm_threshold(distances: Floats) -> float:
     """Return the distance that about 2% of new items like these would exceed.
 
-    In a small sample that quantile is the largest distance, which one odd item can push so high that nothing is
-    flagged. There it is capped, and a log-normal prediction bound stands under it.
+    A few stray items could push that quantile so high that nothing is flagged, so it is capped. In a small sample it is
+    just the largest distance. There it is capped lower, and a log-normal prediction bound stands under it.
     """
-    from scipy.stats import t
-
-    count, quantile = len(distances), float(np.quantile(distances, 1 - FALSE_ALARMS, method="weibull"))
-    if count >= _ENOUGH_FOR_A_QUANTILE:
-        return quantile
-    logs = np.log(distances.clip(min=1e-12))
-    bound = np.exp(logs.mean() + t.ppf(1 - FALSE_ALARMS, count - 1) * logs.std(ddof=1) * np.sqrt(1 + 1 / count))
-    return max(float(bound), min(quantile, _MAX_OVER_MEDIAN * float(np.median(distances))))
+    count, median = len(distances), float(np.median(distances))
+    threshold = float(np.quantile(distances, 1 - FALSE_ALARMS, method="weibull"))
+    if count < _ENOUGH_FOR_A_QUANTILE:
+        logs, spread = np.log(distances.clip(min=1e-12)), scipy.stats.t.ppf(1 - FALSE_ALARMS, count - 1)
+        bound = np.exp(logs.mean() + spread * logs.std(ddof=1) * np.sqrt(1 + 1 / count))
+        threshold = max(float(bound), min(threshold, _SMALL_SAMPLE_CAP * median))
+    return min(threshold, _CAP * median)

@@ -46,7 +46,8 @@ class Local:
 
 class Remote:
     def __init__(self, url: str) -> None:
-        self._client = Client(url)  # shared by all steps, as a client waits out a restart only after a first answer
+        # One client serves every step. A new client takes a service that is restarting for a wrong address.
+        self._client = Client(url)
 
     def score(self, source: ModelSource, data: DataInput, options: ScoreOptions, progress: Progress) -> ScoreReport:
         return self._run(ScoreReport, "score", source, data, options, progress)
@@ -108,6 +109,8 @@ class Remote:
         columns, encoding = job_options.pop("columns"), job_options.pop("encoding")  # these go with each upload
         for name, paths in files.items():
             job_options[name] = _upload(client, paths, columns if name == "test" else None, encoding)
+        # An older service refuses options that it does not know, so those that are not set are not sent.
+        job_options = {name: value for name, value in job_options.items() if value is not None}
         job = client.submit(verb, canonical_name(source.model), _upload(client, data, columns, encoding), job_options)
         return schema.model_validate(client.see_through(job.id, progress), extra="ignore")
 

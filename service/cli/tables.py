@@ -106,12 +106,8 @@ def show_fit(report: AlignReport) -> None:
         heads = " ".join(f"{head.layer}.{head.head}" for head in report.heads if head.chosen_by == reason)
         say(f"Tuned heads (layer.head) chosen {'at random' if reason == 'random' else f'by {reason}'}: {heads}")
     if report.to_label:
-        rows = [[str(one.id), f"{one.probability:.3f}", one.context or "", one.question] for one in report.to_label]
-        table(
-            ["label next", "P(Yes)", "context", "question"],
-            [[cell[:60] for cell in row] for row in rows],
-            left=(0, 2, 3),
-        )
+        rows = [[str(one.id), f"{one.probability:.3f}", one.text] for one in report.to_label]
+        table(["label next", "P(Yes)", "item"], rows, left=(0, 2))
     if report.calibration.budget:
         say(describe_budget(report.calibration.budget))
     if harm := report.harm:

@@ -12,6 +12,9 @@ from nasa.core.arrays import Floats
 from nasa.prompting.examples import Examples
 
 _GAIN = 4
+"""The multiple of a domain's gap that is added to its items' logits in the loss."""
+_DOMAIN_WINDOW = 1000
+"""The number of recent training items in which the domains are counted."""
 _WINDOW = 32
 """The number of recent training items that are remembered for each domain."""
 _PRIOR_ITEMS = 8
@@ -25,7 +28,7 @@ class DomainGaps:
     def logit_offsets(self, batch: Examples) -> Floats:
         """Return the offset to add to each item's logit in the loss. With one domain it is zero."""
         gaps: dict[str | None, list[float]] = {}
-        for side in (False, True):  # against items of the same label, so that a domain's share of Yes is no gap
+        for side in (False, True):  # label by label, or a domain with many Yes items would seem to be too high
             same_label = [(domain, logit) for domain, label, logit in self.recent if label is side]
             mean = sum(logit for _, logit in same_label) / max(len(same_label), 1)
             for domain, logit in same_label:
@@ -35,4 +38,4 @@ class DomainGaps:
 
     def observe(self, batch: Examples, logit: Floats) -> None:
         self.recent += zip((item.domain for item in batch.items), batch.labels.tolist(), logit.tolist(), strict=True)
-        self.recent = self.recent[-_WINDOW * len({domain for domain, _, _ in self.recent[-1000:]}) :]
+        self.recent = self.recent[-_WINDOW * len({domain for domain, _, _ in self.recent[-_DOMAIN_WINDOW:]}) :]

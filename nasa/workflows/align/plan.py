@@ -6,7 +6,7 @@ import numpy as np
 
 from nasa.core.errors import DataError, OptionError
 from nasa.core.groups import group_keys, unseen
-from nasa.core.items import Item
+from nasa.core.items import Item, item_hash
 from nasa.data.builtin.short_answers import short_answer_items
 from nasa.data.dataset import Data, Dataset, dataset_for, load_dataset, require_both_labels
 from nasa.data.splits import Splits, split
@@ -55,13 +55,10 @@ def plan(data: Data, test: Data, harm_data: Data, options: AlignOptions, parent:
     splits = split(
         _labelled(dataset), held_out, options.seed, tuning=METHODS[options.method].trains, budget_needs=needs
     )
-    unlabelled = [item for item in dataset.items if item.label is None]
-    by_group = list(dict(zip(group_keys(unlabelled), unlabelled, strict=True)).values())
-    sample = tuple(
-        by_group[row] for row in np.random.default_rng(options.seed).permutation(len(by_group))[:_MAX_UNLABELLED]
-    )
     own_test = held_out is None and not dataset.builtin
-    return FitPlan(splits, own_test and not needs, sample, _harm_questions(harm_data, options.encoding))
+    return FitPlan(
+        splits, own_test and not needs, _to_label(dataset, options.seed), _harm_questions(harm_data, options.encoding)
+    )
 
 
 def _labelled(data: Dataset) -> Dataset:
@@ -73,6 +70,20 @@ def _labelled(data: Dataset) -> Dataset:
         f"{len(data.items) - len(items)} items of {data.name} have no label, so only the other {len(items)} are used."
     )
     return replace(data, items=items, warnings=(*data.warnings, note))
+
+
+def _to_label(data: Dataset, seed: int) -> tuple[Item, ...]:
+    """Sample the unlabelled items that are worth a label: one of each group, and no copy of a labelled one.
+
+    Where every labelled item has a candidate, an item without one is an open question, which has no yes/no label.
+    """
+    labelled = [item for item in data.items if item.label is not None]
+    if len(labelled) == len(data.items):
+        return ()
+    known, verifying = set(map(item_hash, labelled)), all(item.candidate for item in labelled)
+    fresh = [one for one in data.items if item_hash(one) not in known and (one.candidate or not verifying)]
+    by_group = list(dict(zip(group_keys(fresh), fresh, strict=True)).values())
+    return tuple(by_group[row] for row in np.random.default_rng(seed).permutation(len(by_group))[:_MAX_UNLABELLED])
 
 
 def _plan_revision(

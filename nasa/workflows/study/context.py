@@ -40,11 +40,11 @@ class Variant:
 
     @property
     def key(self) -> dict[str, object]:
-        """The variant's key in the cache."""
+        """The variant's key in the cache. It lists the paper's rules, at their defaults for another method."""
         return {"method": self.method.name, "select": self.select, "rules": asdict(Paper()) | vars(self.method)}
 
 
-PAPER, JOINT, UNSTOPPED = Variant(Paper()), Variant(Joint()), Variant(Paper(stopping=False))
+PAPER, JOINT, PAPER_NO_STOPPING = Variant(Paper()), Variant(Joint()), Variant(Paper(stopping=False))
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ class StudyContext:
         return [Head(*head) for head in cached["heads"].tolist()]
 
     def tuned(self, variant: Variant, heads: int | None = None) -> Edits:
-        """Return the final edits, or those of `PAPER` or `UNSTOPPED` at one of `HEAD_COUNTS`, with no harm check."""
+        """Return the final edits, or those of a paper variant at one of `HEAD_COUNTS`. No harm check is applied."""
         cached, stage = self._tuning(variant), f"{heads or 'all'}/"
         tensors = {name.removeprefix(stage): cached[name] for name in sorted(cached) if name.startswith(stage)}
         id_ = hashlib.sha256(b"".join(name.encode() + rows.tobytes() for name, rows in tensors.items())).hexdigest()
@@ -168,7 +168,7 @@ class StudyContext:
             TuningInput(backend, heads, train, validation, base, self.probing, options, rng, checkpoint, self.progress)
         )
         tuned_head, stages = [(step.layer, step.head) for step in state.steps], {"all": state.snapshots}
-        for count in HEAD_COUNTS if variant in (PAPER, UNSTOPPED) else ():
+        for count in HEAD_COUNTS if variant in (PAPER, PAPER_NO_STOPPING) else ():
             stages[str(count)] = [one for one in state.snapshots if tuned_head[one.steps - 1] in heads[:count]]
         return {"tried": np.array([len(set(tuned_head))])} | {
             f"{stage}/{head_slice.name}": values

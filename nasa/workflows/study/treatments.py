@@ -9,7 +9,7 @@ from nasa.core.items import Item
 from nasa.methods.paper import Paper
 from nasa.reports.study import Claim, Findings, Table
 from nasa.stats.calibration import sigmoid
-from nasa.workflows.study.context import HEAD_COUNTS, PAPER, UNSTOPPED, StudyContext, Variant
+from nasa.workflows.study.context import HEAD_COUNTS, PAPER, PAPER_NO_STOPPING, StudyContext, Variant
 from nasa.workflows.study.figures import Samples, averaged, bias_reduction, gain, measure, row
 from nasa.workflows.study.lora import lora
 
@@ -20,7 +20,7 @@ _ABLATIONS = {
     "random heads": (Variant(Paper(), "random"), "Heads chosen by NAS do better than random ones."),
     "queries only": (Variant(Paper(keys=False)), "Tuning the keys as well as the queries helps."),
     "no cancelling": (Variant(Paper(cancelling=False)), "Cancelling updates that raise NAS helps."),
-    "no early stopping": (UNSTOPPED, "Stopping early helps."),
+    "no early stopping": (PAPER_NO_STOPPING, "Stopping early helps."),
 }
 
 
@@ -81,8 +81,8 @@ def ablations(study: StudyContext) -> Findings:
     alternatives |= {claim: others[name] for name, (_, claim) in _ABLATIONS.items()}
     same = [claim for claim, other in alternatives.items() if other.id == edits.id]
     sweeps = [_sweep(study, PAPER, "Heads tried")]
-    if study.heads_tried(UNSTOPPED) > study.heads_tried():
-        sweeps.append(_sweep(study, UNSTOPPED, "Heads tried, with no early stopping"))
+    if study.heads_tried(PAPER_NO_STOPPING) > study.heads_tried():
+        sweeps.append(_sweep(study, PAPER_NO_STOPPING, "Heads tried, with no early stopping"))
     changes = tuple(row(study.overall(other), tuning=name) for name, other in ({"paper": edits} | others).items())
     return Findings(
         claims=tuple(

@@ -30,7 +30,7 @@ def test_a_result_at_chance_is_an_error_that_holds_the_report_and_writes_nothing
 
 def test_rows_that_chose_between_tuning_and_a_read_out_are_not_reported_on(model, out):
     report = model.align(learnable_rows(150), out=out, **QUICK, **NO_HARM_LIMITS)
-    assert [one.rows for one in report.candidates] == [150, 150, 30, 30]
+    assert [one.rows for one in report.candidates] == [120, 120, 30, 30]
     assert (report.method, report.evaluation.items, report.heads) == ("readout", 120, ())
 
 
@@ -69,3 +69,9 @@ def test_tuning_is_not_begun_or_is_stopped_at_the_time_limit(model, out, monkeyp
     assert (report.method, report.candidates[2].note) == ("readout", "It was stopped at --time-limit.")
     with pytest.raises(nasa.OptionError, match="only the method auto takes a time_limit"):
         model.align(learnable_rows(150), out=out, time_limit=5)
+
+
+def test_the_time_limit_never_costs_the_read_out_of_a_large_file(out, monkeypatch):
+    monkeypatch.setattr("nasa.workflows.align.fit.MAX_POOL", 100)
+    report = nasa.Model(SyntheticBackend()).align(synthetic_rows(200), out=out, method="auto", time_limit=1e-6)
+    assert (report.method, report.evaluation.cross_validated) == ("readout", False)

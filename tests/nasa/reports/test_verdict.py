@@ -21,9 +21,11 @@ def test_a_narrow_interval_is_a_tie_and_a_wide_one_says_how_many_more_rows_would
     assert judged(0, 0, 10).rows_needed > 0
 
 
-def test_a_perfect_ranking_of_four_items_is_no_proof():
+@pytest.mark.parametrize("copies", [1, 10])
+def test_a_perfect_ranking_of_four_items_is_no_proof_however_often_they_are_copied(copies):
     perfect = Interval(value=1, low=1, high=1)
-    found = [beats_chance(np.arange(n), np.arange(n) >= n / 2, perfect, cross_validated=False) for n in (4, 12)]
+    samples = [np.repeat(np.arange(n), copies) for n in (4, 12)]
+    found = [beats_chance(one, one > one.mean(), one.astype(str), perfect, cross_validated=False) for one in samples]
     assert found == [False, True]
 
 

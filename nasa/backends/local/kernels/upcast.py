@@ -1,7 +1,8 @@
 """Float32 arithmetic over weights that stay in 16 bits.
 
 A CPU without bfloat16 instructions multiplies float32 several times faster. This gives float32's speed and results in
-half of its memory: through FBGEMM where that fits, and otherwise by upcasting one matrix at a time.
+half of its memory: through FBGEMM's kernels on weights repacked into its layout, where the CPU and the weights' range
+allow that, and otherwise by upcasting one matrix at a time.
 """
 
 import threading

@@ -97,6 +97,27 @@ def test_unlabelled_rows_are_not_fitted_on_and_the_least_sure_are_listed(out):
     assert read_delta(out).id == model.align(rows, out=out, method="readout").delta
 
 
+def test_copies_of_labelled_rows_and_open_questions_are_not_offered_for_labelling(out):
+    rows = [row | {"candidate": "it"} for row in synthetic_rows(41)]
+    bare = [{"question": row["question"], "candidate": "it"} for row in rows[35:]] + [{"question": "a 99 True"}]
+    report = nasa.Model(SyntheticBackend()).align(rows[:40] + bare, out=out, method="readout")
+    assert [item.question for item in report.to_label] == [rows[40]["question"]]
+
+
+@pytest.mark.parametrize("method", ["readout", "auto", "calibrate"])
+@pytest.mark.parametrize("shape", ["fewest", "skewed", "one large group", "many domains"])
+def test_oddly_shaped_data_is_fitted(out, method, shape):
+    rows = synthetic_rows(400)
+    rows = {
+        "fewest": rows[:16],
+        "skewed": rows[1::2] + rows[:16:2],
+        "one large group": rows[:40] + rows[:1] * 60,
+        "many domains": [row | {"domain": str(n // 2 % 19)} for n, row in enumerate(rows)],
+    }[shape]
+    report = nasa.Model(SyntheticBackend(4, 6)).align(rows, out=out, method=method)
+    assert (report.usable, report.evaluation.items) == (True, len(rows))
+
+
 @pytest.mark.parametrize("depth", [1, 2, 3, 12, 32, 126])
 def test_every_band_lies_within_the_model(depth):
     assert all(0 <= band.start < band.stop <= depth for band in candidate_bands(depth))

@@ -80,3 +80,9 @@ def test_a_saved_score_gives_the_decisions_that_were_served(model, out):
     assert answers[-1].logit == pytest.approx(model.decide(rows[-1:]).answers[0].logit, abs=1e-4)
     served = type(score).model_validate_json(score.model_dump_json()).decisions().log_odds
     assert 1 / (1 + np.exp(-served)) == pytest.approx([one.probability for one in answers], abs=1e-4)
+
+
+@pytest.mark.parametrize(("count", "strays"), [(150, 4), (60, 1)])
+def test_a_few_stray_training_rows_do_not_switch_the_guard_off(out, count, strays):
+    _, model, _ = aligned(out, synthetic_rows(count) + synthetic_rows(strays, "c"))
+    assert (share_flagged(model, OWN[:200]), share_flagged(model, OTHER)) == (0, 1)

@@ -58,3 +58,11 @@ def test_a_delta_with_no_guard_gains_one_with_its_new_policy(parent, out, tmp_pa
     assert {one.out_of_domain for one in bare.decide(other).answers} == {None}
     bare.align(NEW[:100], out=out, out_of_domain="abstain")
     assert {one.decision for one in bare.with_delta(out).decide(other).answers} == {"abstain"}
+
+
+def test_a_new_limit_keeps_the_other_limit_that_the_delta_promised(parent, out):
+    parent.align(NEW, out=out, max_false_accept=0.05)
+    budget = (
+        parent.with_delta(out).align(synthetic_rows(400, start=5000), out=out, max_false_reject=0.1).calibration.budget
+    )
+    assert (budget.max_false_accept, budget.max_false_reject) == (0.05, 0.1)
