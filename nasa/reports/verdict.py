@@ -13,6 +13,8 @@ from nasa.stats.bootstrap import Interval
 Verdict = Literal["beat", "tied", "lost", "unmeasured"]
 _TIE = 0.05
 """A difference in balanced accuracy that is known to be smaller than this is a tie."""
+_POWER_MARGIN = 1.43
+"""How much narrower than a difference its interval must be to show it four times in five."""
 _ALPHA, _CROSS_VALIDATED_ALPHA = 0.025, 0.005
 """One-sided levels for telling a result from chance. Folds share training rows, which nearly doubles the variance of a
 cross-validated AUROC at chance, so it must pass a stricter test."""
@@ -61,7 +63,7 @@ def judge(gain: Interval | None, count: int, subject: str | None, *, cross_valid
     if max(-gain.low, gain.high, half_width) <= _TIE:
         return Judgement("tied", f"{subject} tied with a fitted threshold: {figures}")
     # The interval narrows with the root of the count, until it leaves out either zero or a difference that matters.
-    target = max(abs(gain.value), _TIE - abs(gain.value))
+    target = max(abs(gain.value), _TIE - abs(gain.value)) / _POWER_MARGIN
     more = 10 * max(1, math.ceil(count * ((half_width / target) ** 2 - 1) / 10))
     advice = f"About {more} more {'labelled' if cross_validated else 'test'} items should tell."
     return Judgement(

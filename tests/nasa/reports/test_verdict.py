@@ -16,8 +16,8 @@ def judged(value, half_width, count):
 def test_a_narrow_interval_is_a_tie_and_a_wide_one_says_how_many_more_rows_would_tell():
     assert (judged(0.01, 0.03, 600).rows_needed, judged(0.01, 0.03, 600).summary[:11]) == (None, "Tuning tied")
     wide = judged(0.06, 0.12, 50)
-    assert (wide.verdict, wide.rows_needed, wide.summary[:20]) == ("tied", 150, "Too few rows to tell")
-    assert judged(0.06, 0.12 * (50 / 201) ** 0.5, 201).verdict == "beat"
+    assert (wide.verdict, wide.rows_needed, wide.summary[:20]) == ("tied", 360, "Too few rows to tell")
+    assert judged(0.06, 0.12 * (50 / 410) ** 0.5, 410).verdict == "beat"
     assert judged(0, 0, 10).rows_needed > 0
 
 
