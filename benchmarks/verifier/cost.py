@@ -13,7 +13,7 @@ from tests.synthetic import SyntheticBackend, synthetic_rows
 
 def cost(run: Run) -> None:
     """CREAK's rows are the shortest, so the fit's own work weighs most there."""
-    model, items, out, seconds = nasa.load(SMALL), rows("creak", "train", 400), run.out / "cost.safetensors", []
+    model, items, out, seconds = nasa.load(SMALL), rows("creak", "train", 120), run.out / "cost.safetensors", []
     model.decide(items[:32])
     for work in (
         lambda: model.decide(items),
