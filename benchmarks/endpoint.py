@@ -9,15 +9,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import nasa
 from benchmarks.inputs import SMALL, machine, yesno
 from benchmarks.raw_http import post_all
-from benchmarks.speed.gguf_file import write_gguf
 from benchmarks.speed.peers import LlamaCpp
 from benchmarks.speed.timing import ratio, seconds
 from benchmarks.targets import Targets
+from nasa.backends.local.gguf_file import write_gguf
 from nasa.checkpoints.checkpoint import find_checkpoint
 from tests.tiny import SMOL, backend_of
 
@@ -33,7 +33,12 @@ class Float32Server(LlamaCpp):
 def served(name: str, folder: Path) -> Iterator[tuple[nasa.Model, nasa.Model, int]]:
     """Yield the model as loaded here, the same behind a server, and the server's port."""
     source = find_checkpoint(name).folder
-    write_gguf(AutoModelForCausalLM.from_pretrained(source), source, folder / "model.gguf", "F32")
+    write_gguf(
+        AutoModelForCausalLM.from_pretrained(source),
+        AutoTokenizer.from_pretrained(source),
+        folder / "model.gguf",
+        "F32",
+    )
     with Float32Server(folder / "model.gguf") as server:
         yield (
             nasa.load(name, dtype="float32"),

@@ -14,8 +14,9 @@ import nasa
 from benchmarks.inputs import SMALL, machine
 from benchmarks.targets import Targets
 from nasa.backends.local.edits import Edits
-from nasa.backends.local.export import write_merged
+from nasa.backends.local.export import merged, save_checkpoint
 from nasa.backends.local.training import backpropagate, zero_update
+from nasa.checkpoints.loading import load_tokenizer
 from nasa.core.heads import HeadSlice
 from nasa.data.dataset import load_dataset
 from nasa.stats.metrics import bias
@@ -48,7 +49,8 @@ def nudge(name: str, base_bias: float, folder: Path) -> None:
         moved = Edits({part: step * tensor.grad / size for part, tensor in edits.tensors.items()})
         if abs(bias(engine.predict(sample.prompts, moved).logit, sample.labels)) >= start + GROWTH:
             tensors = {part: tensor.numpy() for part, tensor in moved.tensors.items()}
-            write_merged(engine.loaded.checkpoint, tensors, "auto", folder)
+            base = engine.loaded.checkpoint
+            save_checkpoint(merged(base, tensors, "auto"), load_tokenizer(base), base, folder)
             return
     raise SystemExit(f"The size of the bias is {start:.2f}, and no nudge made it grow by {GROWTH}.")
 

@@ -148,7 +148,7 @@ def load(
         "endpoint": endpoint,
     }
     loaded = ModelSource(os.fspath(model), delta, template, parse(LoadOptions, options)).load(silent)
-    return Model(loaded.base, loaded.delta)
+    return Model(loaded.base, loaded.whole_delta)
 
 
 def gate(

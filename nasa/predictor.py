@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nasa.backends.base import Backend
+from nasa.backends.exported import as_exported
 from nasa.backends.passes import Pass, PassRequest, run_pass
 from nasa.core.arrays import Bools, Floats, Ints
 from nasa.core.errors import OptionError, PrecisionError
@@ -195,10 +196,12 @@ class Batch(ABC):
 class Predictor:
     def __init__(self, base: Backend, delta: Delta | None = None) -> None:
         self.base = base
-        self.delta = delta
+        self.whole_delta = delta
         self.delta_id = delta.id if delta else None
         self.backend = base.with_delta(delta) if delta else base
         """The base under the delta's template, with the delta's tensors."""
+        self.delta = delta = as_exported(delta) if delta and self.backend.is_export else delta
+        """What is applied here. An export's weights hold the rest of `whole_delta`."""
         self.untuned = self.backend.with_tensors({})
         """The base under the delta's template, without its tensors."""
         self.readout = delta.readout if delta else None
@@ -301,9 +304,12 @@ class Predictor:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        if self.delta is None or (fitted := self.delta.manifest.dtype) == self.backend.dtype:
-            return ()
-        return (f"The delta was calibrated in {fitted} and runs here in {self.backend.dtype}.",)
+        notes = []
+        if self.backend.is_export:
+            notes.append("The endpoint runs the delta's export, so no guard reads the heads for unusual items.")
+        if self.delta and (fitted := self.delta.manifest.dtype) != self.backend.dtype:
+            notes.append(f"The delta was calibrated in {fitted} and runs here in {self.backend.dtype}.")
+        return tuple(notes)
 
 
 @dataclass(frozen=True)

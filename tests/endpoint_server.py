@@ -39,6 +39,7 @@ class EndpointServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url, self.decode = f"http://127.0.0.1:{self.server_port}/v1", decode
         self.model, self.fault, self.listing = biased(0), lambda _: False, {}
+        self.render = lambda messages: "\n".join(one["content"] for one in messages)
         self.requests, self.answered, self.closing = [], [], threading.Event()
 
     def __enter__(self):
@@ -49,6 +50,24 @@ class EndpointServer(ThreadingHTTPServer):
         self.closing.set()
         self.shutdown()
         self.server_close()
+
+    def run(self, folder):
+        """Answer with a checkpoint, through stock transformers and its own chat template."""
+        import torch
+        from transformers import AutoModelForCausalLM, AutoTokenizer
+
+        tokenizer, network = AutoTokenizer.from_pretrained(folder), AutoModelForCausalLM.from_pretrained(folder)
+        lock = threading.Lock()
+
+        def model(text):
+            with lock, torch.no_grad():
+                ids = tokenizer(text, add_special_tokens=False, return_tensors="pt").input_ids
+                top = network(ids).logits[0, -1].log_softmax(-1).topk(30)
+                return {tokenizer.decode(id_): float(value) for value, id_ in zip(*top, strict=True)}
+
+        self.model, self.decode = model, tokenizer.decode
+        self.render = lambda messages: tokenizer.apply_chat_template(messages, tokenize=False)
+        return self
 
     def rows_answered(self):
         """Return the texts that were answered, apart from the back end's own fixed items."""
@@ -68,7 +87,7 @@ class _Handler(BaseHTTPRequestHandler):
         server.requests.append(self)
         if not chat and not server.decode:
             return self.reply(400, {"error": "cannot unmarshal array into a string"})
-        self.text = "\n".join(one["content"] for one in body["messages"]) if chat else server.decode(body["prompt"])
+        self.text = server.render(body["messages"]) if chat else server.decode(body["prompt"])
         self.is_row = bool(re.search(r"Is \d+ larger", self.text))
         if server.fault(self):
             return None

@@ -108,8 +108,9 @@ def readout_of(model: nasa.Model, folder: Path) -> Path:
 
 
 def _peers(loaded: LoadedModel, folder: Path) -> Iterator[tuple[str, AbstractContextManager]]:
-    from benchmarks.speed.gguf_file import write_gguf
     from benchmarks.speed.peers import LlamaCpp, Vllm
+    from nasa.backends.local.gguf_file import write_gguf
+    from nasa.checkpoints.loading import load_tokenizer
 
     for program in ("llama-server", "vllm"):
         if not shutil.which(program):
@@ -117,7 +118,7 @@ def _peers(loaded: LoadedModel, folder: Path) -> Iterator[tuple[str, AbstractCon
     if shutil.which("llama-server"):
         network = read_network(loaded.checkpoint, "auto")
         for label, kind in {"16 bits": "BF16" if loaded.dtype == torch.bfloat16 else "F16", "Q8_0": "Q8_0"}.items():
-            write_gguf(network, loaded.checkpoint.folder, folder / f"{kind}.gguf", kind)
+            write_gguf(network, load_tokenizer(loaded.checkpoint), folder / f"{kind}.gguf", kind)
             yield f"llama.cpp, {label}", LlamaCpp(folder / f"{kind}.gguf")
     if shutil.which("vllm"):
         yield "vLLM", Vllm(loaded.checkpoint.folder, loaded.dtype_name)

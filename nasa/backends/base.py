@@ -74,6 +74,10 @@ class Backend(ABC):
     """Whether the end is cut off a context that does not fit the window."""
     layer_count: int = 0
     """The model's depth, for a back end that shows its heads' outputs."""
+    is_export: bool = False
+    """Whether the model is a delta's export, whose weights hold what `as_exported` leaves out."""
+    is_folded: bool = False
+    """Whether that delta has a read-out. One prompt then gives every answer's `log_probs`."""
 
     @abstractmethod
     def encode(self, items: Sequence[Item]) -> list[Prompt]:
@@ -145,7 +149,7 @@ class Backend(ABC):
             raise DeltaError(f"The delta changes attention heads, and the back end of {self.name} cannot apply that.")
         return self
 
-    def with_delta(self, delta: Delta) -> Self:
+    def with_delta(self, delta: Delta) -> "Backend":
         """Apply a delta's template and tensors, after checking that it was fitted on this model."""
         base = delta.manifest.base
         require_endpoint(base, self.origin.endpoint is not None)

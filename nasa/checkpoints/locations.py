@@ -138,7 +138,7 @@ def _download(name: str, patterns: list[str], revision: str | None) -> Path:
     not_found = f"The model {name}{f'@{revision}' if revision else ''} was not found: it is not a folder here, and"
     try:
         cached = isinstance(try_to_load_from_cache(name, "config.json", revision=revision), str)
-        bar = SilentTqdm if cached and patterns is _SMALL_FILES else None
+        bar = SilentTqdm if cached and not any(name.endswith(".safetensors") for name in patterns) else None
         return Path(
             snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"], tqdm_class=bar)
         )

@@ -183,14 +183,15 @@ class GateOptions(FrozenModel):
 
 
 class ExportOptions(DataOptions):
-    format: Literal["peft", "merged"] = "peft"
-    """The format to write: peft is a LoRA adapter, and merged is a whole checkpoint."""
+    format: Literal["peft", "merged", "gguf"] | None = None
+    """The format to write: peft is a LoRA adapter, merged is a whole checkpoint, and gguf is that checkpoint for
+    llama.cpp and Ollama. By default merged for a read-out, and else peft."""
     rank: _Count = None
     """Cut the adapter down to this rank, by SVD. By default it has the rank that makes it exact."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.rank and self.format == "merged":
+        if self.rank and self.format not in (None, "peft"):
             raise ValueError("only an adapter (format peft) has a rank")
         return self
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
@@ -137,6 +138,11 @@ class Template(FrozenModel):
         """The names that stand in double braces, as other tools write a field. Here they are left unfilled."""
         texts = (self.instruction, self.opening, self.system, self.layout, *(turn.content for turn in self.turns))
         return tuple(re.findall(r"\{\{\s*([^{}]*?)\s*\}\}", "\n".join(filter(None, texts))))
+
+    def filled(self, item: Item) -> Item:
+        """Return an item of our own that this template takes. Its question stands in for each field that it lacks."""
+        own = {name: getattr(item, name) for name in ITEM_FIELDS}
+        return replace(item, fields=tuple((name, own.get(name) or item.question) for name in self.fields))
 
     def values(self, item: Item) -> dict[str, str]:
         """Return the text of each field that this template shows of an item."""

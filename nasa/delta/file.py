@@ -24,8 +24,8 @@ from nasa.delta.readout import Guard, Readout
 
 Tensors = Mapping[HeadSlice, NDArray[np.float32]]  # [head_dim, hidden] each
 _FORMAT = "nasa-delta"
-_TESTED = {"at_fitting", "unusable"}
-"""The fields of the manifest that come from the test rows. They are stored beside it, and play no part in the id."""
+_TESTED = {"at_fitting", "unusable", "probe_scores"}
+"""The fields of the manifest that come from its tests. They are stored beside it, and play no part in the id."""
 _READOUT = "readout.weight"
 _MEANS = "guard.means"
 _SCALES = "guard.scales"

@@ -203,6 +203,8 @@ class Question(FrozenModel):
     values: tuple[str, ...] = ()
     """The sorted choices, or the levels, that the delta was fitted to. There are none for a predicate, or where each
     row had its own."""
+    descriptions: tuple[str, ...] = omitted(())
+    """What the rows said each of the `values` means. An export's prompt holds them."""
     fit: ChoiceFit | None = omitted(None)
     """The calibrations of a choice or a score, which stand in place of the manifest's own."""
 
@@ -264,6 +266,8 @@ class Manifest(FrozenModel):
     shape: Shape | None = omitted(None)
     unusable: bool = omitted(False)
     """Whether it could not be told from chance, and was written all the same."""
+    probe_scores: tuple[tuple[float, ...], ...] = omitted(())
+    """Its scores of some fixed items before calibration, by which a server that runs its export is known."""
 
     @property
     def reading(self) -> Reading | None:

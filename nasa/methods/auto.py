@@ -48,7 +48,6 @@ class Auto(Method):
     name = "auto"
     summary = "tries a threshold, readout, joint and both, and keeps the simplest that is as good as any"
     reads = "heads"
-    exportable = False
 
     def check(self, options: FitOptions) -> None:
         """Accept the options, since every one applies to some candidate."""

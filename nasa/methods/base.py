@@ -59,8 +59,6 @@ class Method(ABC):
     needs: ClassVar[frozenset[Capability]] = frozenset()
     reads: ClassVar[Reads] = "rows"
     """A method that reads only what a pool holds can fit any type of question. One that reads rows fits predicates."""
-    exportable: ClassVar[bool] = True
-    """Whether another server can run every delta of this method."""
     out_of_domain: ClassVar[OutOfDomain] = "abstain"
     """The default policy of its deltas for items unlike their training rows."""
 

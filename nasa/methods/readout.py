@@ -26,7 +26,6 @@ class ReadoutMethod(Method):
     summary = "fits a linear map from the heads' outputs, and changes no weight"
     needs = frozenset({Capability.HEAD_OUTPUTS})
     reads = "heads"
-    exportable = False
 
     def fit(self, inputs: FitInput) -> Fitted:
         if inputs.pool.features is None:

@@ -20,6 +20,8 @@ from nasa.core.errors import PromptError
 from nasa.core.template import Message, Piece, Template
 from nasa.prompting.prompts import Span
 
+WHOLE_MESSAGE = "nasa:whole-message"
+"""The system message after which a folded read-out takes the user's as it is, with the instruction in it."""
 _Token = tuple[int, Span]
 _SLOT = re.compile(r"nasa0turn(\d+)slot")
 _DATE = datetime(2025, 1, 1)
@@ -76,14 +78,20 @@ class ChatTokenizer:
         self._backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
         self._backend.no_truncation()
         self._backend.no_padding()
+        self.is_of_a_fold = WHOLE_MESSAGE in str(tokenizer.chat_template)
         self.unknown_id: int | None = tokenizer.unk_token_id
-        self._control = {
+        self.control = {
             id_: token.content
             for id_, token in self._backend.get_added_tokens_decoder().items()
             if token.special or _MARKUP.fullmatch(token.content)
         }
 
     def frame(self, template: Template, roles: Sequence[str]) -> Frame:
+        if self.is_of_a_fold:
+            raise PromptError(
+                "The model is the export of a read-out, which holds its own prompt. Run it on a server, and give "
+                "--endpoint with the delta that it came from. Or give that delta with its base."
+            )
         if not template.chat_template:
             start = template.instruction.strip() or template.layout or ""
             return Frame(("" if start.startswith(self._bos) else self._bos, ""), (0,), raw=True)
@@ -115,7 +123,7 @@ class ChatTokenizer:
         encoding = _tokenise(self._backend, text)
         ids = encoding.ids
         spans = encoding.offsets
-        controls = [i for i, id_ in enumerate(ids) if id_ in self._control and self._is_control(id_, text, spans[i])]
+        controls = [i for i, id_ in enumerate(ids) if id_ in self.control and self._is_control(id_, text, spans[i])]
         # A control token can swallow the spaces beside it, so only its other characters say whose it is.
         masked = "".join(" " * len(piece.text) if piece.kind == "markup" else piece.text for piece in pieces)
         if not (forged := {index for index in controls if masked[slice(*spans[index])].strip()}):
@@ -157,7 +165,7 @@ class ChatTokenizer:
 
     def _is_control(self, id_: int, text: str, span: Span) -> bool:
         """Return whether a token is a control token. The unknown token is not, where it stands for other characters."""
-        return id_ in self._control and (id_ != self.unknown_id or self._control[id_] in text[slice(*span)])
+        return id_ in self.control and (id_ != self.unknown_id or self.control[id_] in text[slice(*span)])
 
     def _as_text(self, text: str, start: int = 0, stop: int | None = None) -> list[_Token]:
         tokens = []
@@ -197,7 +205,7 @@ class ChatTokenizer:
         """Return a copy of the tokenizer that spells control tokens out."""
         state = json.loads(self._backend.to_str())
         for token in state["added_tokens"]:
-            token["special"] = token["id"] in self._control
+            token["special"] = token["id"] in self.control
         tokenizer = Tokenizer.from_str(json.dumps(state))
         tokenizer.add_tokens([AddedToken(_ANCHOR, normalized=False)])
         tokenizer.encode_special_tokens = True

@@ -50,7 +50,7 @@ class Prompter:
         self.truncate = truncate
         self._window = window or sys.maxsize
 
-        self._sample = template.values(self.filled(Item(_SAMPLE_TEXTS[0])))
+        self._sample = template.values(template.filled(Item(_SAMPLE_TEXTS[0])))
         self._frame = chat.frame(template, [message.role for message in template.messages(self._sample)])
         sample = self._encode(self._sample)
         self._sample_ids = sample.ids
@@ -87,10 +87,6 @@ class Prompter:
         other = copy(self)
         other._blank = replace(self._blank, spellings=label_spellings(words, self.reply_tokens, cases=(str,)))
         return other
-
-    def filled(self, item: Item) -> Item:
-        """Return an item of our own with its question in each of the layout's fields, so that any template takes it."""
-        return replace(item, fields=tuple((name, item.question) for name in self.template.fields))
 
     def build(self, item: Item) -> Prompt:
         return next(self.build_all([item]))

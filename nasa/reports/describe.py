@@ -59,6 +59,8 @@ def describe(report: Result) -> Page:
             page = Page("Estimate", report.summary, [Table("", _shares(report))])
         case ExportReport():
             contents = "nasa.json, beside the weights, has the prompt and the calibration."
+            if report.message:
+                contents = f"It takes the chat message {report.message!r}. Its README.md has a request to copy."
             page = Page("Export", report.summary, [report.description, contents])
         case GateReport() | GateSeries():
             page = _gate(report)

@@ -90,7 +90,8 @@ class _Judgement(ModelResult):
     repeats: int
     """The number of test items that were left out because they repeat a row which the delta was made from."""
     verdict: Verdict
-    """How the delta did against its calibrated base. It is `unmeasured` only after a revision with no labelled test."""
+    """How the delta did against its calibrated base. It is `unmeasured` after a revision with no labelled test, and
+    for an export behind an endpoint."""
     rows_needed: int | None = None
     """Where the items are too few to tell the result from chance or from that rival, about how many more would."""
     usable: bool | None = None

@@ -1,9 +1,10 @@
 """The result of `export`."""
 
-from nasa.core.values import FrozenModel
+from nasa.core.values import FrozenModel, omitted
 from nasa.reports.warnings import ModelResult
 
-_TOLERANCES = {"float32": 0.01}
+_TOLERANCE = 0.01
+_FOLD_TOLERANCE = 0.02
 _TOLERANCE_16_BIT = 0.05
 
 
@@ -18,10 +19,6 @@ class Fidelity(FrozenModel):
     mean_probability_difference: float
     changed_decisions: int
 
-    @property
-    def is_close(self) -> bool:
-        return self.max_probability_difference <= _TOLERANCES.get(self.dtype, _TOLERANCE_16_BIT)
-
 
 class ExportReport(ModelResult):
     path: str | None
@@ -34,12 +31,26 @@ class ExportReport(ModelResult):
     """The rank at which the adapter equals the delta."""
     bytes: int
     fidelity: Fidelity
+    replies: dict[str, str] | None = omitted(None)
+    """For a read-out, the token that the export replies for each answer."""
+    message: str | None = omitted(None)
+    """For a read-out, the chat message that the export takes, with each field's name in braces."""
+
+    @property
+    def is_close(self) -> bool:
+        check = self.fidelity
+        if check.dtype == "float32":
+            return check.max_probability_difference <= (_FOLD_TOLERANCE if self.replies else _TOLERANCE)
+        if self.replies:  # a read-out magnifies the rounding of both runs, so that single items say little
+            return check.mean_probability_difference <= _FOLD_TOLERANCE
+        return check.max_probability_difference <= _TOLERANCE_16_BIT
 
     @property
     def description(self) -> str:
         size = f"{self.bytes / 2**20:,.1f} MiB in {self.dtype}"
         if self.rank is None:
-            return f"A merged checkpoint, {size}."
+            kind = "A GGUF file" if self.format == "gguf" else "A merged checkpoint"
+            return f"{kind}{' with the read-out folded in' * bool(self.replies)}, {size}."
         exact = "which is exact" if self.rank == self.exact_rank else f"cut down from the exact {self.exact_rank}"
         return f"A LoRA adapter of rank {self.rank}, {exact}, {size}."
 

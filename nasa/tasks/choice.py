@@ -92,15 +92,20 @@ class ChoiceBatch(Batch):
         model = self.model
         self.width = max(self.width, *(len(one.item.options) for one in self.encoded))
         self._by_summary = bool(model.readout and model.question.values)
-        has_summaries = self._by_summary or (model.delta and model.delta.guard)
+        self._folded = bool(model.backend.is_folded and model.question.values)
+        has_summaries = self._by_summary or self._folded or (model.delta and model.delta.guard)
+        has_checks = not self._folded and (self.full or not self._by_summary)
         self._summaries = [one.prompts[0] for one in self.encoded if has_summaries]
-        return self._summaries + (_checks(self.encoded) if self.full or not self._by_summary else [])
+        return self._summaries + (_checks(self.encoded) if has_checks else [])
 
     def outcomes(self, done: Pass) -> Outcomes:
         model = self.model
         summaries, checks = map(done.take, np.split(np.arange(len(done.flags)), [len(self._summaries)]))
         everything = np.ones(len(self.encoded), bool)
         base, mass = self._scores(checks.model, everything)
+        if self._folded:
+            base[:, : len(model.question.values)] = summaries.model.log_probs
+            mass = summaries.model.label_mass
         flags = self.unlike() | (summaries.flags if self._summaries else False)
         probabilities = np.zeros(base.shape)
         decided = everything.copy()
@@ -345,7 +350,10 @@ class ChoicePool(Pool):
 
     def manifest_fields(self, fitted: Fitted, base_calibration: Any) -> dict[str, Any]:
         fit = ChoiceFit(orders=self.test.orders, calibration=fitted.calibration, base_calibration=base_calibration)
-        question = Question(type=self.items[0].type, values=self.values, fit=fit)
+        first = self.items[0]
+        described = dict(zip(first.levels or first.choices, first.descriptions, strict=False))
+        descriptions = tuple(described[value] for value in self.values if described)
+        question = Question(type=first.type, values=self.values, descriptions=descriptions, fit=fit)
         return {"calibration": Calibration(), "base_calibration": Calibration(), "question": question}
 
     @staticmethod

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from nasa.backends.exported import with_probe_scores
 from nasa.checkpoints.locations import model_files
 from nasa.core.arrays import Bools
 from nasa.core.errors import DataError, UnusableError
@@ -126,7 +127,7 @@ def fit_delta(
 
     guard, flags = _guard(pool, fitted)
     delta = Delta.create(_manifest(inputs, method, fitted, data), fitted.tensors, fitted.readout, guard)
-    delta, evidence = with_budget(backend, delta, budget_rows, options, progress)
+    delta, evidence = with_budget(backend, with_probe_scores(backend, delta), budget_rows, options, progress)
 
     cross_validated = pool.testing == "cross_validation" and fitted.refit is not None
     if cross_validated:

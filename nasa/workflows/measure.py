@@ -89,7 +89,11 @@ def evaluate(source: ModelSource, data: Data, options: DataOptions, progress: Pr
     model = source.load(progress)
     chunks = chunks_for(model, items, options.orders)
     measured = task.metrics.compare(model, chunks, progress)
-    result = evaluation_of(measured, source.parsed_delta, options.seed, repeats=len(dataset.items) - len(items))
+    assert model.delta
+    result = evaluation_of(measured, model.delta, options.seed, repeats=len(dataset.items) - len(items))
+    if model.backend.is_export and (source.parsed_delta.readout or source.parsed_delta.tensors):
+        summary = "The endpoint runs the export and not its base, so every figure here is the export's own."
+        result = result.model_copy(update={"verdict": "unmeasured", "summary": summary, "rows_needed": None})
     return with_remarks(result, dataset.notes + model.notes, model.warnings + dataset.warnings + chunks.warnings)
 
 

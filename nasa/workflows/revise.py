@@ -60,6 +60,8 @@ def revise(
     data, splits, test = _plan(data, test, source.parsed_delta, options)
 
     model = source.load(progress, guard_needs(options), answering=False)
+    if model.backend.is_export:
+        raise OptionError("A delta cannot be revised through its export. Revise it on its base, and export it again.")
     base = model.untuned
     parent = model.delta or _empty_delta(base)
     chunks = chunks_for(model, [replace(item, label=None) for item in data.items], None)

@@ -37,7 +37,7 @@ class ModelSource:
     @classmethod
     def of(cls, model: Predictor) -> Self:
         """Return the source of a model that is loaded already."""
-        return cls(model.base.name, model.delta, model.backend.template, LoadOptions(), loaded=model)
+        return cls(model.base.name, model.whole_delta, model.backend.template, LoadOptions(), loaded=model)
 
     @cached_property
     def parsed_delta(self) -> Delta | None:

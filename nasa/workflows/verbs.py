@@ -9,7 +9,7 @@ from nasa.reports.warnings import Result
 from nasa.workflows.align import align
 from nasa.workflows.batch import decide_rows
 from nasa.workflows.estimate import estimate
-from nasa.workflows.export import export
+from nasa.workflows.export.workflow import export
 from nasa.workflows.measure import evaluate, score
 from nasa.workflows.refit import refit
 

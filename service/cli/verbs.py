@@ -162,14 +162,15 @@ def export(
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
     model: Annotated[str | None, typer.Option(help="The base, if it is no longer where the delta says.")] = None,
     data: Annotated[
-        flags.Files, flags.file_option("Items to check the export on: by default 60 rows, of the built-in set.")
+        flags.Files,
+        flags.file_option("Rows to check the export on, by default the first 60. They also show it their question."),
     ] = None,
     options: ExportOptions,
     loading: LoadOptions,
     server: flags.Server = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Write a delta as a PEFT adapter or a merged checkpoint, and measure how far its answers are from the delta's."""
+    """Write a delta as an adapter, a checkpoint or a GGUF file, and check its answers against the delta's."""
     if server and not model and not file.exists():
         source = ModelSource(str(file), None, None, loading)
     else:

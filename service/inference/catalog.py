@@ -10,10 +10,10 @@ from contextlib import suppress
 from nasa.checkpoints.locations import canonical_name
 from nasa.core.errors import DeltaError, EndpointError, PrecisionError, PromptError
 from nasa.core.runs import silent
-from nasa.delta.manifest import Base
+from nasa.delta.manifest import ENDPOINT_FINGERPRINT, Base
 from nasa.predictor import Predictor
 from nasa.schemas.responses import ServedModel
-from nasa.schemas.stored import is_alias_name, is_delta_id
+from nasa.schemas.stored import StoredDelta, is_alias_name, is_delta_id
 from nasa.workflows.source import ModelSource
 from service.errors import ServerError, UnavailableError
 from worker.errors import ConflictError, NotFoundError
@@ -22,6 +22,7 @@ from worker.timer import FAILURES
 
 _log = logging.getLogger(__name__)
 _RETRY_SECONDS = 5
+_EXPORT_RETRY_SECONDS = 30
 _MAX_SMALL_DELTAS = 256
 
 
@@ -40,6 +41,7 @@ class Catalog:
         self._aliases: dict[str, str] = {}
         self._retry_at: dict[tuple[str, str], float] = {}
         """When to try again, for each alias and new delta that did not load."""
+        self._no_export: dict[str, tuple[float, str]] = {}
         self._started_at = int(time.time())
         self.ready = not sources
 
@@ -113,15 +115,21 @@ class Catalog:
             for name, model in self._bases.items()
         ]
         names = {base.fingerprint: base.id for base in bases}
+        with self._cache_lock:
+            exports = {id_: model.base.name for id_, model in self._deltas.items() if model.backend.is_export}
+        stored = [
+            *self._store.deltas.for_bases(names),
+            *map(self._store.deltas.get, self._store.deltas.existing(set(exports))),
+        ]
         deltas = [
             ServedModel(
                 kind="delta",
-                base=names[delta.fingerprint],
+                base=exports.get(delta.id) or names[delta.fingerprint],
                 delta=delta.id,
                 created=int(delta.created_at),
                 **delta.model_dump(include={"id", "fingerprint", "fields", "type", "values"}),
             )
-            for delta in self._store.deltas.for_bases(names)
+            for delta in stored
         ]
         targets = {name: model for model in bases + deltas for name in (model.id, model.source)}
         aliases = [
@@ -179,14 +187,28 @@ class Catalog:
         except NotFoundError:
             raise self._not_found(f"There is no delta {id_}.") from None
         bases = (model.base for model in self._bases.values() if model.base.origin.fingerprint == delta.fingerprint)
-        if (base := next(bases, None)) is None:
-            raise self._not_found(f"The base of {id_}, {delta.base} (fingerprint {delta.fingerprint}), is not loaded.")
-        model = Predictor(base, self._store.deltas.read(id_))
+        base = next(bases, None)
+        model = Predictor(base, self._store.deltas.read(id_)) if base else self._find_export(delta)
         model.require_precision()
         with self._cache_lock:
             self._deltas[id_] = model
             self._unload_oldest()
         return model
+
+    def _find_export(self, delta: StoredDelta) -> Predictor:
+        """Return the delta on the endpoint that runs its export. Asking costs requests, so a No stands for a while."""
+        retry_at, causes = self._no_export.get(delta.id, (0, ""))
+        if time.monotonic() >= retry_at and not delta.fingerprint.startswith(ENDPOINT_FINGERPRINT):
+            causes = ""
+            for model in self._bases.values():
+                if model.base.origin.endpoint:
+                    try:
+                        return Predictor(model.base, self._store.deltas.read(delta.id))
+                    except DeltaError as error:
+                        causes += f" {error}"
+            self._no_export[delta.id] = time.monotonic() + _EXPORT_RETRY_SECONDS, causes
+        base = f"{delta.base} (fingerprint {delta.fingerprint})"
+        raise self._not_found(f"The base of {delta.id}, {base}, is not loaded.{causes}")
 
     def _unload_oldest(self) -> None:
         """Keep to the limit. Its default counts only deltas that tune heads, since the others are far smaller."""

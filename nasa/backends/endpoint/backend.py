@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -15,13 +15,15 @@ from nasa.backends.endpoint.prompts import (
     NEEDS_TOKENS,
     AnyPrompter,
     ChatPrompter,
+    Labels,
     TextLabels,
     TokenLabels,
 )
 from nasa.backends.endpoint.remote import RemoteModel
+from nasa.backends.exported import PROBE_ITEMS
 from nasa.checkpoints.checkpoint import NameCheck, open_tokenizer, read_json
 from nasa.checkpoints.locations import Location, canonical_name
-from nasa.core.errors import ChangedModelError, DeltaError, EndpointError, ModelError, OptionError
+from nasa.core.errors import ChangedModelError, DeltaError, EndpointError, ModelError, OptionError, PromptError
 from nasa.core.items import Item
 from nasa.core.options import Chunk, LoadOptions
 from nasa.core.runs import Tick, silent
@@ -53,7 +55,11 @@ class EndpointBackend(Backend):
 
     def __init__(self, connection: Connection, prompter: AnyPrompter, tokenizer: str | None = None) -> None:
         self._connection = connection
-        self._remote = RemoteModel(connection, prompter)
+        try:  # the fixed items' prompts are the same under every template, so that any delta can be checked
+            plain = prompter.with_template(Template())
+        except PromptError:  # the model's chat template takes only conversations of its own
+            plain = prompter.with_template(Template(chat_template=False))
+        self._remote = RemoteModel(connection, list(plain.build_all(PROBE_ITEMS)))
         self.name = connection.name
         # Weights that cannot be seen have no fingerprint. This one names the model, and its answers vouch for it.
         fingerprint = ENDPOINT_FINGERPRINT + digest(self.name)
@@ -71,6 +77,8 @@ class EndpointBackend(Backend):
     def predict(self, prompts: Sequence[Prompt], *, nas: bool = False, tick: Tick = silent) -> Predictions:
         tops = self._remote.ask(all_parts(prompts), tick)
         self._require_unchanged()
+        if not self.is_folded and all(top.is_of_a_fold for top in self._remote.probe()):
+            raise OptionError(f"{self.name} is the export of a read-out. Name the delta that it came from too.")
 
         log_probs = np.zeros((len(tops), len(self._labels.words)))
         found = np.zeros_like(log_probs, bool)
@@ -92,14 +100,13 @@ class EndpointBackend(Backend):
         other._words = tuple(words)
         return other._use(self._prompter)
 
-    def with_delta(self, delta: Delta) -> Self:
+    def with_delta(self, delta: Delta) -> Backend:
         base = delta.manifest.base
         api = self._remote.record.api
         if base.endpoint is None:
-            raise DeltaError(
-                f"The delta {delta.id} was fitted on the weights of {base.model}, and an endpoint cannot show that it "
-                "runs those. Fit one through the endpoint, with --method calibrate."
-            )
+            from nasa.backends.endpoint.export import ExportBackend
+
+            return ExportBackend(self, delta)
         if base.endpoint.api != api:
             advice = NEEDS_TOKENS if api == "chat" else "Set NASA_ENDPOINT_API=chat."
             raise DeltaError(
@@ -107,7 +114,7 @@ class EndpointBackend(Backend):
                 f"through {api} here, which gives other logits. {advice}"
             )
 
-        applied = copy(super().with_delta(delta))
+        applied = copy(cast(Self, super().with_delta(delta)))
         applied._delta = delta
         if self._remote.moved_from(base.endpoint):  # a delta that fits is loaded without a request
             applied._require_unchanged()
@@ -125,7 +132,7 @@ class EndpointBackend(Backend):
         self.chunk = prompter.chunk
         self.truncate = prompter.truncate
         words = self._words or self.template.label_words
-        self._labels = TokenLabels(words, prompter) if isinstance(prompter, Prompter) else TextLabels(words)
+        self._labels: Labels = TokenLabels(words, prompter) if isinstance(prompter, Prompter) else TextLabels(words)
         return self
 
     def _require_unchanged(self) -> None:
@@ -163,7 +170,7 @@ def connect(
     connection = Connection(options.endpoint, name, settings)
     listed = connection.models()
     refusals = ""
-    if tokenizer:
+    if tokenizer and not tokenizer.chat.is_of_a_fold:
         window = _window(tokenizer, listed.get(name, {}))
         prompter = Prompter(tokenizer.chat, template, window, options.truncate, options.chunk)
         try:

@@ -146,6 +146,12 @@ class TopTokens:
         """The highest log-probability that a token which is not listed can have."""
         return min(self.tokens[-1][1], self.rest)
 
+    @property
+    def is_of_a_fold(self) -> bool:
+        """Whether all tokens but a few tie far below those, as only a folded read-out's do."""
+        values = [value for _, value in self.tokens]
+        return len(values) > 4 and values[-4] == values[-1] < -20
+
 
 @dataclass
 class Dialect:
@@ -211,6 +217,10 @@ class Connection:
         )
         weakref.finalize(self, self._http.close)
 
+    @property
+    def fails_fast(self) -> bool:
+        return self._longest_wait == _SERVING_WAIT
+
     def fail_fast(self) -> None:
         """Retry only briefly from now on, as suits a service whose own callers are waiting."""
         self._retries = min(self._retries, _SERVING_RETRIES)
@@ -250,7 +260,7 @@ class Connection:
                 return top
             except _Fault as fault:
                 # A server that limits the rate and still answers other requests is slow, not down.
-                progressing = fault.status == 429 and self._answered > answered and self._longest_wait > _SERVING_WAIT
+                progressing = fault.status == 429 and self._answered > answered and not self.fails_fast
                 failures = 1 if progressing else failures + 1
                 answered = self._answered
                 retries = min(self._retries, _QUICK_RETRIES) if fault.quick else self._retries

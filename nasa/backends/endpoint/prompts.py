@@ -17,6 +17,8 @@ from nasa.core.errors import OptionError, PromptError
 from nasa.core.items import Item
 from nasa.core.options import Chunk
 from nasa.core.template import Message, Template
+from nasa.prompting.chat import WHOLE_MESSAGE
+from nasa.prompting.export import item_message
 from nasa.prompting.labels import label_spellings
 from nasa.prompting.prompter import Prompter
 from nasa.prompting.prompts import Prompt
@@ -109,6 +111,17 @@ class TextLabels(Labels):
         return begun[0] if len(begun) == 1 and (len(text) > 1 or not text.isascii()) else None
 
 
+class ReplyLabels(Labels):
+    """The replies of a folded read-out, each of which is exactly one token."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        self.words = words
+        self.spellings = [1] * len(words)
+
+    def label_of(self, token: str, rank: int) -> int | None:
+        return self.words.index(token) if token in self.words else None
+
+
 def _alike(words: Sequence[str], start: str) -> PromptError:
     return PromptError(
         f"An endpoint scores only the first token of a reply, and {' and '.join(map(repr, words[:5]))} cannot be told "
@@ -150,10 +163,22 @@ class ChatPrompter:
         return ChatPrompt(item.id, text, query=query)
 
     def with_template(self, template: Template) -> "ChatPrompter":
-        return ChatPrompter(template)
+        return type(self)(template)
 
     def with_chunk(self, chunk: Chunk) -> NoReturn:
         raise OptionError(f"A context cannot be split into chunks through chat messages. {NEEDS_TOKENS}")
+
+
+class FoldPrompter(ChatPrompter):
+    """Messages for a folded read-out, whose chat template holds all of the prompt but the item's own message."""
+
+    def __init__(self, template: Template) -> None:
+        self.template = template
+
+    def _build(self, item: Item) -> ChatPrompt:
+        text = _as_text(item_message(self.template, item))
+        messages = [{"role": "system", "content": WHOLE_MESSAGE}, {"role": "user", "content": text}]
+        return ChatPrompt(item.id, text, query={"messages": messages})
 
 
 AnyPrompter = Prompter | ChatPrompter

@@ -15,25 +15,12 @@ import numpy as np
 
 from nasa.backends.endpoint.cache import RunCache, digest
 from nasa.backends.endpoint.connection import Connection, Refusal, TopTokens
-from nasa.backends.endpoint.prompts import AnyPrompter, query_of
+from nasa.backends.endpoint.prompts import query_of
 from nasa.core.errors import ChangedModelError, EndpointError, PromptError
-from nasa.core.items import Item
 from nasa.core.runs import Tick, raise_if_cancelled, run_resource, silent
-from nasa.core.template import Template
 from nasa.delta.manifest import EndpointRecord, ProbeAnswer
 from nasa.prompting.prompts import Prompt
 
-_PROBE_ITEMS = (
-    Item("Is a hot dog a sandwich?"),
-    Item("Will it rain in Lisbon on the ninth of next March?"),
-    Item("Is 7919 times 13 larger than 102,900?"),
-    Item("Is tea better than coffee?"),
-    Item("Did Mara leave before noon?", "Mara ate a late breakfast, packed her bag and walked to the station."),
-    Item("Is the review positive?", "The room was small, the view was fine, and we might come back."),
-    Item("Which river is the longest?", candidate="the Amazon"),
-    Item("What does the function return?", "def f(n): return n if n < 2 else f(n - 1) + f(n - 3)", "an even number"),
-)
-"""Items with no plain answer, on which models differ most. Deltas store the answers, so they are part of the format."""
 _SAME_MODEL = 0.15
 """The mean change in log-odds, beyond the server's own noise, up to which a delta still fits."""
 _SAME_ANSWERS = 0.02
@@ -50,13 +37,9 @@ _ANSWERS_PER_SPOT_CHECK = 16
 class RemoteModel:
     """The state that all back ends on one served model share. Any number of threads may use it."""
 
-    def __init__(self, connection: Connection, prompter: AnyPrompter) -> None:
-        """Find a request that the server takes for this prompter's prompts, or raise its `Refusal`."""
-        try:  # the fixed items' prompts are the same under every template, so that any delta can be checked
-            plain = prompter.with_template(Template())
-        except PromptError:  # the model's chat template takes only conversations of its own
-            plain = prompter.with_template(Template(chat_template=False))
-        self._probes = list(plain.build_all(_PROBE_ITEMS))
+    def __init__(self, connection: Connection, probes: Sequence[Prompt]) -> None:
+        """Find a request that the server takes for the fixed items' prompts, or raise its `Refusal`."""
+        self._probes = probes
         connection.negotiate(query_of(self._probes[0]))
 
         self._connection = connection

@@ -28,7 +28,7 @@ from nasa.core.items import Item
 from nasa.core.options import Chunk, ExportOptions, LoadOptions
 from nasa.core.runs import Tick, silent
 from nasa.core.template import Template
-from nasa.delta.file import Tensors
+from nasa.delta.file import Delta, Tensors
 from nasa.delta.manifest import Base, Origin
 from nasa.prompting.chat import ChatTokenizer
 from nasa.prompting.prompter import Prompter, load_prompter
@@ -119,8 +119,8 @@ class LocalBackend(Backend):
     def free_training_memory(self) -> None:
         free_transposes(self._engine.network)
 
-    def exporter(self, tensors: Tensors, options: ExportOptions) -> Exporter:
-        return Exporter(self._engine, tensors, options)
+    def exporter(self, delta: Delta, options: ExportOptions, prompts: Sequence[Prompt]) -> Exporter:
+        return Exporter(self._engine, delta, options, prompts)
 
     @property
     def packing_engine(self) -> Engine:

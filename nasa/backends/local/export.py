@@ -1,140 +1,164 @@
-"""Writing a delta as a LoRA adapter or a merged checkpoint, and running the written files as another server would."""
+"""Writing a delta as an adapter, a checkpoint or a GGUF file, and running what was written as another server would."""
 
 import gc
+import json
 import shutil
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
-from safetensors.torch import save
-from torch import Tensor
-from torch.nn import functional
-from transformers.pytorch_utils import Conv1D
+from huggingface_hub import metadata_load
 
+from nasa.backends.local.adapter import Adapter
 from nasa.backends.local.devices import pick_device, place
+from nasa.backends.local.fold import fold, require_foldable, take_sample
+from nasa.backends.local.gguf_file import require_writable, write_gguf
 from nasa.backends.local.layout import ModelLayout
-from nasa.backends.local.linear import weight_of
-from nasa.backends.local.loading import reference_logit
+from nasa.backends.local.loading import reference_log_probs
 from nasa.backends.local.runner import Runner
-from nasa.checkpoints.checkpoint import ADAPTER_WEIGHTS, Checkpoint
-from nasa.checkpoints.loading import as_model_error, attach, load_tokenizer, read_network
-from nasa.core.errors import OptionError
+from nasa.checkpoints.checkpoint import Checkpoint, read_json
+from nasa.checkpoints.loading import as_model_error, attach, load_config, load_tokenizer, read_network
+from nasa.checkpoints.locations import Location
+from nasa.core.arrays import Floats
+from nasa.core.errors import ModelError
 from nasa.core.options import Dtype, ExportOptions
-from nasa.delta.file import Tensors
+from nasa.delta.file import Delta, Tensors
+from nasa.prompting.export import GGUF_FILE, ChatForm, reply_words
 from nasa.prompting.prompts import Prompt
 
-_PROCESSOR_FILES = ("*processor_config.json", "audio_tokenizer_config.json", "chat_template.json")
+_COPIED = ("*processor_config.json", "audio_tokenizer_config.json", "tokenizer.model", "chat_template.json")
+"""What a multimodal model needs to read images and sound, and llama.cpp to convert a SentencePiece vocabulary."""
+_LICENCE_FILES = ("LICENSE", "LICENSE.txt", "LICENSE.md", "NOTICE", "USE_POLICY.md")
+_SAMPLE_PROMPTS = 3
+_OLLAMA_WINDOW = 16_384
 
 
 class Exporter:
     """A writer of one export. It does not refer to the engine, so that network can be freed before another loads."""
 
-    def __init__(self, engine: Runner, tensors: Tensors, options: ExportOptions) -> None:
-        self._checkpoint = engine.loaded.checkpoint
+    def __init__(self, engine: Runner, delta: Delta, options: ExportOptions, prompts: Sequence[Prompt]) -> None:
+        self._checkpoint = checkpoint = engine.loaded.checkpoint
         self._dtype = engine.loaded.dtype
-        self._tensors = tensors
-        self._updates = _updates(tensors, engine) if options.format == "peft" else {}
-        self.exact_rank = max((len(update.rows) for update in self._updates.values()), default=None)
-        self.rank = self.exact_rank and min(options.rank or self.exact_rank, self.exact_rank)
+        self._delta = delta
+        self._is_gguf = options.format == "gguf"
+        self._tokenizer = load_tokenizer(checkpoint)
+        self._network: Any = None
+        self.adapter = Adapter(engine, delta.tensors, options.rank) if options.format == "peft" else None
+        self.reply_ids: list[int] = []
 
-    def write(self, folder: Path, dtype: Dtype) -> str:
-        """Write the adapter or the merged checkpoint, and return the name of the type that its weights have."""
+        config = load_config(checkpoint)
+        if self._is_gguf:
+            require_writable(config, self._tokenizer)
+        if delta.readout:
+            require_foldable(config, delta, prompts[0])
+            self.reply_ids = self._tokenizer.convert_tokens_to_ids(list(reply_words(delta.manifest.question).values()))
+            if {None, self._tokenizer.unk_token_id} & {*self.reply_ids} or not self._tokenizer.eos_token:
+                raise ModelError(f"The vocabulary of {checkpoint.name} lacks a token for a reply or for its end.")
+            self._sample = take_sample(engine, delta, prompts[:_SAMPLE_PROMPTS])
+
+    def write(self, folder: Path, dtype: Dtype, form: ChatForm | None) -> str:
+        """Write the weights, and return the name of their type. `auto` keeps the base's, and in GGUF is float16."""
         gc.collect()
-        if not self.rank:
-            return write_merged(self._checkpoint, self._tensors, dtype, folder)
-        from peft import LoraConfig
+        if self.adapter:
+            self.adapter.write(folder)
+            return "float32"
 
-        factors = {
-            f"base_model.model.{name}.lora_{letter}.weight": factor
-            for name, update in self._updates.items()
-            for letter, factor in zip("AB", update.factors(self.rank), strict=True)
-        }
-        (folder / ADAPTER_WEIGHTS).write_bytes(save(factors, {"format": "pt"}))
-        LoraConfig(
-            task_type="CAUSAL_LM",
-            base_model_name_or_path=self._checkpoint.origin.model,
-            revision=self._checkpoint.origin.revision,
-            target_modules=sorted(self._updates),
-            r=self.rank,
-            lora_alpha=self.rank,
-            fan_in_fan_out=any(update.transposed for update in self._updates.values()),
-            inference_mode=True,
-        ).save_pretrained(str(folder))
-        return "float32"
+        tokenizer = self._tokenizer
+        network = merged(
+            self._checkpoint, self._delta.tensors, "float16" if self._is_gguf and dtype == "auto" else dtype
+        )
+        if form:
+            with as_model_error(f"Cannot fold a read-out into this {network.config.model_type} model"):
+                network = fold(network, self._delta, self._sample, self.reply_ids, tokenizer.eos_token_id)
+            tokenizer.chat_template = form.jinja(tokenizer.eos_token)
 
-    def written_logits(self, folder: Path, prompts: Sequence[Prompt], device: str) -> Iterator[float]:
-        """Load the folder with stock transformers and peft, and yield each prompt's logit."""
-        if self.rank:
-            network = attach(read_network(self._checkpoint, self._dtype), folder, "that was written")
+        if self._is_gguf:
+            write_gguf(network, tokenizer, folder / GGUF_FILE, folded=bool(form))
+            window = min(network.config.max_position_embeddings, _OLLAMA_WINDOW)
+            settings = form.modelfile(window, tokenizer.eos_token) if form else ""
+            (folder / "Modelfile").write_text(f"FROM ./{GGUF_FILE}\n{settings}", encoding="utf-8")
+            self._network = network
         else:
-            merged = replace(self._checkpoint, name=str(folder), folder=folder, weights=(), adapter=None)
-            network = read_network(merged, self._dtype)
+            save_checkpoint(network, tokenizer, self._checkpoint, folder)
+        return str(network.dtype).removeprefix("torch.")
+
+    def copy_licence(self, folder: Path) -> dict[str, str]:
+        """Copy the base's licence files, and return what its card says of its licence, as far as those can be had."""
+        origin = self._checkpoint.origin
+        base = self._checkpoint.folder
+        with suppress(ModelError):
+            name = origin.adapter_base or "@".join(filter(None, (origin.model, origin.revision)))
+            Location(name).fetch(["README.md", *_LICENCE_FILES])
+        for name in _LICENCE_FILES:
+            with suppress(FileNotFoundError):
+                shutil.copyfile(base / name, folder / name)
+        with suppress(Exception):  # there is no card, or its header is not YAML
+            card = metadata_load(base / "README.md") or {}
+            return {key: card[key] for key in ("license", "license_name", "license_link") if key in card}
+        return {}
+
+    def chat_ids(self, folder: Path, message: str) -> tuple[int, ...]:
+        """Return the tokens that the written chat template and tokenizer make of a user's message."""
+        tokenizer = self._tokenizer if self._is_gguf else load_tokenizer(self._written(folder))
+        return tuple(tokenizer.apply_chat_template([{"role": "user", "content": message}], return_dict=False))
+
+    def written_log_probs(self, folder: Path, prompts: Sequence[Prompt], device: str) -> Iterator[Floats]:
+        """Yield each prompt's log-probabilities of the replies, from stock transformers and peft.
+
+        They read no GGUF file of a fold, so they are given the tensors that went into it.
+        """
+        if self.adapter:
+            network = attach(read_network(self._checkpoint, self._dtype), folder, "that was written")
+        elif network := self._network:
+            for weight in network.parameters():
+                weight.data = weight.to(self._dtype)
+        else:
+            network = read_network(self._written(folder), self._dtype)
         input_device = place(network, pick_device(device))
-        return (reference_logit(network, prompt, input_device) for prompt in prompts)
+        spellings = tuple(((id_,),) for id_ in self.reply_ids)
+        for prompt in prompts:
+            yield reference_log_probs(network, replace(prompt, spellings=spellings or prompt.spellings), input_device)
 
-
-@dataclass(frozen=True)
-class _WeightUpdate:
-    """The values that a delta adds to some rows of one projection's weight."""
-
-    rows: dict[int, Tensor]  # [hidden] each
-    width: int
-    transposed: bool
-
-    def factors(self, rank: int) -> tuple[Tensor, Tensor]:  # [rank, hidden], [width, rank]
-        """Return LoRA's A (the changed rows) and B (which selects them), zero-padded or cut by SVD to `rank`."""
-        down = torch.stack(list(self.rows.values()))
-        selector = torch.eye(len(down), rank)
-        if len(down) > rank:
-            left, singular, right = torch.linalg.svd(down, full_matrices=False)
-            down = singular[:rank, None] * right[:rank]
-            selector = left[:, :rank]
-        up = torch.zeros(self.width, rank)
-        up[list(self.rows)] = selector
-        return functional.pad(down, (0, 0, 0, rank - len(down))).contiguous(), up
-
-
-def _updates(tensors: Tensors, engine: Runner) -> dict[str, _WeightUpdate]:
-    """Return a delta's changes by module name. An adapter must target something, so one with no heads adds zeros."""
-    if engine.loaded.checkpoint.adapter:
-        name = engine.loaded.checkpoint.name
-        raise OptionError(f"{name} is an adapter itself, and servers stack no two. Use the format merged.")
-    rows: dict[torch.nn.Module, dict[int, Tensor]] = defaultdict(dict)
-    for head_slice, tensor in tensors.items():
-        module, columns = engine.layout.locate(head_slice)
-        rows[module].update(enumerate(torch.tensor(tensor), columns.start))
-    if not rows:
-        module = engine.layout.first_projection()
-        rows[module][0] = torch.zeros(weight_of(module).shape[1])
-    return {
-        name: _WeightUpdate(rows[module], len(weight_of(module)), isinstance(module, Conv1D))
-        for name, module in engine.network.named_modules()
-        if module in rows
-    }
+    def _written(self, folder: Path) -> Checkpoint:
+        return replace(self._checkpoint, name=str(folder), folder=folder, tokenizer=folder, weights=(), adapter=None)
 
 
 @torch.no_grad()
-def write_merged(checkpoint: Checkpoint, tensors: Tensors, dtype: Dtype, folder: Path) -> str:
-    """Write the merged checkpoint, and return the name of its dtype. `auto` keeps the base's stored dtype."""
+def merged(checkpoint: Checkpoint, tensors: Tensors, dtype: Dtype) -> Any:
     network = read_network(checkpoint, dtype if dtype == "auto" else getattr(torch, dtype), whole=True)
     layout = ModelLayout(network)
     for head_slice, tensor in tensors.items():
         rows = layout.weight(head_slice)
         rows.copy_(rows.float() + torch.tensor(tensor))
-    with as_model_error(f"Cannot save the merged copy of {checkpoint.name}"):
+    return network
+
+
+def save_checkpoint(network: Any, tokenizer: Any, base: Checkpoint, folder: Path) -> None:
+    with as_model_error(f"Cannot save the merged copy of {base.name}"):
         network.save_pretrained(folder, max_shard_size="5GB")
-        load_tokenizer(checkpoint).save_pretrained(folder)
-        _copy_processor_files(checkpoint, folder)
-    for path in folder.glob("*.safetensors"):  # these are made private, and a server may run as another user
-        shutil.copymode(folder / "config.json", path)
-    return str(network.dtype).removeprefix("torch.")
+        tokenizer.save_pretrained(folder)
+        for source in filter(None, (base.tokenizer, base.folder, base.adapter)):
+            for pattern in _COPIED:
+                for path in source.glob(pattern):
+                    shutil.copyfile(path, folder / path.name)
+
+    path = folder / "config.json"
+    config = read_json(path)
+    original = read_json(base.folder / "config.json")
+    _keep_rope_keys(config.get("text_config") or config, original.get("text_config") or original)
+    path.write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+    for weights in folder.glob("*.safetensors"):  # these are made private, and a server may run as another user
+        shutil.copymode(path, weights)
 
 
-def _copy_processor_files(checkpoint: Checkpoint, folder: Path) -> None:
-    """Copy what a multimodal model needs to read images and sound. A trainer leaves it only beside the tokenizer."""
-    for source in filter(None, (checkpoint.tokenizer, checkpoint.folder, checkpoint.adapter)):
-        for pattern in _PROCESSOR_FILES:
-            for path in source.glob(pattern):
-                shutil.copyfile(path, folder / path.name)
+def _keep_rope_keys(config: dict[str, Any], original: dict[str, Any]) -> None:
+    """Add the keys that transformers has moved into `rope_parameters`. Ollama's converter reads only those."""
+    rope = dict(config.get("rope_parameters") or {})
+    if theta := rope.pop("rope_theta", None):
+        config |= {"rope_theta": theta, "rope_scaling": None if rope.get("rope_type") == "default" else rope}
+    config |= {
+        key: value for key, value in original.items() if key not in config and ("rope" in key or "rotary" in key)
+    }

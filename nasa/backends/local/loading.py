@@ -23,6 +23,7 @@ from nasa.backends.local.runner import LoadedModel, Runner, is_out_of_memory
 from nasa.checkpoints.checkpoint import ADAPTER_WEIGHTS, Checkpoint
 from nasa.checkpoints.fingerprint import adapter_fingerprint, fingerprint
 from nasa.checkpoints.loading import as_model_error, load_config, read_network, setting, stored_dtypes
+from nasa.core.arrays import Floats
 from nasa.core.errors import ModelError, OptionError, OutOfMemoryError
 from nasa.core.host import trim_heap
 from nasa.core.options import LoadOptions
@@ -150,7 +151,7 @@ def _checked_engine(loaded: LoadedModel, probes: list[Prompt]) -> Engine | None:
     try:
         engine = Engine(loaded)
         packed = engine.predict(probes, nas=True)
-        reference = [reference_logit(loaded.network, prompt, loaded.device) for prompt in probes]
+        reference = [np.subtract(*reference_log_probs(loaded.network, prompt, loaded.device)) for prompt in probes]
     except Exception as error:  # a foreign architecture can fail in any way
         if is_out_of_memory(error) or isinstance(error, OutOfMemoryError | CancelledError):
             raise
@@ -179,12 +180,11 @@ def _bidirectional_error(model_type: str) -> ModelError:
 
 
 @torch.no_grad()
-def reference_logit(network: torch.nn.Module, prompt: Prompt, device: torch.device) -> float:
-    """Return the prompt's logit from transformers' own forward pass, with no packing."""
+def reference_log_probs(network: torch.nn.Module, prompt: Prompt, device: torch.device) -> Floats:  # [labels]
+    """Return the labels' log-probabilities from transformers' own forward pass, with no packing."""
     tree = prompt.word_tree
     inputs = (torch.tensor([prompt.input_ids + prefix], device=device) for prefix in tree.prefixes)
     log_probs = torch.stack(
         [network(input_ids=ids, use_cache=False).logits[0, -1].float().log_softmax(-1) for ids in inputs]
     )
-    yes, no = label_log_probs(tree, log_probs[:, tree.step_tokens])
-    return float(yes - no)
+    return label_log_probs(tree, log_probs[:, tree.step_tokens]).cpu().numpy()

@@ -80,7 +80,9 @@ onSubmit(form, async (fields) => {
   const [request, longText] = item(fields);
   const served = findModel(fields.model);
   // A base is served under its own template, so it can be compared only with a delta that takes the same fields.
-  const hasPeer = served?.delta && JSON.stringify(findModel(served.base)?.fields) === JSON.stringify(served.fields);
+  // An export on another server has no base beside it.
+  const peer = served?.delta && findModel(served.base);
+  const hasPeer = peer && peer.fingerprint === served.fingerprint && JSON.stringify(peer.fields) === JSON.stringify(served.fields);
   const ask = (model) => json("POST", "decisions", { model, ...request, chunk: fields.chunk || null });
   $("#answers").replaceChildren();
   const [own, base] = await Promise.allSettled((hasPeer ? [fields.model, served.base] : [fields.model]).map(ask));

@@ -1,7 +1,7 @@
 // The list of deltas, with what can be done with each.
 
 import { actionButton, deleteButton } from "../actions.js";
-import { exportButton } from "../dialogs/export.js";
+import { exportButton, isExportable } from "../dialogs/export.js";
 import { renameButton } from "../dialogs/rename.js";
 import { $, element, showList } from "../dom.js";
 import { downloadDelta } from "../download.js";
@@ -23,8 +23,6 @@ export function render() {
   showList($("ul", section), state.deltas, (delta) => ({ text: describe(delta), buttons: buttons(delta) }));
 }
 
-const isExportable = (delta) => delta.method !== "readout" && delta.type === "predicate";
-
 function describe(delta) {
   const aliases = state.aliases.filter((alias) => alias.target === delta.id);
   const badges = aliases.flatMap(({ name }) => [" ", element("span", { className: "status running" }, name)]);
@@ -35,9 +33,6 @@ function describe(delta) {
     element("small", {}, joinParts(formatTime(delta.created_at), delta.id)),
     !isServed(delta.id) && element("small", {}, "It is not being served. That needs its base to be loaded here."),
     delta.type !== "predicate" && element("small", {}, joinParts(`A ${delta.type}`, delta.values.slice(0, 12).join(", "))),
-    delta.type === "predicate" &&
-      !isExportable(delta) &&
-      element("small", {}, "A read-out cannot be exported. Align with joint to get an adapter."),
   ];
 }
 
@@ -46,7 +41,7 @@ function buttons(delta) {
     askButton(delta.id),
     promoteButton(delta.id),
     actionButton(section, "Download", (say) => downloadDelta(delta.id, say)),
-    isExportable(delta) && exportButton(delta.id),
+    isExportable(delta) && exportButton(delta),
     renameButton(`deltas/${delta.id}`, delta.name),
     deleteButton(section, `deltas/${delta.id}`, deltaTitle(delta)),
   ];

@@ -28,7 +28,7 @@ export function render() {
 function describe(job) {
   const data = fileNames(job) || (job.dataset ? "uploaded data" : "the built-in set");
   const isExport = job.type === "export";
-  const what = isExport ? `Export as ${job.options.format ?? "peft"}` : `${capitalise(job.type)} on ${data}`;
+  const what = isExport ? ["Export", job.options.format].filter(Boolean).join(" as ") : `${capitalise(job.type)} on ${data}`;
   return [
     element("h3", {}, job.name || what, " ", element("span", { className: `status ${job.status}` }, job.status)),
     ...(job.status === "running" ? progress(job.progress) : []),

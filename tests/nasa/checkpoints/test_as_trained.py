@@ -14,7 +14,7 @@ from nasa.checkpoints.checkpoint import find_checkpoint
 from nasa.core.options import ExportOptions, LoadOptions
 from nasa.core.runs import silent
 from nasa.delta.file import read_delta
-from nasa.workflows.export import export
+from nasa.workflows.export.workflow import export
 from nasa.workflows.source import ModelSource
 from tests.nasa.backends.local.reference import ITEMS, eager, prompts_of, reference_predictions
 from tests.tiny import NO_HARM_LIMITS, configure, labelled_rows, save_tiny

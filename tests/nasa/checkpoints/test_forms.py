@@ -12,7 +12,8 @@ from safetensors.torch import load_file, save_file
 from transformers.integrations import hub_kernels
 
 import nasa
-from nasa.backends.local.export import write_merged
+from nasa.backends.local.export import merged as merged_network
+from nasa.backends.local.export import save_checkpoint
 from nasa.checkpoints.checkpoint import ADAPTER_CONFIG, ADAPTER_WEIGHTS, find_checkpoint
 from nasa.checkpoints.loading import load_tokenizer, read_network
 from nasa.core.errors import ModelError
@@ -20,6 +21,10 @@ from tests.nasa.backends.local.reference import eager
 from tests.tiny import CHAT_TEMPLATE, configure, labelled_rows, save_tiny
 
 IDS = torch.arange(5, 25)[None]
+
+
+def write_merged(base, tensors, dtype, folder):
+    save_checkpoint(merged_network(base, tensors, dtype), load_tokenizer(base), base, folder)
 
 
 def rewrite(path, change):

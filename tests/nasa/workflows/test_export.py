@@ -17,7 +17,7 @@ from nasa.core.runs import silent
 from nasa.delta.file import write_delta
 from nasa.reports.html import render
 from nasa.stats.calibration import Calibration
-from nasa.workflows.export import export
+from nasa.workflows.export.workflow import export
 from nasa.workflows.source import ModelSource
 from tests.nasa.delta.factories import delta_of
 from tests.tiny import backend_of, save_tiny
@@ -166,3 +166,31 @@ def test_a_failed_export_leaves_nothing(tmp_path):
     with pytest.raises(nasa.DeltaError, match="fingerprint"):
         export(source, ROWS, ExportOptions(), silent, out=tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_an_adapter_has_factors_for_all_that_sglang_stacks(tiny, exported, tmp_path):
+    exported(tiny)
+    names = {tuple(name.split(".")[4:8]) for name in load_file(tmp_path / "out/adapter_model.safetensors")}
+    assert names == {
+        (layer, "self_attn", f"{kind}_proj", f"lora_{x}") for layer in "02" for kind in "qkv" for x in "AB"
+    }
+
+
+def test_a_merged_checkpoint_keeps_what_converters_read(copy, exported, tmp_path):
+    config = json.loads((copy / "config.json").read_text())
+    del config["rope_parameters"]
+    older = {"rope_theta": 500.0, "rope_scaling": {"rope_type": "linear", "factor": 2.0}}
+    (copy / "config.json").write_text(json.dumps(config | older))
+    (copy / "tokenizer.model").write_bytes(b"pieces")
+    exported(copy, format="merged")
+    assert json.loads((tmp_path / "out/config.json").read_text()).items() >= older.items()
+    assert (tmp_path / "out/tokenizer.model").read_bytes() == b"pieces"
+
+
+def test_the_example_of_a_layout_has_the_texts_that_its_tokens_hold(tiny, exported, tmp_path):
+    exported(tiny, rows=ROWS[1:], template="grounding")
+    example = json.loads((tmp_path / "out/nasa.json").read_text())["example"]
+    assert example["fields"] == {"context": example["context"], "candidate": example["candidate"]}
+    text = AutoTokenizer.from_pretrained(tiny).decode(example["input_ids"])
+    assert "Source: {context}\nResponse: {candidate}\n".format(**example) in text
+    assert example["question"] is None

@@ -14,7 +14,7 @@ def noise(tmp_path):
     return write_rows(tmp_path / "noise.jsonl", rows)
 
 
-def test_auto_shows_its_table_and_its_delta_decides_but_is_not_exported(cli, tiny, tmp_path):
+def test_auto_shows_its_table_and_its_delta_decides_and_is_exported(cli, tiny, tmp_path):
     rows = learnable_rows(70)
     data = write_rows(tmp_path / "rows.jsonl", rows[:60] + [{"question": row["question"]} for row in rows[60:]])
     out, html = tmp_path / "delta", tmp_path / "report.html"
@@ -28,9 +28,10 @@ def test_auto_shows_its_table_and_its_delta_decides_but_is_not_exported(cli, tin
         assert (text in shown, text in html.read_text()) == (True, True), text
     asked = write_rows(tmp_path / "asked.jsonl", [rows[0], ODD])
     assert "unlike the delta's training rows" in cli("decide", tiny, "--delta", out, "--data", asked).out
-    refused = cli("export", out, "--out", tmp_path / "adapter")
+    refused = cli("export", out, "--format", "peft", "--out", tmp_path / "adapter")
     assert (refused.status, (tmp_path / "adapter").exists()) == (2, False)
-    assert "can be exported: joint, paper, calibrate" in " ".join(refused.err.split())
+    assert "Give --format merged or --format gguf" in " ".join(refused.err.split())
+    assert "read-out folded in" in cli("export", out, "--data", data, "--limit", 4, "--out", tmp_path / "merged").out
 
 
 def test_at_chance_auto_prints_its_report_exits_2_and_leaves_an_older_file(cli, tiny, noise, tmp_path):

@@ -210,8 +210,8 @@ def test_a_read_out_whose_base_is_not_loaded_offers_only_what_can_work(visit, em
     report = nasa.Model(SyntheticBackend()).align(synthetic_rows(60), out=out, method="readout")
     embedded.http.post("/v1/deltas", files={"file": (out.name, out.read_bytes())}).raise_for_status()
     row = row_of(visit(embedded), "deltas", report.delta)
-    expect(row).to_contain_text(re.compile("imported.*not being served.*cannot be exported"))
-    expect(row.get_by_role("button")).to_have_text(["Download", "Rename", "Delete"])
+    expect(row).to_contain_text(re.compile("imported.*not being served"))
+    expect(row.get_by_role("button")).to_have_text(["Download", "Export", "Rename", "Delete"])
 
     for target in (report.delta, str(tiny)):
         embedded.http.put("/v1/aliases/stranded", json={"target": target}).raise_for_status()

@@ -9,7 +9,7 @@ import nasa
 from nasa.core.errors import ModelError, OptionError
 from nasa.core.options import ExportOptions, LoadOptions
 from nasa.core.runs import silent
-from nasa.workflows.export import export
+from nasa.workflows.export.workflow import export
 from nasa.workflows.source import ModelSource
 from tests.nasa.backends.local.reference import (
     assert_agree,

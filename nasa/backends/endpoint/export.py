@@ -1,0 +1,92 @@
+"""An export behind an endpoint, which is known by giving the answers that its delta recorded."""
+
+from collections.abc import Sequence
+from typing import NoReturn
+
+import numpy as np
+
+from nasa.backends.endpoint.backend import EndpointBackend
+from nasa.backends.endpoint.connection import Connection, Refusal
+from nasa.backends.endpoint.prompts import NEEDS_TOKENS, AnyPrompter, ChatPrompter, FoldPrompter, ReplyLabels
+from nasa.backends.endpoint.remote import RemoteModel
+from nasa.backends.exported import (
+    as_exported,
+    is_exportable,
+    log_odds_gaps,
+    log_probabilities,
+    probe_prompts,
+    scores_of,
+)
+from nasa.core.errors import ChangedModelError, DeltaError, PromptError
+from nasa.delta.file import Delta
+from nasa.prompting.export import reply_words
+
+_SAME_EXPORT = 0.3
+"""The mean gap in log-odds up to which a server runs the export. Rounding to 16 bits stays below it."""
+_SAME_PRECISION = 0.03
+"""The gap up to which it counts as running in the delta's own precision, which an error budget needs."""
+
+
+class ExportBackend(EndpointBackend):
+    is_export = True
+
+    def __init__(self, served: EndpointBackend, delta: Delta) -> None:
+        manifest = delta.manifest
+        fitted = f"The delta {delta.id} was fitted on the weights of {manifest.base.model}"
+        if not is_exportable(delta):
+            raise DeltaError(f"{fitted}, and has no export. Fit one through the endpoint, with --method calibrate.")
+        if not manifest.probe_scores:
+            raise DeltaError(
+                f"{fitted}, and records no answers to know its export by. Use the nasa.delta that "
+                "`nasa export` wrote beside the weights."
+            )
+        if not delta.readout and isinstance(served._prompter, ChatPrompter):
+            raise DeltaError(f"{fitted}, so its export must be given the same tokens. {NEEDS_TOKENS}")
+
+        self.name = served.name
+        self.origin = served.origin
+        self.is_folded = bool(delta.readout)
+        self._delta = delta
+        self._connection = Connection(served._connection.url, served.name, served._connection.settings)
+        prompter = (
+            FoldPrompter(manifest.template) if delta.readout else served._prompter.with_template(manifest.template)
+        )
+        self._use(prompter.with_chunk(manifest.chunk) if manifest.chunk else prompter)
+        try:
+            self._remote = RemoteModel(self._connection, probe_prompts(self, manifest))
+        except Refusal as refusal:
+            raise DeltaError(f"{fitted}, and {self.name} is not its export: it {refusal}.") from None
+        self.gap = self._checked_gap()
+        if self.gap <= _SAME_PRECISION:
+            self.dtype = manifest.dtype
+        if served._connection.fails_fast:
+            self.warm_up()
+
+    def with_words(self, words: Sequence[str]) -> NoReturn:
+        raise PromptError(f"{self.name} is an export, which gives no other replies than its own.")
+
+    def _use(self, prompter: AnyPrompter) -> "ExportBackend":
+        super()._use(prompter)
+        assert self._delta
+        if self.is_folded:
+            self._labels = ReplyLabels(list(reply_words(self._delta.manifest.question).values()))
+        return self
+
+    def _require_unchanged(self) -> None:
+        self._checked_gap()
+
+    def _checked_gap(self) -> float:
+        assert self._delta
+        manifest = self._delta.manifest
+        exported = as_exported(self._delta).manifest
+        replies = np.array([self._labels.log_probs(top)[0] for top in self._remote.probe()])
+        expected = log_probabilities(manifest, np.array(manifest.probe_scores))
+        gap = float(log_odds_gaps(expected, log_probabilities(exported, scores_of(exported, replies))).mean())
+        if gap > _SAME_EXPORT:
+            raise ChangedModelError(
+                f"{self.name} does not answer as the export of {self._delta.id} does: on {len(replies)} fixed items it "
+                f"is {gap:.2f} away in log-odds, and {_SAME_EXPORT} is allowed. Serve that export, in 16 bits or more "
+                "and with its own chat template. For another model, fit a delta through the endpoint, with --method "
+                "calibrate."
+            )
+        return gap

@@ -1,0 +1,125 @@
+"""A delta as its export serves it, and the answers to fixed items by which an export is known."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from nasa.backends.base import Backend
+from nasa.backends.passes import PassRequest, run_pass
+from nasa.core.arrays import Floats, Ints
+from nasa.core.errors import PromptError
+from nasa.core.items import OPTIONS_FIELD, QUESTION_TYPES, Item
+from nasa.delta.file import Delta
+from nasa.delta.manifest import Manifest
+from nasa.prompting.export import read_item, read_template
+from nasa.prompting.prompts import Prompt, all_parts
+from nasa.stats.calibration import Calibration, ChoiceCalibration
+
+PROBE_ITEMS = (
+    Item("Is a hot dog a sandwich?"),
+    Item("Will it rain in Lisbon on the ninth of next March?"),
+    Item("Is 7919 times 13 larger than 102,900?"),
+    Item("Is tea better than coffee?"),
+    Item("Did Mara leave before noon?", "Mara ate a late breakfast, packed her bag and walked to the station."),
+    Item("Is the review positive?", "The room was small, the view was fine, and we might come back."),
+    Item("Which river is the longest?", candidate="the Amazon"),
+    Item("What does the function return?", "def f(n): return n if n < 2 else f(n - 1) + f(n - 3)", "an even number"),
+)
+"""Items with no plain answer, on which models differ most. Deltas store the answers, so they are part of the format."""
+
+
+def is_exportable(delta: Delta) -> bool:
+    """Return whether one prompt gives an item's answer. Options take one each, unless a read-out is fitted to them."""
+    question = delta.manifest.question
+    return not question.fit or bool(question.values and delta.readout)
+
+
+def asking(manifest: Manifest, item: Item) -> Item:
+    """Return a yes/no item of our own with the delta's fields and options."""
+    question = manifest.question
+    item = manifest.template.filled(item)
+    if not question.values:
+        return item
+    options = {OPTIONS_FIELD[QUESTION_TYPES[question.type]]: question.values, "descriptions": question.descriptions}
+    return replace(item, **options)  # type: ignore[arg-type]
+
+
+def read_prompts(backend: Backend, manifest: Manifest, items: Sequence[Item]) -> list[Prompt]:
+    reading = backend.with_template(read_template(manifest.template, manifest.question))
+    return all_parts(reading.encode(list(map(read_item, items))))
+
+
+def probe_prompts(backend: Backend, manifest: Manifest) -> list[Prompt]:
+    return read_prompts(backend, manifest, [asking(manifest, item) for item in PROBE_ITEMS])
+
+
+def raw_scores(backend: Backend, delta: Delta, prompts: Sequence[Prompt]) -> Floats:  # [prompts, outputs]
+    """Return the delta's scores before calibration, whatever its guard says. The back end has the delta applied."""
+    [done] = run_pass(backend, [PassRequest(delta, prompts)])
+    logit = done.model.logit[:, None]
+    return delta.readout.score(done.projected, logit) if delta.readout else logit
+
+
+def with_probe_scores(base: Backend, delta: Delta) -> Delta:
+    """Record the delta's scores of the fixed items, if it can have an export and they fit the model's window."""
+    if is_exportable(delta) and not base.origin.endpoint:
+        with suppress(PromptError):
+            backend = base.with_delta(delta)
+            scores = raw_scores(backend, delta, probe_prompts(backend, delta.manifest))
+            return delta.revised(probe_scores=tuple(map(tuple, scores.round(4).tolist())))
+    return delta
+
+
+def log_probabilities(manifest: Manifest, scores: Floats) -> Floats:  # [items, outputs] -> [items, answers]
+    if fit := manifest.question.fit:
+        return np.asarray(np.log(fit.calibration.apply(scores).clip(1e-300)))
+    return np.asarray(-np.logaddexp(0, manifest.calibration.apply(scores) * [-1, 1]))
+
+
+def scores_of(manifest: Manifest, replies: Floats) -> Floats:  # [items, answers] -> [items, outputs]
+    """Return the scores that an export's own manifest calibrates, from the log-probabilities of its replies."""
+    return replies if manifest.question.fit else replies[:, :1] - replies[:, 1:]
+
+
+def decisions_of(manifest: Manifest, scores: Floats) -> Ints:
+    """Return the number of each item's answer, or -1 where the error budget abstains."""
+    if fit := manifest.question.fit:
+        probabilities, decided = fit.calibration.decide(scores)
+        return np.where(decided, probabilities.argmax(axis=1), -1)
+    decisions = manifest.calibration.decide(scores[:, 0])
+    return np.where(decisions.decided, ~decisions.yes, -1)
+
+
+def log_odds_gaps(expected: Floats, actual: Floats) -> Floats:  # [items, answers] -> [items]
+    """Return how far the log-odds moved between each item's two likeliest answers."""
+    moved = np.take_along_axis(actual - expected, expected.argsort(axis=1)[:, -2:], axis=1)
+    return np.asarray(abs(moved[:, 0] - moved[:, 1]))
+
+
+def as_exported(delta: Delta) -> Delta:
+    """Return what is left to apply to an export's answers. The weights of a read-out's hold its calibration too."""
+    manifest = delta.manifest
+    calibration = manifest.calibration
+    question = manifest.question
+    if question.fit:
+        plain = ChoiceCalibration(budget=question.fit.calibration.budget)
+        fit = question.fit.model_copy(update={"calibration": plain, "base_calibration": plain})
+        question = question.model_copy(update={"fit": fit})
+    elif delta.readout:
+        if budget := calibration.budget:
+            thresholds = {name: calibration.apply(getattr(budget, name)) for name in ("accept_above", "reject_up_to")}
+            budget = budget.model_copy(update=thresholds)
+        calibration = Calibration(yes_share=calibration.yes_share, budget=budget)
+    left: dict[str, object] = {
+        "heads": (),
+        "readout": None,
+        "guard": None,
+        "calibration": calibration,
+        "question": question,
+    }
+    if delta.readout or delta.tensors:  # the base is not there to be compared with, or to answer
+        policy = "abstain" if manifest.out_of_domain == "base" else manifest.out_of_domain
+        left |= {"base_calibration": calibration, "out_of_domain": policy}
+    return Delta(delta.id, manifest.model_copy(update=left), {})

@@ -1,0 +1,139 @@
+"""The chat side of a folded read-out: the message that it takes, its chat templates, and the words that it replies."""
+
+import json
+import re
+import string
+import uuid
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+from nasa.core.errors import OptionError
+from nasa.core.items import Item
+from nasa.core.template import Message, Template
+from nasa.delta.manifest import Question
+from nasa.prompting.chat import WHOLE_MESSAGE
+from nasa.prompting.choices import summary_item, with_room_for_options
+from nasa.prompting.prompter import Prompter
+
+GGUF_FILE = "model.gguf"
+_CHARACTERS = string.ascii_uppercase + string.ascii_lowercase + string.digits + re.sub("[:>]", "", string.punctuation)
+"""The replies for options. A prompt often ends in one of the two marks that are left out."""
+_LABEL = re.compile(r"(?<=\n)[\w ]+: \Z")
+_quoted = partial(json.dumps, ensure_ascii=False)
+
+
+def reply_words(question: Question) -> dict[str, str]:
+    """Return the one token that an export replies for each answer. These are tokens in every vocabulary."""
+    if not question.values:
+        return {"yes": "Yes", "no": "No"}
+    if len(question.values) > len(_CHARACTERS):
+        raise OptionError(f"An export takes {len(_CHARACTERS)} options at most. Serve this delta with `nasa serve`.")
+    are_characters = set(question.values) <= set(_CHARACTERS)
+    return dict(zip(question.values, question.values if are_characters else _CHARACTERS, strict=False))
+
+
+def read_template(template: Template, question: Question) -> Template:
+    """Return the template of the one prompt that a read-out reads for an item."""
+    return with_room_for_options(template) if question.values else template
+
+
+def read_item(item: Item) -> Item:
+    return summary_item(item) if item.options else item
+
+
+def item_message(template: Template, item: Item) -> Message:
+    messages = template.messages(template.values(item))
+    first, *others = (message for message in messages if any(piece.kind == "item" for piece in message.pieces))
+    if others and not template.examples:
+        raise OptionError(
+            "The template puts an item's fields into several turns, and an export takes one message. Serve the delta "
+            "with `nasa serve`."
+        )
+    return others[-1] if others else first
+
+
+@dataclass(frozen=True)
+class ChatForm:
+    """How an export turns the last message of a chat into its prompt."""
+
+    pieces: tuple[str, ...]
+    """The message to send: fixed text, then the name of a field whose text goes there, and so on in turn."""
+    starts: tuple[str, ...]
+    around: tuple[str, str]
+    """The prompt around a message that begins with one of `starts`, and so is laid out already."""
+    around_bare: tuple[str, str] | None
+    """The prompt around any other message, which is one field's text. Without this, such a message gets no reply."""
+    around_whole: tuple[str, str]
+    control_tokens: tuple[str, ...]
+
+    @classmethod
+    def of(cls, prompter: Prompter, item: Item, fields: Collection[str], *, question_is_enough: bool) -> Self:
+        """Return the form in which a message gives these fields. The item's other texts become part of the prompt."""
+        template = prompter.template
+        control = tuple(prompter.chat.control.values())
+        mark = uuid.uuid4().hex
+
+        def asked(texts: Mapping[str, Any]) -> Item:
+            changes: Mapping[str, Any] = (
+                {"fields": tuple({**dict(item.fields), **texts}.items())} if template.has_layout else texts
+            )
+            return read_item(replace(item, **changes))
+
+        def text_of(one: Item) -> str:
+            return "".join(piece.text for piece in prompter.pieces(template.values(one)))
+
+        marks = {name: mark + name + mark for name in fields}
+        head, _, tail = text_of(asked(marks)).rpartition(item_message(template, asked(marks)).text)
+        first, *middle, last = text_of(asked(marks)).split(mark)
+        if not last:
+            raise OptionError("The template ends with a field, and an export's prompt must end in fixed text.")
+        if len(middle) == 1:
+            return cls(("", *middle, ""), (), (first, last), (first, last), (head, tail), control)
+
+        # Without a layout, an item may lack its context or its candidate.
+        least = marks if template.has_layout else {"question": mark, "context": None, "candidate": None}
+        least_first, *_, after = text_of(asked(least)).split(mark)
+        before = _LABEL.sub("", least_first)
+        starts = tuple(dict.fromkeys(text.removeprefix(before) for text in (first, least_first)))
+        bare = (least_first, after) if question_is_enough and not template.has_layout else None
+        return cls((starts[0], *middle, last.removesuffix(after)), starts, (before, after), bare, (head, tail), control)
+
+    def message(self, values: Mapping[str, str]) -> str:
+        return "".join(values[piece] if index % 2 else piece for index, piece in enumerate(self.pieces))
+
+    def jinja(self, stop: str) -> str:
+        """Return the chat template. It puts a zero-width space into the control tokens of a message."""
+        broken = sorted({"<|" if token.startswith("<|") else token for token in self.control_tokens})
+        pairs = _quoted([[token, f"{token[0]}\u200b{token[1:]}"] for token in broken])
+        lines = [
+            "{%- set message = namespace(text=messages[-1].content | trim) -%}",
+            f"{{%- for pair in {pairs} -%}}{{%- set message.text = message.text.replace(pair[0], pair[1]) -%}}",
+            "{%- endfor -%}",
+        ]
+        tests = [f"message.text.startswith({_quoted(start)})" for start in self.starts]
+        cases = self._cases(f"messages[0].role == 'system' and messages[0].content == '{WHOLE_MESSAGE}'", tests)
+        for number, (test, (before, after)) in enumerate(cases):
+            lines.append(f"{{%- {'elif' if number else 'if'} {test} -%}}")
+            lines.append(f"{{{{- {_quoted(before)} + message.text + {_quoted(after)} -}}}}")
+        return "\n".join([*lines, "{%- else -%}", f"{{{{- {_quoted(self.around[0] + stop)} -}}}}", "{%- endif -%}"])
+
+    def modelfile(self, window: int, stop: str) -> str:
+        """Return Ollama's settings. It would cut a long prompt silently, so one that may be too long is an error."""
+        room = window - len("".join(self.around_bare or self.around).encode()) - 8
+        lines = [
+            '{{- $text := "" }}{{ range .Messages }}{{ $text = .Content }}{{ end }}',
+            f'{{{{- if gt (len $text) {room} }}}}{{{{ template "The message is too long: over {room} bytes" . }}}}',
+        ]
+        tests = [f'eq (printf "%.{len(start)}s" $text) {_quoted(start)}' for start in self.starts]
+        for test, (before, after) in self._cases(f'eq .System "{WHOLE_MESSAGE}"', tests):
+            lines.append(
+                f"{{{{- else if {test} }}}}{{{{ {_quoted(before)} }}}}{{{{ $text }}}}{{{{ {_quoted(after)} }}}}"
+            )
+        template = "\n".join([*lines, f"{{{{- else }}}}{{{{ {_quoted(self.around[0] + stop)} }}}}{{{{ end }}}}"])
+        return f'PARAMETER top_k 1\nPARAMETER repeat_penalty 1\nPARAMETER num_ctx {window}\nTEMPLATE """{template}"""\n'
+
+    def _cases(self, is_whole: str, is_laid_out: list[str]) -> list[tuple[str, tuple[str, str]]]:
+        cases = [(is_whole, self.around_whole), *((test, self.around) for test in is_laid_out)]
+        return [*cases, ("true", self.around_bare)] if self.around_bare else cases

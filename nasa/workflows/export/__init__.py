@@ -1,0 +1,1 @@
+"""Writing a delta for another server, with the files that describe it."""

@@ -1,0 +1,203 @@
+"""The `export` workflow: write a delta for another server, and refuse the result if its answers are too far off."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nasa.backends.base import Capability
+from nasa.backends.exported import (
+    as_exported,
+    asking,
+    decisions_of,
+    is_exportable,
+    log_odds_gaps,
+    log_probabilities,
+    raw_scores,
+    read_prompts,
+    scores_of,
+    with_probe_scores,
+)
+from nasa.core.arrays import Floats
+from nasa.core.errors import ModelError, OptionError
+from nasa.core.files import atomic_folder
+from nasa.core.items import Item
+from nasa.core.options import ExportOptions
+from nasa.core.runs import Progress
+from nasa.core.template import ITEM_FIELDS
+from nasa.core.text import option
+from nasa.data.dataset import Data, dataset_for
+from nasa.delta.file import Delta, write_delta
+from nasa.delta.manifest import Manifest, Shape
+from nasa.prompting.export import ChatForm, read_template, reply_words
+from nasa.prompting.prompter import Prompter
+from nasa.reports.export import ExportReport, Fidelity
+from nasa.reports.warnings import delta_warnings, with_remarks
+from nasa.tasks.choice import require_options
+from nasa.workflows.export.model_card import model_card
+from nasa.workflows.export.serving_config import serving_config
+from nasa.workflows.source import ModelSource
+
+_EXAMPLE = Item("What do two teas cost?", "Tea costs 3 euros.", "6 euros")
+_CHECK_ROWS = 60
+_VLLM_RANKS = (16, 32, 64, 128, 256, 320, 512)
+"""The values that vLLM's `--max-lora-rank` takes, from its default up."""
+
+
+def export(source: ModelSource, data: Data, options: ExportOptions, progress: Progress, *, out: Path) -> ExportReport:
+    """Export the source's delta to the folder `out`, and check the result on the items of `data`."""
+    delta = source.parsed_delta
+    assert delta
+    manifest = delta.manifest
+    options = _settled(options, delta)
+    if data is None:
+        dataset = dataset_for(None, ExportOptions(limit=options.limit, seed=options.seed))
+        items = [asking(manifest, item) for item in dataset.items]
+    else:
+        dataset, _ = source.read(data, options)
+        items = list(dataset.items)
+        require_options(manifest.question.values, items, dataset.name)
+
+    with atomic_folder(out) as folder:
+        model = source.load(progress, {Capability.EXPORT}, answering=False)
+        from nasa.backends.local import as_local
+
+        backend = as_local(model.backend)
+        prompter = backend.prompter
+        example, form = _chat_form(prompter, manifest, items if data else ()) if delta.readout else (None, None)
+        example = example or asking(manifest, _EXAMPLE)
+        prompts = read_prompts(backend, manifest, [*items, example])
+        exporter = backend.exporter(delta, options, prompts)
+        progress("Asking the delta", 0, 0)
+        scores = raw_scores(backend, delta, prompts)
+        config = serving_config(delta, prompter, example, prompts[-1], scores[-1:], form, exporter.reply_ids)
+        if not manifest.probe_scores:  # vLLM would take a file that ends in .safetensors for weights
+            write_delta(with_probe_scores(model.base, delta), folder / "nasa.delta")
+        name = backend.name
+        dtype = backend.dtype
+        del model, backend  # only one copy of the weights is in memory at a time
+
+        progress("Writing", 0, 0)
+        stored_dtype = exporter.write(folder, source.options.dtype, form)
+        (folder / "nasa.json").write_text(config.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        if config.chat and exporter.chat_ids(folder, config.chat.example) != config.example.input_ids:
+            raise ModelError("Nothing was written, since the export's chat template does not give the delta's prompt.")
+
+        replies: list[Floats] = []
+        for log_probs in exporter.written_log_probs(folder, prompts[:-1], source.options.device):
+            progress("Checking the export", len(replies), len(prompts) - 1)
+            replies.append(log_probs)
+        report = ExportReport(
+            path=str(out),
+            format=options.format,
+            delta=delta.id,
+            model=name,
+            dtype=stored_dtype,
+            rank=exporter.adapter and exporter.adapter.rank,
+            exact_rank=exporter.adapter and exporter.adapter.exact_rank,
+            bytes=0,
+            fidelity=_fidelity(delta, scores[:-1], np.array(replies, float), dtype),
+            replies=form and reply_words(manifest.question),
+            message=form and form.message({name: f"{{{name}}}" for name in form.pieces}),
+        )
+        if report.rank == report.exact_rank and not report.is_close:
+            advice = f" {option('dtype', 'float32')} leaves out the rounding." * ({stored_dtype, dtype} != {"float32"})
+            raise ModelError(
+                "Nothing was written, since the export's answers are too far from the delta's. "
+                f"{report.summary}{advice}"
+            )
+        if form:
+            card = model_card(report, config, manifest, exporter.copy_licence(folder), is_bare=not form.starts)
+            (folder / "README.md").write_text(card, encoding="utf-8")
+        report = report.model_copy(update={"bytes": sum(path.stat().st_size for path in folder.rglob("*"))})
+
+    return with_remarks(report, (*dataset.notes, *_notes(report, delta, data)), _warnings(report, manifest))
+
+
+def _settled(options: ExportOptions, delta: Delta) -> ExportOptions:
+    """Fill in the defaults that depend on the delta, and refuse a delta that the format cannot hold."""
+    if not is_exportable(delta):
+        raise OptionError(
+            f"A {delta.manifest.question.type} can be exported only with a read-out over fixed options, since any "
+            f"other takes a prompt for each option. Serve {delta.id} with `nasa serve`."
+        )
+    if delta.readout and (options.format == "peft" or options.rank):
+        raise OptionError(
+            f"The delta {delta.id} answers through a read-out, which an adapter cannot hold. Give "
+            f"{option('format', 'merged')} or {option('format', 'gguf')}."
+        )
+    format_ = options.format or ("merged" if delta.readout else "peft")
+    return options.model_copy(update={"limit": options.limit or _CHECK_ROWS, "format": format_})
+
+
+def _chat_form(prompter: Prompter, manifest: Manifest, rows: Sequence[Item]) -> tuple[Item, ChatForm]:
+    """Return an example, and the form of message for items like the delta's rows.
+
+    A delta knows its rows' one question only by a hash. If `rows` show that question, it becomes part of the prompt.
+    """
+    template = manifest.template
+    shape = manifest.shape or Shape()
+    values = [template.values(row) for row in rows]
+    used = {*shape.filled, *(name for row in values for name, text in row.items() if text)}
+    question_is_enough = set(shape.filled) <= {"question"}
+    if template.has_layout or (question_is_enough and not rows):  # some of the delta's rows may have had more
+        used = set(ITEM_FIELDS)
+    fields = list(template.fields or (name for name in ITEM_FIELDS if name in used))
+
+    unused: dict[str, Any] = {name: None for name in ITEM_FIELDS if name not in used}
+    example = replace(_EXAMPLE, **unused)
+    if values and shape.question and Shape.of(values).question == shape.question and len(fields) == 2:
+        example = replace(example, question=values[0]["question"])
+        fields.remove("question")
+    example = asking(manifest, example)
+    if rows and not manifest.question.descriptions:  # a delta of an earlier release does not record them
+        example = replace(example, choices=rows[0].choices, descriptions=rows[0].descriptions)
+
+    reading = prompter.with_template(read_template(template, manifest.question))
+    return example, ChatForm.of(reading, example, fields, question_is_enough=question_is_enough)
+
+
+def _fidelity(delta: Delta, scores: Floats, replies: Floats, dtype: str) -> Fidelity:
+    """Compare the delta's scores with the log-probabilities of the export's replies."""
+    manifest = delta.manifest
+    exported = as_exported(delta).manifest
+    written = scores_of(exported, replies)
+    expected = log_probabilities(manifest, scores)
+    actual = log_probabilities(exported, written)
+    gaps = np.nan_to_num(abs(np.exp(expected) - np.exp(actual)), nan=1).max(axis=1)
+    return Fidelity(
+        items=len(gaps),
+        dtype=dtype,
+        max_logit_difference=np.nan_to_num(log_odds_gaps(expected, actual)).max() / exported.calibration.slope,
+        max_probability_difference=gaps.max(),
+        mean_probability_difference=gaps.mean(),
+        changed_decisions=np.sum(decisions_of(manifest, scores) != decisions_of(exported, written)),
+    )
+
+
+def _notes(report: ExportReport, delta: Delta, data: Data) -> Iterator[str]:
+    manifest = delta.manifest
+    if manifest.out_of_domain != "answer":
+        yield "The out-of-domain guard is not exported, so the export also answers items unlike the training rows."
+    if not (delta.tensors or delta.readout):
+        yield "The delta tunes no head, so the weights are the base's. Its calibration is in nasa.json."
+    if delta.readout and data is None and manifest.shape and manifest.shape.question:
+        yield f"Each message must hold the rows' question. With {option('data')}, it can become part of the prompt."
+    if not manifest.probe_scores:
+        yield f"With {option('endpoint')}, use the nasa.delta beside the weights, which records some answers."
+    if report.rank and _VLLM_RANKS[0] < report.rank <= _VLLM_RANKS[-1]:
+        yield f"Start vLLM with --max-lora-rank {min(rank for rank in _VLLM_RANKS if rank >= report.rank)}."
+
+
+def _warnings(report: ExportReport, manifest: Manifest) -> Iterator[str]:
+    if report.rank and report.rank > _VLLM_RANKS[-1]:
+        yield f"vLLM takes no rank above {_VLLM_RANKS[-1]}. Export with {option('rank', _VLLM_RANKS[-1])}, or merged."
+    if not report.is_close:
+        yield (
+            f"The export's answers are noticeably apart from the delta's. {option('rank', report.exact_rank)} is exact."
+        )
+    yield from delta_warnings(manifest)
+    if manifest.calibration.budget and manifest.dtype != report.fidelity.dtype:
+        yield f"The error budget holds only in {manifest.dtype}, so run the export in that precision."
