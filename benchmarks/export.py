@@ -42,7 +42,7 @@ TASKS = {
     "banking10": (SMALL, "choice/banking10", {"limit": 200, "type": "choice", "method": "readout"}),
     "xstest3b": ("HuggingFaceTB/SmolLM3-3B", "yesno/xstest", {"limit": 100}),
 }
-RUNNERS = ("transformers", "llama.cpp", "llama.cpp-q8", "ollama", "vllm")
+RUNNERS = ("transformers", "llama.cpp", "llama.cpp-q8", "ollama", "vllm", "vllm-float16", "vllm-bfloat16")
 CLIENTS, WARM_UP = 8, 8
 
 
@@ -186,7 +186,7 @@ def compare(case: Case, theirs: np.ndarray, title: str, targets: Targets, **limi
     targets.check(f"{title}: accuracy less ours", change, **limits.get("accuracy", {}))
 
 
-def run(name: str, case: Case, runner: str, vllm_dtype: str, targets: Targets) -> None:
+def run(name: str, case: Case, runner: str, targets: Targets) -> None:
     title, weights = f"{name}, {runner}", case.folder / "gguf/model.gguf"
     if runner == "transformers":
         compare(case, in_transformers(case), title, targets, gap={"maximum": 0.02}, same={"minimum": 0.99})
@@ -204,7 +204,9 @@ def run(name: str, case: Case, runner: str, vllm_dtype: str, targets: Targets) -
         write_gguf(merged(base, {}, "float16"), load_tokenizer(base), base_file)
     ours, theirs = {
         "llama.cpp": (NamedLlamaCpp(weights), NamedLlamaCpp(base_file)),
-        "vllm": (NamedVllm(case.folder / "merged", vllm_dtype), NamedVllm(base.folder, vllm_dtype)),
+        "vllm": (NamedVllm(case.folder / "merged", "float32"), NamedVllm(base.folder, "float32")),
+        "vllm-float16": (NamedVllm(case.folder / "merged", "float16"), None),
+        "vllm-bfloat16": (NamedVllm(case.folder / "merged", "bfloat16"), None),
         "ollama": (Ollama(weights.parent), None),
     }[runner]
     probabilities, seconds = on_server(ours, case, title, targets)
@@ -226,7 +228,6 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", default=list(TASKS), choices=list(TASKS))
     parser.add_argument("--runners", nargs="+", default=RUNNERS, choices=RUNNERS)
     parser.add_argument("--rows", type=int, default=100)
-    parser.add_argument("--vllm-dtype", default="bfloat16")
     arguments, targets = parser.parse_args(), Targets()
     os.environ["NASA_ENDPOINT_TIMEOUT_SECONDS"] = "600"
     arguments.folder.mkdir(exist_ok=True)
@@ -239,8 +240,8 @@ def main() -> None:
             f"{name}: {layers} layers, our accuracy {np.mean(case.own.argmax(axis=1) == case.labels):.3f}", flush=True
         )
         for runner in arguments.runners:
-            if shutil.which(programs.get(runner, runner)):
-                run(name, case, runner, arguments.vllm_dtype, targets)
+            if shutil.which(programs.get(runner, runner.partition("-")[0])):
+                run(name, case, runner, targets)
     targets.exit()
 
 

@@ -68,7 +68,7 @@ class Location:
         if patterns and self._remote:
             self._remote.fetch(patterns)
         elif patterns and self.revision:
-            _download(self.name, patterns, self.revision)
+            _download(self.name, [*patterns, "config.json"], self.revision)  # the hub warns if nothing matches
 
 
 def model_files(name: str) -> list[Path]:

@@ -21,7 +21,7 @@ from nasa.core.template import Message, Piece, Template
 from nasa.prompting.prompts import Span
 
 WHOLE_MESSAGE = "nasa:whole-message"
-"""The system message after which a folded read-out takes the user's as it is, with the instruction in it."""
+"""How the system message begins after which a folded read-out takes the user's as it is."""
 _Token = tuple[int, Span]
 _SLOT = re.compile(r"nasa0turn(\d+)slot")
 _DATE = datetime(2025, 1, 1)

@@ -1,5 +1,6 @@
 """The chat side of a folded read-out: the message that it takes, its chat templates, and the words that it replies."""
 
+import hashlib
 import json
 import re
 import string
@@ -9,9 +10,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
+from jinja2 import Environment, PackageLoader
+
 from nasa.core.errors import OptionError
 from nasa.core.items import Item
 from nasa.core.template import Message, Template
+from nasa.delta.file import Delta
 from nasa.delta.manifest import Question
 from nasa.prompting.chat import WHOLE_MESSAGE
 from nasa.prompting.choices import summary_item, with_room_for_options
@@ -21,7 +25,9 @@ GGUF_FILE = "model.gguf"
 _CHARACTERS = string.ascii_uppercase + string.ascii_lowercase + string.digits + re.sub("[:>]", "", string.punctuation)
 """The replies for options. A prompt often ends in one of the two marks that are left out."""
 _LABEL = re.compile(r"(?<=\n)[\w ]+: \Z")
-_quoted = partial(json.dumps, ensure_ascii=False)
+_TEMPLATES = Environment("<%", "%>", "<<", ">>", "<#", "#>", loader=PackageLoader("nasa.prompting"), trim_blocks=True)
+"""The templates of other servers' templates, with other marks than theirs."""
+_TEMPLATES.filters["quoted"] = partial(json.dumps, ensure_ascii=False)
 
 
 def reply_words(question: Question) -> dict[str, str]:
@@ -32,6 +38,16 @@ def reply_words(question: Question) -> dict[str, str]:
         raise OptionError(f"An export takes {len(_CHARACTERS)} options at most. Serve this delta with `nasa serve`.")
     are_characters = set(question.values) <= set(_CHARACTERS)
     return dict(zip(question.values, question.values if are_characters else _CHARACTERS, strict=False))
+
+
+def fold_key(delta: Delta) -> str:
+    """Return the system message after which this delta's export takes a whole message, and any other gives no reply.
+
+    It names what is folded into the weights, so it outlasts a new error budget or out-of-domain policy.
+    """
+    assert delta.readout
+    calibration = (delta.manifest.question.fit or delta.manifest).calibration.model_dump_json(exclude={"budget"})
+    return f"{WHOLE_MESSAGE} {hashlib.sha256(calibration.encode() + delta.readout.weight.tobytes()).hexdigest()[:16]}"
 
 
 def read_template(template: Template, question: Question) -> Template:
@@ -66,10 +82,12 @@ class ChatForm:
     around_bare: tuple[str, str] | None
     """The prompt around any other message, which is one field's text. Without this, such a message gets no reply."""
     around_whole: tuple[str, str]
+    """The prompt around a message that holds the instruction too. It follows the system message `key`."""
+    key: str
     control_tokens: tuple[str, ...]
 
     @classmethod
-    def of(cls, prompter: Prompter, item: Item, fields: Collection[str], *, question_is_enough: bool) -> Self:
+    def of(cls, prompter: Prompter, item: Item, fields: Collection[str], key: str, *, question_is_enough: bool) -> Self:
         """Return the form in which a message gives these fields. The item's other texts become part of the prompt."""
         template = prompter.template
         control = tuple(prompter.chat.control.values())
@@ -90,7 +108,7 @@ class ChatForm:
         if not last:
             raise OptionError("The template ends with a field, and an export's prompt must end in fixed text.")
         if len(middle) == 1:
-            return cls(("", *middle, ""), (), (first, last), (first, last), (head, tail), control)
+            return cls(("", *middle, ""), (), (first, last), (first, last), (head, tail), key, control)
 
         # Without a layout, an item may lack its context or its candidate.
         least = marks if template.has_layout else {"question": mark, "context": None, "candidate": None}
@@ -98,7 +116,9 @@ class ChatForm:
         before = _LABEL.sub("", least_first)
         starts = tuple(dict.fromkeys(text.removeprefix(before) for text in (first, least_first)))
         bare = (least_first, after) if question_is_enough and not template.has_layout else None
-        return cls((starts[0], *middle, last.removesuffix(after)), starts, (before, after), bare, (head, tail), control)
+        return cls(
+            (starts[0], *middle, last.removesuffix(after)), starts, (before, after), bare, (head, tail), key, control
+        )
 
     def message(self, values: Mapping[str, str]) -> str:
         return "".join(values[piece] if index % 2 else piece for index, piece in enumerate(self.pieces))
@@ -106,34 +126,13 @@ class ChatForm:
     def jinja(self, stop: str) -> str:
         """Return the chat template. It puts a zero-width space into the control tokens of a message."""
         broken = sorted({"<|" if token.startswith("<|") else token for token in self.control_tokens})
-        pairs = _quoted([[token, f"{token[0]}\u200b{token[1:]}"] for token in broken])
-        lines = [
-            "{%- set message = namespace(text=messages[-1].content | trim) -%}",
-            f"{{%- for pair in {pairs} -%}}{{%- set message.text = message.text.replace(pair[0], pair[1]) -%}}",
-            "{%- endfor -%}",
-        ]
-        tests = [f"message.text.startswith({_quoted(start)})" for start in self.starts]
-        cases = self._cases(f"messages[0].role == 'system' and messages[0].content == '{WHOLE_MESSAGE}'", tests)
-        for number, (test, (before, after)) in enumerate(cases):
-            lines.append(f"{{%- {'elif' if number else 'if'} {test} -%}}")
-            lines.append(f"{{{{- {_quoted(before)} + message.text + {_quoted(after)} -}}}}")
-        return "\n".join([*lines, "{%- else -%}", f"{{{{- {_quoted(self.around[0] + stop)} -}}}}", "{%- endif -%}"])
+        return self._render("chat_template", stop, breaks=[[token, f"{token[0]}\u200b{token[1:]}"] for token in broken])
 
     def modelfile(self, window: int, stop: str) -> str:
         """Return Ollama's settings. It would cut a long prompt silently, so one that may be too long is an error."""
         room = window - len("".join(self.around_bare or self.around).encode()) - 8
-        lines = [
-            '{{- $text := "" }}{{ range .Messages }}{{ $text = .Content }}{{ end }}',
-            f'{{{{- if gt (len $text) {room} }}}}{{{{ template "The message is too long: over {room} bytes" . }}}}',
-        ]
-        tests = [f'eq (printf "%.{len(start)}s" $text) {_quoted(start)}' for start in self.starts]
-        for test, (before, after) in self._cases(f'eq .System "{WHOLE_MESSAGE}"', tests):
-            lines.append(
-                f"{{{{- else if {test} }}}}{{{{ {_quoted(before)} }}}}{{{{ $text }}}}{{{{ {_quoted(after)} }}}}"
-            )
-        template = "\n".join([*lines, f"{{{{- else }}}}{{{{ {_quoted(self.around[0] + stop)} }}}}{{{{ end }}}}"])
-        return f'PARAMETER top_k 1\nPARAMETER repeat_penalty 1\nPARAMETER num_ctx {window}\nTEMPLATE """{template}"""\n'
+        return self._render("Modelfile", stop, window=window, room=room)
 
-    def _cases(self, is_whole: str, is_laid_out: list[str]) -> list[tuple[str, tuple[str, str]]]:
-        cases = [(is_whole, self.around_whole), *((test, self.around) for test in is_laid_out)]
-        return [*cases, ("true", self.around_bare)] if self.around_bare else cases
+    def _render(self, name: str, stop: str, **values: object) -> str:
+        template = _TEMPLATES.get_template(name)
+        return template.render(form=self, whole=WHOLE_MESSAGE, no_reply=self.around[0] + stop, **values)

@@ -19,10 +19,11 @@ from nasa.backends.exported import (
 )
 from nasa.core.errors import ChangedModelError, DeltaError, PromptError
 from nasa.delta.file import Delta
-from nasa.prompting.export import reply_words
+from nasa.prompting.export import fold_key, reply_words
 
 _SAME_EXPORT = 0.3
-"""The mean gap in log-odds up to which a server runs the export. Rounding to 16 bits stays below it."""
+_SAME_FOLD = 0.75
+"""The mean gap in log-odds up to which a server runs the export. In bfloat16 a read-out moves further than a logit."""
 _SAME_PRECISION = 0.03
 """The gap up to which it counts as running in the delta's own precision, which an error budget needs."""
 
@@ -49,7 +50,9 @@ class ExportBackend(EndpointBackend):
         self._delta = delta
         self._connection = Connection(served._connection.url, served.name, served._connection.settings)
         prompter = (
-            FoldPrompter(manifest.template) if delta.readout else served._prompter.with_template(manifest.template)
+            FoldPrompter(manifest.template, fold_key(delta))
+            if delta.readout
+            else served._prompter.with_template(manifest.template)
         )
         self._use(prompter.with_chunk(manifest.chunk) if manifest.chunk else prompter)
         try:
@@ -79,14 +82,15 @@ class ExportBackend(EndpointBackend):
         assert self._delta
         manifest = self._delta.manifest
         exported = as_exported(self._delta).manifest
-        replies = np.array([self._labels.log_probs(top)[0] for top in self._remote.probe()])
+        replies, listed = map(np.array, zip(*map(self._labels.log_probs, self._remote.probe()), strict=True))
         expected = log_probabilities(manifest, np.array(manifest.probe_scores))
         gap = float(log_odds_gaps(expected, log_probabilities(exported, scores_of(exported, replies))).mean())
-        if gap > _SAME_EXPORT:
+        most = _SAME_FOLD if self.is_folded else _SAME_EXPORT
+        if gap > most or not listed.any():
+            fault = f"is {gap:.2f} away in log-odds, and {most} is allowed" if listed.any() else "gives other replies"
             raise ChangedModelError(
                 f"{self.name} does not answer as the export of {self._delta.id} does: on {len(replies)} fixed items it "
-                f"is {gap:.2f} away in log-odds, and {_SAME_EXPORT} is allowed. Serve that export, in 16 bits or more "
-                "and with its own chat template. For another model, fit a delta through the endpoint, with --method "
-                "calibrate."
+                f"{fault}. Serve that export, in 16 bits or more and with its own chat template. For another model, "
+                "fit a delta through the endpoint, with --method calibrate."
             )
         return gap

@@ -17,7 +17,6 @@ from nasa.core.errors import OptionError, PromptError
 from nasa.core.items import Item
 from nasa.core.options import Chunk
 from nasa.core.template import Message, Template
-from nasa.prompting.chat import WHOLE_MESSAGE
 from nasa.prompting.export import item_message
 from nasa.prompting.labels import label_spellings
 from nasa.prompting.prompter import Prompter
@@ -163,7 +162,7 @@ class ChatPrompter:
         return ChatPrompt(item.id, text, query=query)
 
     def with_template(self, template: Template) -> "ChatPrompter":
-        return type(self)(template)
+        return ChatPrompter(template)
 
     def with_chunk(self, chunk: Chunk) -> NoReturn:
         raise OptionError(f"A context cannot be split into chunks through chat messages. {NEEDS_TOKENS}")
@@ -172,12 +171,16 @@ class ChatPrompter:
 class FoldPrompter(ChatPrompter):
     """Messages for a folded read-out, whose chat template holds all of the prompt but the item's own message."""
 
-    def __init__(self, template: Template) -> None:
+    def __init__(self, template: Template, key: str) -> None:
         self.template = template
+        self._key = key
+
+    def with_template(self, template: Template) -> "FoldPrompter":
+        return FoldPrompter(template, self._key)
 
     def _build(self, item: Item) -> ChatPrompt:
         text = _as_text(item_message(self.template, item))
-        messages = [{"role": "system", "content": WHOLE_MESSAGE}, {"role": "user", "content": text}]
+        messages = [{"role": "system", "content": self._key}, {"role": "user", "content": text}]
         return ChatPrompt(item.id, text, query={"messages": messages})
 
 

@@ -14,13 +14,13 @@ from huggingface_hub import metadata_load
 
 from nasa.backends.local.adapter import Adapter
 from nasa.backends.local.devices import pick_device, place
-from nasa.backends.local.fold import fold, require_foldable, take_sample
+from nasa.backends.local.fold import HALF_RANGE, fold, require_foldable, take_sample
 from nasa.backends.local.gguf_file import require_writable, write_gguf
 from nasa.backends.local.layout import ModelLayout
 from nasa.backends.local.loading import reference_log_probs
 from nasa.backends.local.runner import Runner
 from nasa.checkpoints.checkpoint import Checkpoint, read_json
-from nasa.checkpoints.loading import as_model_error, attach, load_config, load_tokenizer, read_network
+from nasa.checkpoints.loading import as_model_error, attach, load_config, load_tokenizer, read_network, stored_dtypes
 from nasa.checkpoints.locations import Location
 from nasa.core.arrays import Floats
 from nasa.core.errors import ModelError
@@ -60,16 +60,14 @@ class Exporter:
             self._sample = take_sample(engine, delta, prompts[:_SAMPLE_PROMPTS])
 
     def write(self, folder: Path, dtype: Dtype, form: ChatForm | None) -> str:
-        """Write the weights, and return the name of their type. `auto` keeps the base's, and in GGUF is float16."""
+        """Write the weights, and return the name of their type."""
         gc.collect()
         if self.adapter:
             self.adapter.write(folder)
             return "float32"
 
         tokenizer = self._tokenizer
-        network = merged(
-            self._checkpoint, self._delta.tensors, "float16" if self._is_gguf and dtype == "auto" else dtype
-        )
+        network = merged(self._checkpoint, self._delta.tensors, self._auto_dtype() if dtype == "auto" else dtype)
         if form:
             with as_model_error(f"Cannot fold a read-out into this {network.config.model_type} model"):
                 network = fold(network, self._delta, self._sample, self.reply_ids, tokenizer.eos_token_id)
@@ -121,6 +119,13 @@ class Exporter:
         spellings = tuple(((id_,),) for id_ in self.reply_ids)
         for prompt in prompts:
             yield reference_log_probs(network, replace(prompt, spellings=spellings or prompt.spellings), input_device)
+
+    def _auto_dtype(self) -> Dtype:
+        """A server computes in the weights' type, and a read-out is far more exact in float16 than in bfloat16."""
+        if self._delta.readout and self._sample.peak > HALF_RANGE:
+            return "auto"
+        is_coarse = self._delta.readout and "BF16" in stored_dtypes(*self._checkpoint.weights).values()
+        return "float16" if self._is_gguf or is_coarse else "auto"
 
     def _written(self, folder: Path) -> Checkpoint:
         return replace(self._checkpoint, name=str(folder), folder=folder, tokenizer=folder, weights=(), adapter=None)

@@ -28,8 +28,9 @@ _FAINT = 0.01
 """The largest share of an embedding's length that the new channels take, so that they leave every norm as it was."""
 _LOUD = 32
 """How many times the residual stream's length the last MLP writes, so that the final norm divides by a constant."""
-_MAX_LOUDNESS = 2**14
-"""The most that it writes, which leaves room in float16."""
+_MAX_LOUDNESS = 2**13
+HALF_RANGE = 2**15
+"""Half of what float16 holds."""
 _UNIT = 2048
 """The constant channel's size in logits. It far outweighs the replies' own part in the final norm."""
 _SHARP = 32
@@ -45,6 +46,8 @@ class Sample(NamedTuple):
 
     rms: float
     """The size of the state that the last MLP is given."""
+    peak: float
+    """The largest value in the residual stream of the layers that are kept."""
     spellings: Tensor  # [vocabulary]
     constant: float
     """With `spellings`, the model's own logit of Yes as a linear function of the tokens' logits."""
@@ -71,7 +74,9 @@ def take_sample(engine: Runner, delta: Delta, prompts: Sequence[Prompt]) -> Samp
     sizes = []
     with norm.register_forward_pre_hook(lambda _, inputs: sizes.append(inputs[0][0, -1].float().norm().item())):
         inputs = (torch.tensor([prompt.input_ids], device=engine.device) for prompt in prompts)
-        logits = torch.stack([engine.network(ids, use_cache=False, logits_to_keep=1).logits[0, -1] for ids in inputs])
+        passes = [engine.network(ids, use_cache=False, logits_to_keep=1, output_hidden_states=True) for ids in inputs]
+    logits = torch.stack([one.logits[0, -1] for one in passes])
+    kept = passes[0].hidden_states[: None if info.logit_weight else info.last_layer + 2]
 
     # A label pools its spellings. Near the shares that they usually have, that is linear in their logits.
     spellings = torch.zeros(len(logits[0]))
@@ -80,7 +85,8 @@ def take_sample(engine: Runner, delta: Delta, prompts: Sequence[Prompt]) -> Samp
         shares = logits[:, ids].float().softmax(-1).mean(0).cpu()
         spellings[ids] = sign * shares
         constant += sign * torch.special.entr(shares).sum().item()
-    return Sample(float(np.mean(sizes)) / math.sqrt(layout.hidden), spellings, constant)
+    peak = max(states.abs().max().item() for states in kept)
+    return Sample(float(np.mean(sizes)) / math.sqrt(layout.hidden), peak, spellings, constant)
 
 
 @torch.no_grad()
@@ -103,8 +109,9 @@ def fold(base: Any, delta: Delta, sample: Sample, replies: Sequence[int], stop: 
     last = network.model.layers[-1]
 
     embedding = network.model.embed_tokens.weight
-    faint = 2.0 ** math.floor(math.log2(_FAINT * embedding.norm(dim=1).median() / (np.linalg.norm(offsets) + 1)))
-    embedding[:, scores] = faint * torch.tensor(offsets)
+    most = _FAINT * embedding.float().norm(dim=1).median().item() / (math.hypot(*offsets) + 1)
+    faint = 2.0 ** math.floor(math.log2(max(most, 2 * sample.rms / HALF_RANGE)))
+    embedding[:, scores] = faint * torch.tensor(offsets).bfloat16()  # a server may round it. The MLP adds the rest.
     embedding[:, one] = faint
     embedding[[*replies, stop], done] = faint
     for number, weight in zip(info.layers, delta.readout.weight.swapaxes(0, 1), strict=True):

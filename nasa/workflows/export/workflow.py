@@ -31,7 +31,7 @@ from nasa.core.text import option
 from nasa.data.dataset import Data, dataset_for
 from nasa.delta.file import Delta, write_delta
 from nasa.delta.manifest import Manifest, Shape
-from nasa.prompting.export import ChatForm, read_template, reply_words
+from nasa.prompting.export import ChatForm, fold_key, read_template, reply_words
 from nasa.prompting.prompter import Prompter
 from nasa.reports.export import ExportReport, Fidelity
 from nasa.reports.warnings import delta_warnings, with_remarks
@@ -61,12 +61,12 @@ def export(source: ModelSource, data: Data, options: ExportOptions, progress: Pr
         require_options(manifest.question.values, items, dataset.name)
 
     with atomic_folder(out) as folder:
-        model = source.load(progress, {Capability.EXPORT}, answering=False)
+        model = _precise(source).load(progress, {Capability.EXPORT}, answering=False)
         from nasa.backends.local import as_local
 
         backend = as_local(model.backend)
         prompter = backend.prompter
-        example, form = _chat_form(prompter, manifest, items if data else ()) if delta.readout else (None, None)
+        example, form = _chat_form(prompter, delta, items if data else ()) if delta.readout else (None, None)
         example = example or asking(manifest, _EXAMPLE)
         prompts = read_prompts(backend, manifest, [*items, example])
         exporter = backend.exporter(delta, options, prompts)
@@ -132,11 +132,23 @@ def _settled(options: ExportOptions, delta: Delta) -> ExportOptions:
     return options.model_copy(update={"limit": options.limit or _CHECK_ROWS, "format": format_})
 
 
-def _chat_form(prompter: Prompter, manifest: Manifest, rows: Sequence[Item]) -> tuple[Item, ChatForm]:
+def _precise(source: ModelSource) -> ModelSource:
+    """Check a read-out in float32 by default. In bfloat16, two right ways to run one differ by more than a fold may."""
+    if (
+        source.options.dtype != "auto"
+        or source.options.endpoint
+        or not (source.parsed_delta and source.parsed_delta.readout)
+    ):
+        return source
+    return replace(source, options=source.options.model_copy(update={"dtype": "float32"}))
+
+
+def _chat_form(prompter: Prompter, delta: Delta, rows: Sequence[Item]) -> tuple[Item, ChatForm]:
     """Return an example, and the form of message for items like the delta's rows.
 
     A delta knows its rows' one question only by a hash. If `rows` show that question, it becomes part of the prompt.
     """
+    manifest = delta.manifest
     template = manifest.template
     shape = manifest.shape or Shape()
     values = [template.values(row) for row in rows]
@@ -156,7 +168,7 @@ def _chat_form(prompter: Prompter, manifest: Manifest, rows: Sequence[Item]) -> 
         example = replace(example, choices=rows[0].choices, descriptions=rows[0].descriptions)
 
     reading = prompter.with_template(read_template(template, manifest.question))
-    return example, ChatForm.of(reading, example, fields, question_is_enough=question_is_enough)
+    return example, ChatForm.of(reading, example, fields, fold_key(delta), question_is_enough=question_is_enough)
 
 
 def _fidelity(delta: Delta, scores: Floats, replies: Floats, dtype: str) -> Fidelity:

@@ -128,11 +128,29 @@ def test_tuned_heads_under_a_read_out_are_merged_too(tiny, model, tmp_path):
     assert_same_probabilities(Stock(tmp_path / "out"), model, delta)
 
 
-def test_a_read_out_that_weighs_the_models_own_logit_takes_one_more_layer(tiny, model, tmp_path):
-    exported(tiny, delta := random_readout(model, logit_weight=0.4), tmp_path / "out")
+def test_a_read_out_that_weighs_the_models_own_logit_takes_one_more_layer(tiny, tmp_path):
+    template = nasa.Template(yes="True", no="False")
+    network, tokenizer = AutoModelForCausalLM.from_pretrained(tiny), AutoTokenizer.from_pretrained(tiny)
+    for word in ("True", "False"):  # as in a trained model, a word's spellings rise and fall together
+        plain, spaced = (tokenizer.encode(text, add_special_tokens=False)[0] for text in (word, f" {word}"))
+        network.lm_head.weight.data[plain] = 0.9 * network.lm_head.weight.data[spaced]
+    for part in (network, tokenizer):
+        part.save_pretrained(base := tmp_path / "base")
+
+    model = nasa.load(base, dtype="float32", template=template)
+    exported(base, delta := random_readout(model, logit_weight=0.8, template=template), tmp_path / "out")
     stock = Stock(tmp_path / "out")
     assert_same_probabilities(stock, model, delta, tolerance=0.01)
     assert stock.network.config.num_hidden_layers == 4
+
+
+def test_a_base_in_bfloat16_is_written_in_float16_unless_that_could_overflow(tiny, tmp_path):
+    network = AutoModelForCausalLM.from_pretrained(tiny, dtype=torch.bfloat16)
+    for name, scale in (("float16", 1), ("bfloat16", 2**14)):
+        network.model.layers[1].mlp.down_proj.weight.data *= scale
+        network.save_pretrained(base := shutil.copytree(tiny, tmp_path / name))
+        report = exported(base, random_readout(nasa.load(base, dtype="float32")), base / "out", dtype="auto")
+        assert (report.dtype, report.fidelity.dtype) == (name, "float32")
 
 
 def test_an_export_that_is_too_far_off_is_refused(tiny, model, tmp_path, monkeypatch):
@@ -302,7 +320,12 @@ def test_an_endpoint_that_runs_the_export_stands_in_for_the_base(kind, fitted, e
 
 def test_only_the_deltas_own_export_is_accepted(fitted, exports, server, tiny, tmp_path, monkeypatch):
     delta, rows = fitted["predicate"]
-    for other in (tiny, exports / "choice"):
+    whole = read_delta(delta)
+    sibling = whole.revised(
+        calibration=whole.manifest.calibration.model_copy(update={"offset": whole.manifest.calibration.offset + 0.1})
+    )
+    exported(tiny, sibling, tmp_path / "sibling", rows, limit=2)
+    for other in (tiny, exports / "choice", tmp_path / "sibling"):
         with pytest.raises(nasa.DeltaError, match="does not answer as the export of"):
             nasa.load(NAME, delta, endpoint=server.run(other).url)
 
@@ -312,8 +335,9 @@ def test_only_the_deltas_own_export_is_accepted(fitted, exports, server, tiny, t
         remote.with_delta(None).decide(rows[:1])
     with pytest.raises(nasa.OptionError, match="cannot be revised through its export"):
         remote.align(rows, recentre=True, yes_share=0.5, out=tmp_path / "revised")
-    server.run(tiny)
-    with pytest.raises(nasa.DeltaError, match="does not answer as the export of"):
+    right = server.model
+    server.model = lambda text: {token: value - (token == "Yes") for token, value in right(text).items()}
+    with pytest.raises(nasa.DeltaError, match=r"is 1\.00 away in log-odds"):
         remote.decide(rows[:1])
 
 
