@@ -261,6 +261,11 @@ class Predictor:
         running = self.backend.dtype
         if self.delta is None or (fitted := self.delta.manifest.dtype) == running:
             return
+        if self.has_budget and self.backend.is_export:
+            raise PrecisionError(
+                f"The error budget of {self.delta.id} was set in {fitted}, and {self.backend.name} answers too "
+                "differently for it to hold. Set the budget in float32, and export and serve the delta in float32."
+            )
         if self.has_budget:
             raise PrecisionError(
                 f"The error budget of {self.delta.id} was set in {fitted}, and does not hold in {running}. Run it with "

@@ -140,7 +140,9 @@ def test_an_export_has_all_of_the_recorded_nasa_json(release):
 def test_an_export_with_a_layout_has_all_of_the_recorded_nasa_json(release):
     delta = recorded_file("layout.safetensors")
     usage.run_command(f"export {delta} --data {ROWS} --limit 2 --out layout-again {FLOAT32}")
-    assert_contains(read_json("layout-again/nasa.json"), read_json("export-layout/nasa.json"))
+    recorded = read_json("export-layout/nasa.json")
+    recorded["example"] |= {"context": None, "candidate": None}  # the release gave texts that its prompt did not hold
+    assert_contains(read_json("layout-again/nasa.json"), recorded)
 
 
 def test_a_study_keeps_its_experiments_when_another_is_added(release):

@@ -9,7 +9,7 @@ from nasa.backends.exported import as_exported, log_probabilities
 from nasa.core.arrays import Floats
 from nasa.core.items import Item
 from nasa.core.options import Chunk
-from nasa.core.template import CANDIDATE, CONTEXT, ITEM_FIELDS, QUESTION, Template
+from nasa.core.template import CANDIDATE, CONTEXT, QUESTION, Template
 from nasa.core.values import FrozenModel, omitted
 from nasa.delta.file import Delta
 from nasa.delta.manifest import Base
@@ -36,10 +36,10 @@ class PromptLayout(FrozenModel):
 class Example(FrozenModel):
     """One item with its tokens and its answer, to check another server against."""
 
-    question: str | None
+    question: str
     context: str | None
     candidate: str | None
-    """The item's texts. Each is null if the prompt does not show it."""
+    """The context and the candidate are null if the prompt does not show them."""
     fields: dict[str, str] | None = omitted(None)
     input_ids: tuple[int, ...]
     logit: float
@@ -123,7 +123,9 @@ def serving_config(
         chunk=manifest.chunk,
         calibration=exported.calibration,
         example=Example(
-            **{name: values.get(name) or None for name in ITEM_FIELDS},
+            question=item.question,
+            context=values.get("context") or None,
+            candidate=values.get("candidate") or None,
             fields=values if template.has_layout else None,
             input_ids=prompt.input_ids,
             logit=log_probs[0] - log_probs[1] if chat else scores[0, 0],

@@ -123,6 +123,11 @@ def _settled(options: ExportOptions, delta: Delta) -> ExportOptions:
             f"A {delta.manifest.question.type} can be exported only with a read-out over fixed options, since any "
             f"other takes a prompt for each option. Serve {delta.id} with `nasa serve`."
         )
+    if delta.manifest.dtype == "int8":
+        raise OptionError(
+            f"{delta.id} was calibrated in int8, which shifts every score, and an export is not in int8. Recentre it or "
+            f"fit it again with another {option('dtype')}."
+        )
     if delta.readout and (options.format == "peft" or options.rank):
         raise OptionError(
             f"The delta {delta.id} answers through a read-out, which an adapter cannot hold. Give "
@@ -211,5 +216,6 @@ def _warnings(report: ExportReport, manifest: Manifest) -> Iterator[str]:
             f"The export's answers are noticeably apart from the delta's. {option('rank', report.exact_rank)} is exact."
         )
     yield from delta_warnings(manifest)
-    if manifest.calibration.budget and manifest.dtype != report.fidelity.dtype:
+    running = report.dtype if report.replies else report.fidelity.dtype
+    if (manifest.question.fit or manifest).calibration.budget and manifest.dtype != running:
         yield f"The error budget holds only in {manifest.dtype}, so run the export in that precision."

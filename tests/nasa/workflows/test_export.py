@@ -193,4 +193,9 @@ def test_the_example_of_a_layout_has_the_texts_that_its_tokens_hold(tiny, export
     assert example["fields"] == {"context": example["context"], "candidate": example["candidate"]}
     text = AutoTokenizer.from_pretrained(tiny).decode(example["input_ids"])
     assert "Source: {context}\nResponse: {candidate}\n".format(**example) in text
-    assert example["question"] is None
+
+
+def test_a_delta_that_was_calibrated_in_int8_is_refused(tmp_path):
+    source = ModelSource("owner/base", delta_of(dtype="int8"), None, LoadOptions())
+    with pytest.raises(nasa.OptionError, match="calibrated in int8"):
+        export(source, ROWS, ExportOptions(), silent, out=tmp_path / "out")

@@ -353,6 +353,11 @@ def test_an_error_budget_abstains_on_the_same_items_through_the_export(tiny, mod
     ours, theirs = ([one.decision for one in side.decide(ROWS).answers] for side in (model.with_delta(delta), remote))
     assert (theirs, set(ours)) == (ours, {"yes", "no", "abstain"})
 
+    right = server.model
+    server.model = lambda text: {token: value - 0.2 * (token == "Yes") for token, value in right(text).items()}
+    with pytest.raises(nasa.NasaError, match="answers too differently for it to hold"):
+        nasa.load(NAME, out / "nasa.delta", endpoint=server.url)
+
 
 def test_an_export_of_tuned_heads_is_asked_with_the_bases_tokens(tiny, model, server, tmp_path):
     delta = delta_of(model.fingerprint, calibration=Calibration(slope=0.5, offset=1))
