@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nasa.backends.base import Backend
+from nasa.backends.base import Backend, Capability
 from nasa.backends.passes import PassRequest, run_pass
 from nasa.core.arrays import Floats, Ints
 from nasa.core.errors import PromptError
@@ -64,7 +64,7 @@ def raw_scores(backend: Backend, delta: Delta, prompts: Sequence[Prompt]) -> Flo
 
 def with_probe_scores(base: Backend, delta: Delta) -> Delta:
     """Record the delta's scores of the fixed items, if it can have an export and they fit the model's window."""
-    if is_exportable(delta) and not base.origin.endpoint:
+    if is_exportable(delta) and Capability.EXPORT in base.capabilities:
         with suppress(PromptError):
             backend = base.with_delta(delta)
             scores = raw_scores(backend, delta, probe_prompts(backend, delta.manifest))

@@ -125,7 +125,8 @@ def _settled(options: ExportOptions, delta: Delta) -> ExportOptions:
         )
     if delta.manifest.dtype == "int8":
         raise OptionError(
-            f"{delta.id} was calibrated in int8, which shifts every score, and an export is not in int8. Recentre it or "
+            f"{delta.id} was calibrated in int8, which shifts every score, and an export is not in int8. Recentre it "
+            "or "
             f"fit it again with another {option('dtype')}."
         )
     if delta.readout and (options.format == "peft" or options.rank):
