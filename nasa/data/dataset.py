@@ -16,7 +16,7 @@ from nasa.data import builtin
 from nasa.data.builtin.pairs import Half
 from nasa.data.columns import FIELD_OF_NAME, Columns, normalise_name
 from nasa.data.flattening import Records
-from nasa.data.mapping import format_columns, parse_columns, select_rows
+from nasa.data.mapping import expression, format_columns, parse_columns, select_rows
 from nasa.data.parsing import RecordParser, with_fields
 from nasa.data.readers import file_rows
 from nasa.data.readers.state import ReadState
@@ -116,6 +116,12 @@ class RowSource:
         state = trial.new_state(**settings)
         with suppress(DataError), trial.open(state) as rows:
             trial.parser(rows, state)
+        # A fixed text, such as the one question of the delta's rows, gives way to a file's own column for that field.
+        spare = set(map(normalise_name, state.columns.names)).difference(map(normalise_name, theirs.values()))
+        if fixed := {f for f, name in theirs.items() if f in spare and (one := expression(name)) and not one.roots}:
+            rest = format_columns({field: name for field, name in theirs.items() if field not in fixed})
+            return self.like(remembered.model_copy(update={"columns": rest or None}), **settings)
+
         found = state.columns.used
         lacking = {f for f, name in theirs.items() if name and normalise_name(found.get(f)) != normalise_name(name)}
         has_options = not state.columns.options or trial.reading.choices or found.keys() & {"choices", "levels"}

@@ -77,6 +77,8 @@ class ChatForm:
     pieces: tuple[str, ...]
     """The message to send: fixed text, then the name of a field whose text goes there, and so on in turn."""
     starts: tuple[str, ...]
+    marks: tuple[str, ...]
+    """The fixed texts before the fields that every item has. A laid-out message that lacks one gets no reply."""
     around: tuple[str, str]
     """The prompt around a message that begins with one of `starts`, and so is laid out already."""
     around_bare: tuple[str, str] | None
@@ -87,8 +89,11 @@ class ChatForm:
     control_tokens: tuple[str, ...]
 
     @classmethod
-    def of(cls, prompter: Prompter, item: Item, fields: Collection[str], key: str, *, question_is_enough: bool) -> Self:
-        """Return the form in which a message gives these fields. The item's other texts become part of the prompt."""
+    def of(cls, prompter: Prompter, item: Item, fields: Collection[str], key: str, filled: Collection[str]) -> Self:
+        """Return the form in which a message gives these fields. The item's other texts become part of the prompt.
+
+        `filled` has the fields that none of the delta's rows left empty.
+        """
         template = prompter.template
         control = tuple(prompter.chat.control.values())
         mark = uuid.uuid4().hex
@@ -108,17 +113,18 @@ class ChatForm:
         if not last:
             raise OptionError("The template ends with a field, and an export's prompt must end in fixed text.")
         if len(middle) == 1:
-            return cls(("", *middle, ""), (), (first, last), (first, last), (head, tail), key, control)
+            return cls(("", *middle, ""), (), (), (first, last), (first, last), (head, tail), key, control)
 
         # Without a layout, an item may lack its context or its candidate.
         least = marks if template.has_layout else {"question": mark, "context": None, "candidate": None}
         least_first, *_, after = text_of(asked(least)).split(mark)
         before = _LABEL.sub("", least_first)
         starts = tuple(dict.fromkeys(text.removeprefix(before) for text in (first, least_first)))
-        bare = (least_first, after) if question_is_enough and not template.has_layout else None
-        return cls(
-            (starts[0], *middle, last.removesuffix(after)), starts, (before, after), bare, (head, tail), key, control
-        )
+        bare = (least_first, after) if {*filled} <= {"question"} and not template.has_layout else None
+        pieces = (starts[0], *middle, last.removesuffix(after))
+        leads = zip((f"\n{starts[0]}", *middle[1::2]), middle[::2], strict=True)
+        needed = tuple(lead for lead, name in leads if name in {*filled, "question"} or template.has_layout)
+        return cls(pieces, starts, needed, (before, after), bare, (head, tail), key, control)
 
     def message(self, values: Mapping[str, str]) -> str:
         return "".join(values[piece] if index % 2 else piece for index, piece in enumerate(self.pieces))

@@ -32,7 +32,7 @@ def _summary(job_type: str, result: Result) -> object:
         case "decide":
             return _decisions(result)
         case "export":
-            whole = "A GGUF file" if result["format"] == "gguf" else "A merged checkpoint"
+            whole = "A GGUF file" if result.get("format") == "gguf" else "A merged checkpoint"
             what = whole if result["rank"] is None else f"A LoRA adapter of rank {result['rank']}"
             return f"{what}, {result['bytes'] / 2**20:,.1f} MiB."
     return result["summary"]

@@ -21,10 +21,10 @@ from nasa.backends.exported import (
     with_probe_scores,
 )
 from nasa.core.arrays import Floats
-from nasa.core.errors import ModelError, OptionError
+from nasa.core.errors import DataError, ModelError, OptionError
 from nasa.core.files import atomic_folder
 from nasa.core.items import Item
-from nasa.core.options import ExportOptions
+from nasa.core.options import Dtype, ExportOptions
 from nasa.core.runs import Progress
 from nasa.core.template import ITEM_FIELDS
 from nasa.core.text import option
@@ -59,6 +59,11 @@ def export(source: ModelSource, data: Data, options: ExportOptions, progress: Pr
         dataset, _ = source.read(data, options)
         items = list(dataset.items)
         require_options(manifest.question.values, items, dataset.name)
+        if delta.readout and manifest.shape and manifest.shape.flags(map(manifest.template.values, items)).all():
+            raise DataError(
+                f"The rows of {dataset.name} ask another question than those of the delta, or lack one of their "
+                "fields. Give rows of the delta's own task."
+            )
 
     with atomic_folder(out) as folder:
         model = _precise(source).load(progress, {Capability.EXPORT}, answering=False)
@@ -80,7 +85,7 @@ def export(source: ModelSource, data: Data, options: ExportOptions, progress: Pr
         del model, backend  # only one copy of the weights is in memory at a time
 
         progress("Writing", 0, 0)
-        stored_dtype = exporter.write(folder, source.options.dtype, form)
+        stored_dtype = exporter.write(folder, _stored_dtype(source.options.dtype, delta), form)
         (folder / "nasa.json").write_text(config.model_dump_json(indent=2) + "\n", encoding="utf-8")
         if config.chat and exporter.chat_ids(folder, config.chat.example) != config.example.input_ids:
             raise ModelError("Nothing was written, since the export's chat template does not give the delta's prompt.")
@@ -149,6 +154,13 @@ def _precise(source: ModelSource) -> ModelSource:
     return replace(source, options=source.options.model_copy(update={"dtype": "float32"}))
 
 
+def _stored_dtype(asked: Dtype, delta: Delta) -> Dtype:
+    """Keep a read-out in float32 by default if its error budget was set in that, since it holds in no other."""
+    manifest = delta.manifest
+    has_budget = delta.readout and (manifest.question.fit or manifest).calibration.budget
+    return "float32" if asked == "auto" and has_budget and manifest.dtype == "float32" else asked
+
+
 def _chat_form(prompter: Prompter, delta: Delta, rows: Sequence[Item]) -> tuple[Item, ChatForm]:
     """Return an example, and the form of message for items like the delta's rows.
 
@@ -159,8 +171,9 @@ def _chat_form(prompter: Prompter, delta: Delta, rows: Sequence[Item]) -> tuple[
     shape = manifest.shape or Shape()
     values = [template.values(row) for row in rows]
     used = {*shape.filled, *(name for row in values for name, text in row.items() if text)}
-    question_is_enough = set(shape.filled) <= {"question"}
-    if template.has_layout or (question_is_enough and not rows):  # some of the delta's rows may have had more
+    if template.has_layout or (
+        set(shape.filled) <= {"question"} and not rows
+    ):  # some of the delta's rows may have had more
         used = set(ITEM_FIELDS)
     fields = list(template.fields or (name for name in ITEM_FIELDS if name in used))
 
@@ -174,7 +187,7 @@ def _chat_form(prompter: Prompter, delta: Delta, rows: Sequence[Item]) -> tuple[
         example = replace(example, choices=rows[0].choices, descriptions=rows[0].descriptions)
 
     reading = prompter.with_template(read_template(template, manifest.question))
-    return example, ChatForm.of(reading, example, fields, fold_key(delta), question_is_enough=question_is_enough)
+    return example, ChatForm.of(reading, example, fields, fold_key(delta), shape.filled)
 
 
 def _fidelity(delta: Delta, scores: Floats, replies: Floats, dtype: str) -> Fidelity:

@@ -205,7 +205,35 @@ def test_without_rows_a_message_holds_the_question_and_one_that_lacks_it_gets_no
     assert stock.probabilities(report.message.format(**rows[0]), report.replies.values()) == pytest.approx(
         own, abs=0.01
     )
-    assert stock.reply(rows[0]["context"]) == "<|im_end|>"
+    for incomplete in ("{context}", "Context: {context}", "Question: {question}", " "):
+        assert stock.reply(incomplete.format(**rows[0])) == "<|im_end|>"
+
+
+def test_only_a_users_last_message_is_judged_whatever_its_form(exports):
+    tokenizer = AutoTokenizer.from_pretrained(exports / "predicate")
+
+    def prompt(*turns):
+        return tokenizer.apply_chat_template([{"role": role, "content": text} for role, text in turns], tokenize=False)
+
+    plain = prompt(("user", "few"))
+    assert prompt(("system", "Be kind."), ("user", "a"), ("assistant", "No"), ("user", " few\n")) == plain
+    assert prompt(("user", [{"type": "text", "text": "few"}])) == plain
+    assert prompt(("user", "few"), ("system", "Be kind.")).endswith("<|im_end|>")
+
+
+def test_rows_of_another_task_are_refused(fitted, tiny, tmp_path):
+    with pytest.raises(nasa.DataError, match="ask another question"):
+        exported(tiny, fitted["predicate"][0], tmp_path / "out", [{"question": "Is it long?", "context": "few"}])
+
+
+def test_a_files_own_question_is_asked_in_place_of_the_fixed_one_that_a_delta_remembers(model, out):
+    rows = [{"Body": row["question"], "label": row["label"]} for row in learnable_rows(60)]
+    model.align(rows, columns="context=Body,question='Is it few?'", method="readout", keep_unusable=True, out=out)
+    verifier = model.with_delta(out)
+    [usual] = verifier.decide(rows[:1]).answers
+    assert verifier.decide({"question": "Is it few?", "context": rows[0]["Body"]}).answers[0].logit == usual.logit
+    [other] = verifier.decide({"question": "Is it long?", "Body": rows[0]["Body"]}).answers
+    assert (usual.abstain_reason, other.abstain_reason) == (None, "out_of_domain")
 
 
 def test_a_layout_is_one_message_and_its_text_stays_text(tiny, tmp_path):
