@@ -202,10 +202,20 @@ class AsyncClient:
         return await self._list(Alias, f"{_alias_route(name)}/history")
 
     async def move_alias(
-        self, name: str, target: str, *, expected: str | None = None, note: str | None = None, force: bool = False
+        self,
+        name: str,
+        target: str,
+        *,
+        expected: str | None = None,
+        note: str | None = None,
+        force: bool = False,
+        fallback: str | None = None,
     ) -> Alias:
-        """Point an alias at `target`. If `expected` is given, the alias moves only if it points there now."""
-        body = {"target": target, "expected": expected, "note": note, "force": force}
+        """Point an alias at `target`. If `expected` is given, the alias moves only if it points there now.
+
+        It keeps its fallback, unless `fallback` names another or is empty.
+        """
+        body = {"target": target, "expected": expected, "note": note, "force": force, "fallback": fallback}
         return await self._fetch(Alias, "PUT", _alias_route(name), json=body)
 
     async def roll_back(

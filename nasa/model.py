@@ -10,13 +10,23 @@ from typing import Any, Literal, Self, overload
 from nasa.backends.base import Backend
 from nasa.core.errors import OptionError
 from nasa.core.files import FilePath
-from nasa.core.options import Chunk, DataOptions, Dtype, GateOptions, LoadOptions, ScoreOptions, V, parse
+from nasa.core.options import (
+    Chunk,
+    DataOptions,
+    Dtype,
+    FallbackOptions,
+    GateOptions,
+    LoadOptions,
+    ScoreOptions,
+    V,
+    parse,
+)
 from nasa.core.runs import Progress, silent
 from nasa.core.template import Template
 from nasa.data.dataset import Data
 from nasa.delta.file import Delta, as_delta
 from nasa.methods.registry import AlignOptions
-from nasa.predictor import Predictor
+from nasa.predictor import FallbackModel, Predictor
 from nasa.reports.alignment import AlignReport, ChoiceAlignReport, PolicyReport
 from nasa.reports.answers import Decisions
 from nasa.reports.estimate import EstimateReport
@@ -40,8 +50,8 @@ class Model:
     the options of its command as keywords, such as `limit`, `columns`, `labels`, `seed` and `type`.
     """
 
-    def __init__(self, backend: Backend, delta: Delta | None = None) -> None:
-        self._predictor = Predictor(backend, delta)
+    def __init__(self, backend: Backend, delta: Delta | None = None, fallback: FallbackModel | None = None) -> None:
+        self._predictor = Predictor(backend, delta, fallback)
         self._source = ModelSource.of(self._predictor)
 
     @property
@@ -62,8 +72,8 @@ class Model:
         return self._predictor.warnings
 
     def with_delta(self, delta: FilePath | Delta | None) -> Self:
-        """Return a model with the same base and another delta, or none."""
-        return type(self)(self._predictor.base, as_delta(delta))
+        """Return a model with the same base and fallback, and another delta, or none."""
+        return type(self)(self._predictor.base, as_delta(delta), self._predictor.fallback)
 
     def decide(
         self, data: Data = None, *, out: FilePath | None = None, progress: Progress = silent, **options: object
@@ -135,9 +145,12 @@ def load(
     truncate: bool = False,
     chunk: Chunk | None = None,
     endpoint: str | None = None,
+    fallback: FilePath | None = None,
+    fallback_endpoint: str | None = None,
 ) -> Model:
     """Load a hub id, which may end in `@revision`, a folder or a PEFT adapter. A delta brings its own template and
-    calibration. With `endpoint`, the URL of an OpenAI-compatible server, `model` is the name that it serves."""
+    calibration. With `endpoint`, the URL of an OpenAI-compatible server, `model` is the name that it serves.
+    `fallback`, a model or a delta's file, answers what this one abstains on."""
     options = {
         "dtype": dtype,
         "device": str(device),
@@ -147,8 +160,10 @@ def load(
         "chunk": chunk,
         "endpoint": endpoint,
     }
-    loaded = ModelSource(os.fspath(model), delta, template, parse(LoadOptions, options)).load(silent)
-    return Model(loaded.base, loaded.whole_delta)
+    second = parse(FallbackOptions, {"fallback": fallback, "fallback_endpoint": fallback_endpoint})
+    source = ModelSource(os.fspath(model), delta, template, parse(LoadOptions, options))
+    loaded = source.with_fallback(second).load(silent)
+    return Model(loaded.base, loaded.whole_delta, loaded.fallback)
 
 
 def gate(
@@ -173,6 +188,7 @@ def gate(
         tokenizer = None
     limits = read_limits(_take(GateOptions, options), Path(config) if config else None)
     source = ModelSource("", delta, template, _take(LoadOptions, options))
+    second = _take(FallbackOptions, options)
     reading = parse(DataOptions, options)
 
     names = []
@@ -193,6 +209,7 @@ def gate(
 
         backend = backend_in_memory(model, tokenizer, source.chosen_template, source.options)
         source = ModelSource.of(Predictor(backend, source.parsed_delta))
+    source = source.with_fallback(second)
     measure = partial(score, progress=progress)
     return run_gate(
         source, names, data, reading, limits, baseline=baseline, template=source.chosen_template, score=measure

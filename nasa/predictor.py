@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Protocol, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -133,6 +133,8 @@ class Outcomes(NamedTuple):
     details: Any = ()
     """More arrays of the task's own."""
     nas: Floats = np.zeros(0)  # [items, layers, heads], within one chunk
+    by_fallback: Bools = np.zeros(0, bool)
+    """Whether the decision is a fallback's. It is empty unless the run asked for one."""
 
     @property
     def unmeasured(self) -> Bools:
@@ -181,21 +183,44 @@ class Batch(ABC):
     def answer(self, outcomes: Outcomes, row: int, **shared: Any) -> AnyAnswer:
         """Return one item's answer. `shared` has the fields that every type of answer has."""
 
+    @abstractmethod
+    def take_over(self, decisions: Any, row: int, answer: Any) -> None:
+        """Write another model's answer to an item into the task's own arrays."""
+
     def unlike(self) -> Bools:
         """Return the items that lack something which all of the delta's training rows had."""
         shape = (self.model.delta and self.model.delta.manifest.shape) or Shape()
         return shape.flags(self.model.backend.template.values(one.item) for one in self.encoded)
 
     def reasons(self, decided: Bools, unmeasured: Bools, flags: Bools, unsettled: Bools) -> NDArray[Any]:
-        """Return the first cause that holds for each abstention. One that has none is due to the error budget."""
+        """Return the first cause that holds for each abstention. One that has none is due to a threshold."""
         causes = [decided, unmeasured, flags & (self.model.policy != "answer"), unsettled, ~decided]
-        names = np.array([None, "no_label_word", "out_of_domain", "bounded", "error_budget"])
+        names = np.array(
+            [None, "no_label_word", "out_of_domain", "bounded", "error_budget" if self.model.has_budget else "unsure"]
+        )
         return np.asarray(names[np.argmax(causes, axis=0)])
 
 
+class FallbackModel(Protocol):
+    """A fallback, which answers what a model abstains on."""
+
+    name: str
+    identity: object
+    """What shapes its answers, or None if only its server knows."""
+
+    @property
+    def warnings(self) -> Sequence[str]: ...
+
+    def require_fit(self, first: "Predictor") -> None: ...
+
+    def answers(self, items: Sequence[Item], *, measuring: bool) -> Sequence[AnyAnswer | None]:
+        """Return None for an item that it abstains on too. If it is down, that is an error only when `measuring`."""
+
+
 class Predictor:
-    def __init__(self, base: Backend, delta: Delta | None = None) -> None:
+    def __init__(self, base: Backend, delta: Delta | None = None, fallback: FallbackModel | None = None) -> None:
         self.base = base
+        self.fallback = fallback
         self.whole_delta = delta
         self.delta_id = delta.id if delta else None
         self.backend = base.with_delta(delta) if delta else base
@@ -211,9 +236,16 @@ class Predictor:
         self.question = delta.manifest.question if delta else Question()
         self.has_budget = bool((self.question.fit or self).calibration.budget)
         self.warnings = tuple(delta_warnings(delta.manifest)) if delta else ()
+        if fallback:
+            fallback.require_fit(self)
 
     def answer(self, encoded: Sequence[Encoded], tick: Tick = silent) -> list[AnyAnswer]:
-        return Answerer.of(self)([(self, one) for one in encoded], tick)
+        answers = Answerer.of(self)([(self, one) for one in encoded], tick)
+        if self.fallback and (rows := abstentions(answers)):
+            return taken_over(
+                answers, rows, self.fallback.answers([encoded[row].item for row in rows], measuring=False)
+            )
+        return answers
 
     def answer_all(self, chunks: Chunks, tick: Tick) -> list[AnyAnswer]:
         by_row: dict[int, AnyAnswer] = {}
@@ -221,16 +253,30 @@ class Predictor:
             by_row.update(zip(rows, self.answer(encoded, chunk_tick), strict=True))
         return [by_row[row] for row in range(len(by_row))]
 
-    def run(self, chunks: Chunks, tick: Tick, *, full: bool = False, nas: NasTotals | None = None) -> Outcomes:
+    def run(
+        self, chunks: Chunks, tick: Tick, *, full: bool = False, nas: NasTotals | None = None, fall_back: bool = False
+    ) -> Outcomes:
         """Return the outcomes of items of one type. Their NAS is measured if there are totals to add it to."""
         width = max(len(item.options) for item in chunks.items)
         parts = []
         for rows, encoded, chunk_tick in chunks.each(tick):
-            for own, _, outcomes in _run([(self, one) for one in encoded], chunk_tick, full, bool(nas), width):
+            for own, batch, outcomes in _run([(self, one) for one in encoded], chunk_tick, full, bool(nas), width):
+                outcomes = self._fall_back(batch, outcomes) if fall_back else outcomes
                 parts.append(([rows[row] for row in own], outcomes._replace(nas=np.zeros(0))))
                 if nas:
                     nas.add(rows, outcomes.nas)
         return cast(Outcomes, join(parts))
+
+    def _fall_back(self, batch: Batch, outcomes: Outcomes) -> Outcomes:
+        taken = np.zeros(len(batch.encoded), bool)
+        if self.fallback and (rows := np.flatnonzero(~outcomes.decisions.decided).tolist()):
+            answers = self.fallback.answers([batch.encoded[row].item for row in rows], measuring=True)
+            for row, answer in zip(rows, answers, strict=True):
+                if answer:
+                    batch.take_over(outcomes.decisions, row, answer)
+                    taken[row] = True
+        reasons = np.where(taken, np.array(None), outcomes.reasons)
+        return outcomes._replace(by_fallback=taken, reasons=reasons, bounded=outcomes.bounded & ~taken)
 
     def is_fitted_to(self, item: Item) -> bool:
         return not self.delta or (item.type == self.question.type and self.question.values in ((), item.options))
@@ -281,8 +327,8 @@ class Predictor:
         """Return the delta's own warnings, and those that these answers call for."""
         manifest = self.delta and self.delta.manifest
         reasons = [one.abstain_reason for one in given]
-        flags = np.array([bool(one.out_of_domain) for one in given])
-        asked = (one for one in given if one.abstain_reason != "other_question")
+        flags = np.array([bool(one.out_of_domain) and one.answered_by != "fallback" for one in given])
+        asked = (one for one in given if one.abstain_reason != "other_question" and one.answered_by != "fallback")
         masses = np.array([one.label_mass for one in asked if one.answered_by == "base" or not self.readout])
         one_question = bool(manifest and manifest.shape and manifest.shape.question)
         uncalibrated = manifest and not manifest.chunk and any(getattr(one, "part", None) for one in given)
@@ -292,6 +338,7 @@ class Predictor:
         )
         return (
             *self.warnings,
+            *(self.fallback.warnings if self.fallback else ()),
             *domain_warnings(
                 flags, "abstain" if "other_question" in reasons else self.policy, one_question=one_question
             ),
@@ -314,6 +361,9 @@ class Predictor:
             notes.append("The endpoint runs the delta's export, so no guard reads the heads for unusual items.")
         if self.delta and (fitted := self.delta.manifest.dtype) != self.backend.dtype:
             notes.append(f"The delta was calibrated in {fitted} and runs here in {self.backend.dtype}.")
+        if self.fallback:
+            uncovered = " The error budget does not cover its answers." * self.has_budget
+            notes.append(f"Abstentions go to the fallback {self.fallback.name}.{uncovered}")
         return tuple(notes)
 
 
@@ -369,6 +419,23 @@ def _run(
         for (model, rows, batch), done in zip(group, passes, strict=True):
             outcomes = batch.outcomes(done)
             yield rows, batch, outcomes if batch.model is model else model.handed_over(outcomes)
+
+
+def abstentions(answers: Sequence[AnyAnswer]) -> list[int]:
+    return [row for row, answer in enumerate(answers) if answer.outcome == "abstain"]
+
+
+def taken_over(
+    answers: Sequence[AnyAnswer], rows: Sequence[int], second: Sequence[AnyAnswer | None]
+) -> list[AnyAnswer]:
+    """Put a fallback's answers to some rows in place of the first model's, whose guard's flags they keep."""
+    result = list(answers)
+    for row, answer in zip(rows, second, strict=True):
+        if answer and answer.outcome != "abstain":
+            result[row] = answer.model_copy(
+                update={"answered_by": "fallback", "out_of_domain": result[row].out_of_domain}
+            )
+    return result
 
 
 def unmeasured(given: Iterable[AnyAnswer]) -> list[bool]:

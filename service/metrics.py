@@ -48,6 +48,12 @@ class Metrics(Collector):
             "nasa_decisions", "Answers, for the Yes rate.", ["model", "decision"], registry=registry
         )
         self._flagged = Counter("nasa_out_of_domain", "Items unlike the training rows.", ["model"], registry=registry)
+        self._by_fallback = Counter(
+            "nasa_fallback_answers", "Answers that a fallback gave.", ["model"], registry=registry
+        )
+        self.fallback_failures = Counter(
+            "nasa_fallback_failures", "Items for a fallback that was down or full.", registry=registry
+        )
         self._confidence = Histogram(
             "nasa_confidence", "Of each answer.", ["model"], buckets=_LEVELS, registry=registry
         )
@@ -58,6 +64,7 @@ class Metrics(Collector):
         for decision in _DECISIONS:
             self._decisions.labels(model, decision).inc(outcomes.count(decision))
         self._flagged.labels(model).inc(sum(bool(answer.out_of_domain) for answer in answers))
+        self._by_fallback.labels(model).inc(sum(answer.answered_by == "fallback" for answer in answers))
         for answer in answers:
             self._confidence.labels(model).observe(answer.confidence)
 
@@ -95,4 +102,5 @@ class Metrics(Collector):
             for decision in _DECISIONS:
                 self._decisions.remove(oldest, decision)
             self._flagged.remove(oldest)
+            self._by_fallback.remove(oldest)
             self._confidence.remove(oldest)

@@ -19,6 +19,8 @@ class JobInput(FrozenModel):
     spec: JobRequest
     base: str
     delta: Path | None
+    fallback: tuple[str, Path | None] | None = None
+    """The base and the delta of the fallback."""
     files: dict[str, list[RowSource]]
     """The data files, by the request's field that named them: `dataset`, `test` and so on."""
     origin: Base | None
@@ -26,7 +28,7 @@ class JobInput(FrozenModel):
     allowed: str | None
     """The worker's NASA_ALLOWED_MODELS, for the tokenizer or base that a delta or an adapter names."""
     endpoints: dict[str, str] = Field(default_factory=dict)
-    """The entry of the worker's NASA_ENDPOINTS for `base`, if it has one."""
+    """The entries of the worker's NASA_ENDPOINTS for the job's models."""
     out: Path
     """Where to write a new delta, an export's zip file, or the rows with their answers."""
     journal: Path

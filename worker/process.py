@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from zipfile import ZipFile
@@ -69,6 +70,10 @@ def run(job: JobInput, progress: Progress) -> FrozenModel:
     loading = only(LoadOptions, spec.options)
     source = ModelSource(job.base, job.delta, spec.options.template, loading, job.origin, partial(_allow, job))
     source = source.through(job.endpoints)
+    if job.fallback:
+        shared = {} if job.fallback[0] in job.endpoints else loading.model_dump(exclude={"tokenizer", "adapter_base"})
+        second = ModelSource(*job.fallback, None, LoadOptions(**shared), allow=source.allow)
+        source = replace(source, fallback=second.through(job.endpoints))
     files = {field: sources or None for field, sources in job.files.items()}
     data = files.pop("dataset")
 

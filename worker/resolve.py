@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from nasa.checkpoints.locations import canonical_name
 from nasa.core.errors import InvalidRequestError, OptionError
@@ -24,7 +25,7 @@ from worker.store.datasets import is_from_log
 from worker.store.deltas import dataset_ids
 from worker.store.jobs import JobDependencies
 
-_REVISIONS = ("recentre", "out_of_domain", "max_false_accept", "max_false_reject")
+_REVISIONS = {"recentre", "out_of_domain", "max_false_accept", "max_false_reject", "abstain_share"}
 _DATASET_OPTIONS = {"feedback", "test", "harm_data"}
 
 
@@ -54,16 +55,14 @@ def submit(
     elif delta.fingerprint.startswith(ENDPOINT_FINGERPRINT) and base not in store.settings.endpoints:
         raise ForbiddenError(f"The delta {delta.id} needs an endpoint for {base}, and NASA_ENDPOINTS names none.")
 
-    matches = (b for b in loaded.values() if delta and (b.model, b.fingerprint) == (base, delta.fingerprint))
-    origin = loaded.get(canonical_name(base)) or next(matches, None)
-    is_served = bool(origin) or canonical_name(base) in served
     allowed = store.settings.allowed_models
-    source = None
-    if delta and allowed is not None:
-        source = _source_of(store.deltas.read(delta.id), base)
-        is_served = is_served and (not source or _serves(store, delta, source, origin, served))
-    if not is_served:
-        _require_allowed(store, base, delta, source)
+    models = [(base, delta), *_fallback(store, spec)]
+    found = [_find_served(store, *model, served, loaded) for model in models]
+    origin = found[0].origin
+    is_served = all(one.is_served for one in found)
+    for model, one in zip(models, found, strict=True):
+        if not is_served:  # a worker checks both models again, or neither
+            _require_allowed(store, *model, one.source)
     if origin and not alias:  # a hub id that is named directly means the newest commit
         origin = origin.model_copy(update={"revision": None})
     for name in filter(None, (spec.options.tokenizer, spec.options.adapter_base)):
@@ -76,7 +75,7 @@ def submit(
     deps = JobDependencies(
         from_log=from_log,
         datasets={dataset.id for dataset in used},
-        delta=delta.id if delta else None,
+        deltas={one.id for _, one in models if one},
         served=is_served,
         target=alias.target if alias else None,
         origin=origin,
@@ -85,25 +84,60 @@ def submit(
     return store.jobs.submit(spec, deps, key)
 
 
-def fetch_job_input(store: Store, claim: Claim, folder: Path) -> JobInput:
-    """Fetch a claimed job's delta and datasets into `folder`, and return the input for its process."""
-    spec = JOB_REQUEST.validate_python(claim.spec)
-    base, delta = _base_and_delta(store, spec, claim.target or spec.model)
-    delta_file = store.deltas.fetch(delta.id, folder) if delta else None
+class _Served(NamedTuple):
+    origin: Base | None
+    source: str | None
+    is_served: bool
+
+
+def _find_served(
+    store: Store, base: str, delta: StoredDelta | None, served: Collection[str], loaded: Mapping[str, Base]
+) -> _Served:
+    matches = (b for b in loaded.values() if delta and (b.model, b.fingerprint) == (base, delta.fingerprint))
+    origin = loaded.get(canonical_name(base)) or next(matches, None)
+    is_served = bool(origin) or canonical_name(base) in served
+    if not delta or store.settings.allowed_models is None:
+        return _Served(origin, None, is_served)
+    source = _source_of(store.deltas.read(delta.id), base)
+    return _Served(origin, source, is_served and (not source or _serves(store, delta, source, origin, served)))
+
+
+def _fallback(store: Store, spec: JobRequest) -> list[tuple[str, StoredDelta | None]]:
+    """Return the base and the delta of the job's fallback, if it has one."""
+    if not (name := getattr(spec.options, "fallback", None)):
+        return []
+    delta = store.deltas.get(name, "options.fallback") if is_delta_id(name) else None
+    return [(delta.base if delta else name, delta)]
+
+
+def _fetch_model(
+    store: Store, claim: Claim, base: str, delta: StoredDelta | None, folder: Path
+) -> tuple[str, Path | None]:
+    """Return the name to load a base by, and the file of its delta."""
+    file = store.deltas.fetch(delta.id, folder) if delta else None
     allowed = store.settings.allowed_models
-    source = _source_of(read_delta(delta_file), base) if delta_file and allowed is not None else None
+    source = _source_of(read_delta(file), base) if file and allowed is not None else None
     if not claim.served:  # checked again, since a path can lead elsewhere on this machine than on the gateway
         _require_allowed(store, base, delta, source)
     if source and "@" not in base and not is_allowed(base, allowed):
-        base = source  # the bare name would fall back to the newest commit if the hub had dropped this one
+        return source, file  # the bare name would fall back to the newest commit if the hub had dropped this one
+    return base, file
+
+
+def fetch_job_input(store: Store, claim: Claim, folder: Path) -> JobInput:
+    """Fetch a claimed job's delta and datasets into `folder`, and return the input for its process."""
+    spec = JOB_REQUEST.validate_python(claim.spec)
+    models = [_base_and_delta(store, spec, claim.target or spec.model), *_fallback(store, spec)]
+    (base, delta_file), *second = fetched = [_fetch_model(store, claim, *model, folder) for model in models]
     return JobInput(
         spec=spec,
         base=base,
         delta=delta_file,
         files={field: _fetch(store, stored, folder) for field, stored in _datasets(store, spec).items()},
         origin=Base.model_validate(claim.origin) if claim.origin else None,
-        allowed=allowed,
-        endpoints={name: url for name, url in store.settings.endpoints.items() if name == base},
+        fallback=second[0] if second else None,
+        allowed=store.settings.allowed_models,
+        endpoints={name: url for name, url in store.settings.endpoints.items() if name in dict(fetched)},
         out=folder / "result",
         journal=folder / "journal.safetensors",
     )
@@ -208,7 +242,7 @@ def _base_and_delta(store: Store, spec: JobRequest, model: str) -> tuple[str, St
         raise OptionError("The model is a delta, and options.delta names another. Give one of them.")
     if not delta and spec.type in ("evaluate", "export"):
         raise OptionError(f"An {spec.type} job needs a delta. Give its id as the model, or in options.delta.")
-    if delta and spec.type == "align" and not any(getattr(options, name) for name in _REVISIONS):
+    if delta and spec.type == "align" and not options.model_dump(include=_REVISIONS, exclude_defaults=True):
         raise OptionError(f"A delta cannot be tuned further. Align its base, {delta.base}, or recentre it.")
     return named.base if named else model, delta
 

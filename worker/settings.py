@@ -39,6 +39,7 @@ class Settings(BaseSettings):
     job_timeout_seconds: PositiveFloat = 86_400
 
     client_timeout_seconds: PositiveFloat = 30
+    fallback_seconds: PositiveFloat = 10
     max_body_bytes: PositiveInt = 4 * 2**20
     max_upload_bytes: PositiveInt = 256 * 2**20
     max_rows: PositiveInt = 1_000_000

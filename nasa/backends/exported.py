@@ -15,7 +15,7 @@ from nasa.delta.file import Delta
 from nasa.delta.manifest import Manifest
 from nasa.prompting.export import read_item, read_template
 from nasa.prompting.prompts import Prompt, all_parts
-from nasa.stats.calibration import Calibration, ChoiceCalibration
+from nasa.stats.calibration import ChoiceCalibration
 
 PROBE_ITEMS = (
     Item("Is a hot dog a sandwich?"),
@@ -84,7 +84,7 @@ def scores_of(manifest: Manifest, replies: Floats) -> Floats:  # [items, answers
 
 
 def decisions_of(manifest: Manifest, scores: Floats) -> Ints:
-    """Return the number of each item's answer, or -1 where the error budget abstains."""
+    """Return the number of each item's answer, or -1 where it is not sure enough to answer."""
     if fit := manifest.question.fit:
         probabilities, decided = fit.calibration.decide(scores)
         return np.where(decided, probabilities.argmax(axis=1), -1)
@@ -104,14 +104,15 @@ def as_exported(delta: Delta) -> Delta:
     calibration = manifest.calibration
     question = manifest.question
     if question.fit:
-        plain = ChoiceCalibration(budget=question.fit.calibration.budget)
+        own = question.fit.calibration
+        plain = ChoiceCalibration(budget=own.budget, min_confidence=own.min_confidence)
         fit = question.fit.model_copy(update={"calibration": plain, "base_calibration": plain})
         question = question.model_copy(update={"fit": fit})
     elif delta.readout:
         if budget := calibration.budget:
             thresholds = {name: calibration.apply(getattr(budget, name)) for name in ("accept_above", "reject_up_to")}
             budget = budget.model_copy(update=thresholds)
-        calibration = Calibration(yes_share=calibration.yes_share, budget=budget)
+        calibration = calibration.model_copy(update={"slope": 1.0, "offset": 0.0, "budget": budget})
     left: dict[str, object] = {
         "heads": (),
         "readout": None,

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal, Self, TypeVar
@@ -71,6 +72,26 @@ def check_endpoint_url(url: str) -> None:
             "an endpoint is a URL such as http://localhost:8000/v1, with no password or query. The key goes in "
             "NASA_ENDPOINT_KEY"
         )
+
+
+class FallbackOptions(FrozenModel):
+    fallback: str | None = Field(None, min_length=1, pattern=PRINTABLE)
+    """A stronger judge that answers what the model abstains on: a model, or a delta's file, which brings its base."""
+    fallback_endpoint: str | None = None
+    """The base URL of a server that runs the fallback, as for the model's own endpoint."""
+
+    @field_validator("fallback", mode="before")
+    @classmethod
+    def _as_text(cls, given: object) -> object:
+        return os.fspath(given) if isinstance(given, os.PathLike) else given
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.fallback_endpoint is not None:
+            check_endpoint_url(self.fallback_endpoint)
+            if not self.fallback:
+                raise ValueError(f"give {option('fallback')} the name that this endpoint serves")
+        return self
 
 
 class ReadOptions(FrozenModel):
@@ -229,6 +250,8 @@ class FitOptions(DataOptions):
     max_error: _ErrorBudget = None
     """For choices and scores, the largest share of the answers given that may be wrong, promised at 95% confidence. The
     model abstains where it is least sure."""
+    abstain_share: float | None = Field(None, ge=0, lt=1)
+    """Abstain on about this share of items, the least sure ones, so that a fallback or a person can answer them."""
     max_accuracy_drop: float = Field(0.05, ge=0)
     """Harm limit: the fall in short-answer accuracy."""
     max_loss_rise: float = Field(0.25, ge=0)

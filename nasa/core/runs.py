@@ -45,6 +45,16 @@ def one_run() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def outside_run() -> Iterator[None]:
+    """Keep a block out of the workflow, so that what it uses is not checked at the workflow's end."""
+    token = _run.set(None)
+    try:
+        yield
+    finally:
+        _run.reset(token)
+
+
 def run_resource(owner: object, open_: Callable[[], AbstractContextManager[T]]) -> T | None:
     """Return what `open_` yields, opened once for each owner and closed with the workflow. Outside one, return None."""
     if (run := _run.get()) is None:

@@ -325,6 +325,11 @@ class Columns:
                         flat[path] = value
         return flat | found
 
+    @property
+    def reads_a_judge(self) -> bool:
+        """Whether the labels are the answers that `decide --out` wrote."""
+        return self.used.get("label") in self._own_answers
+
     def infer(self, sample: Sequence[object]) -> None:
         """Inspect the first rows, to see which columns hold labels, lists, or something other than their names say."""
         rows = [row for row in sample if isinstance(row, Mapping)]

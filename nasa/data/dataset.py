@@ -41,6 +41,8 @@ class Dataset:
     """The options `columns`, `labels`, `choices` and `rows` that it was read with."""
     label_hint: str = ""
     """A sentence to end an error about missing labels with."""
+    is_judged: bool = False
+    """Whether some of the labels are a model's answers."""
 
     @property
     def type(self) -> str:
@@ -98,6 +100,7 @@ class RowSource:
             notes=notes,
             reading=self.reading.model_dump(include={"columns", "labels", "choices", "rows"}, exclude_none=True),
             label_hint=state.columns.label_hint,
+            is_judged=state.columns.reads_a_judge,
         )
 
     def like(self, remembered: Reading | None, **settings: Any) -> Self:
@@ -267,6 +270,7 @@ def join(datasets: Sequence[Dataset]) -> Dataset:
         notes=tuple(note for data in datasets for note in data.notes),
         reading=first.reading,
         label_hint=first.label_hint,
+        is_judged=any(data.is_judged for data in datasets),
     )
 
 

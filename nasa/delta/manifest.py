@@ -235,6 +235,8 @@ class Rates(FrozenModel):
     abstained: float
     out_of_domain: float | None
     accuracy: float | None
+    fallback: float | None = omitted(None)
+    """The share that an alias's fallback answered. It is left out if that is none."""
 
 
 class Manifest(FrozenModel):

@@ -107,7 +107,7 @@ class RidgeFitter:
                 strengths, path.dual.swapaxes(0, 1), path.intercept, path.out_of_fold.swapaxes(0, 1), strict=True
             )
             fits += [RidgeFit(band, strength, rows, *fitted) for strength, *fitted in columns]
-        return max(fits, key=lambda fit: _correlation(fit.out_of_fold, targets - targets.mean(axis=0)))
+        return max(fits, key=lambda fit: correlation(fit.out_of_fold, targets - targets.mean(axis=0)))
 
     def best_correlations(self, labels: Bools, logit: Floats) -> Floats:  # [rows, labellings] -> [labellings]
         """Fit each labelling, and return the best out-of-fold correlation of any band, strength and blend."""
@@ -147,9 +147,7 @@ def fit_blend(ridge: Floats, logit: Floats, labels: Bools) -> Blend:
         Blend((1 - share) / ridge_scale, share / logit_scale, -share * logit.mean() / logit_scale)
         for share in _LOGIT_SHARES
     ]
-    return max(
-        blends, key=lambda one: _correlation(one.apply(ridge, logit), labels) - _MIN_LOGIT_GAIN * (one.logit > 0)
-    )
+    return max(blends, key=lambda one: correlation(one.apply(ridge, logit), labels) - _MIN_LOGIT_GAIN * (one.logit > 0))
 
 
 def as_readout(fit: RidgeFit, weight: Floats, offset: Floats, blend: Blend) -> Readout:
@@ -163,6 +161,6 @@ def as_readout(fit: RidgeFit, weight: Floats, offset: Floats, blend: Blend) -> R
     return Readout(info, (blend.ridge * weight.reshape(-1, *weight.shape[-2:])).astype("f4"))
 
 
-def _correlation(scores: Floats, targets: Floats | Bools) -> float:
+def correlation(scores: Floats, targets: Floats | Bools) -> float:
     varies = np.ptp(scores) and (targets != targets.flat[0]).any()
     return float(np.corrcoef(scores.ravel(), targets.ravel())[0, 1]) if varies else 0.0

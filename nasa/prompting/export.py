@@ -46,7 +46,9 @@ def fold_key(delta: Delta) -> str:
     It names what is folded into the weights, so it outlasts a new error budget or out-of-domain policy.
     """
     assert delta.readout
-    calibration = (delta.manifest.question.fit or delta.manifest).calibration.model_dump_json(exclude={"budget"})
+    calibration = (delta.manifest.question.fit or delta.manifest).calibration.model_dump_json(
+        exclude={"budget", "min_confidence"}
+    )
     return f"{WHOLE_MESSAGE} {hashlib.sha256(calibration.encode() + delta.readout.weight.tobytes()).hexdigest()[:16]}"
 
 

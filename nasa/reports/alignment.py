@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from nasa.core.items import Item, Orders, TaskName
 from nasa.core.options import OutOfDomain, Select
 from nasa.core.values import FrozenModel
@@ -76,6 +78,27 @@ class ToLabel(Quoted):
         return cls(id=item.id, probability=probability, **shortened_texts(item))
 
 
+class WordingRival(FrozenModel):
+    """A rival with no model, which sees only the words of one field of an item."""
+
+    field: str
+    figure: Interval
+    """Its AUROC, or for a choice its accuracy, or for a score its mean absolute error, on the delta's test items."""
+    items: int
+    is_close: bool
+    """Whether it has two thirds of the delta's lead over guessing, so that the delta may have learnt the wording."""
+
+
+class LeftOutDomain(FrozenModel):
+    """The read-out on one domain's rows. Each figure is of the same kind as the wording rival's."""
+
+    items: int
+    with_it: Interval
+    """The figure of fits that saw the domain's other rows."""
+    without_it: Interval
+    """The figure of a fit that saw none of them."""
+
+
 class _NewDelta(ModelResult):
     delta: str
     """The new delta's id."""
@@ -92,6 +115,10 @@ class _Alignment(_NewDelta, Subject):
     """False where the result cannot be told from chance. It is null where no labels measured it."""
     rows: Rows
     readout: ReadoutInfo | None = None
+    wording: WordingRival | None = None
+    """It is null after a revision, with no labelled test, and where each row has its own options."""
+    left_out: dict[str, LeftOutDomain] = Field(default_factory=dict)
+    """For a read-out of up to 2,000 rows, its test on each of the ten largest domains."""
 
 
 class AlignReport(_Alignment):

@@ -7,13 +7,15 @@ from nasa.core.options import TableFormat
 from nasa.core.values import FrozenModel, omitted
 from nasa.reports.warnings import ModelResult
 
-AbstainReason = Literal["out_of_domain", "other_question", "no_label_word", "bounded", "error_budget"]
+AbstainReason = Literal["out_of_domain", "other_question", "no_label_word", "bounded", "error_budget", "unsure"]
+AnsweredBy = Literal["delta", "base", "fallback"]
 ABSTAIN_REASONS: dict[AbstainReason, str] = {
     "out_of_domain": "the item is unlike the delta's training rows",
     "other_question": "the delta was fitted to another type of question, or to other options",
     "no_label_word": "the model puts next to no probability on either label word",
     "bounded": "the server did not list a label word, which leaves the answer open",
     "error_budget": "it is not sure enough to keep its error budget",
+    "unsure": "the item is among those that it is least sure of",
 }
 
 
@@ -42,7 +44,7 @@ class _OptionAnswer(FrozenModel):
     null where a read-out answered."""
     out_of_domain: bool | None
     """Whether the item is unlike the delta's training rows, or has other options. It is null for a base."""
-    answered_by: Literal["delta", "base"]
+    answered_by: AnsweredBy
     bounded: bool = omitted(False)
     """Present and true where an endpoint did not list a label word for some option, whose score is then a bound."""
 
@@ -119,7 +121,7 @@ class Answer(FrozenModel):
     the pass early."""
     out_of_domain: bool | None = None
     """Whether the item is unlike the delta's training rows. It is null for a base, and for a delta with no guard."""
-    answered_by: Literal["delta", "base"] | None = None
+    answered_by: AnsweredBy | None = None
     """Whose answer this is. It is null only in results that an earlier release stored."""
     part: ContextPart | None = None
     """With `chunk`, the part of a long context that settled the answer. It is null for a context that fits."""

@@ -12,7 +12,7 @@ from nasa.reports.alignment import AlignReport, Candidate, ChoiceAlignReport, Po
 from nasa.reports.answers import ABSTAIN_REASONS, Answer, AnyAnswer, ChoiceAnswer, Decisions
 from nasa.reports.blocks import Block, Cell, Chart, Detail, Page, Row, Table
 from nasa.reports.estimate import EstimateReport
-from nasa.reports.evaluation import ChoiceComparison, ChoiceEvaluation, Comparison, Evaluation, Flips
+from nasa.reports.evaluation import Cascade, ChoiceComparison, ChoiceEvaluation, Comparison, Evaluation, Flips
 from nasa.reports.export import ExportReport
 from nasa.reports.formatting import FIGURES, MEANINGS, POLICIES, TREATMENTS, number, span
 from nasa.reports.gate import AnyGateReport, GateReport, GateSeries
@@ -46,7 +46,9 @@ def describe(report: Result) -> Page:
         case ScoreReport() | ChoiceScoreReport():
             page = Page("Score", report.summary, _score(report))
         case Evaluation() | ChoiceEvaluation():
-            page = Page("Evaluation", report.summary, [*_gain(report), *_cost(report)], _tone(report))
+            page = Page(
+                "Evaluation", report.summary, [*_cascade(report.cascade), *_gain(report), *_cost(report)], _tone(report)
+            )
         case AlignReport() | ChoiceAlignReport():
             page = Page("Alignment", report.evaluation.summary, _alignment(report), _tone(report.evaluation))
         case PolicyReport():
@@ -165,6 +167,22 @@ def _alignment(report: AnyAlignReport) -> _Blocks:
             yield _budget(report.calibration.budget)
     yield from _gain(report.evaluation, getattr(report, "heads", ()), report.out_of_domain)
 
+    figure = getattr(report.evaluation, "figure", "auroc")
+    if rival := report.wording:
+        own = rival.figure
+        yield (
+            f"With no model, the words of the {rival.field} alone give {FIGURES[figure]} {own.value:.3f} (95% interval "
+            f"{own.low:.3f} to {own.high:.3f}) on {rival.items} items."
+        )
+    yield Table(
+        "On a domain that the fit has not seen",
+        (
+            {"domain": name, "items": one.items, "fitted with it": one.with_it, "without it": one.without_it}
+            for name, one in report.left_out.items()
+        ),
+        f"Each figure is the read-out's {FIGURES[figure]}, with its 95% interval.",
+    )
+
     yield Detail("The fit", heading=True)
     yield report.fit_summary
     yield Table(
@@ -173,7 +191,7 @@ def _alignment(report: AnyAlignReport) -> _Blocks:
             {
                 "method": one.method,
                 "": _toned("kept" * one.kept),
-                getattr(report.evaluation, "figure", "auroc"): one.auroc if isinstance(one, Candidate) else one.figure,
+                figure: one.auroc if isinstance(one, Candidate) else one.figure,
                 "rows": one.rows or None,
                 "seconds": round(one.seconds) if isinstance(one, Candidate) and one.rows else None,
                 "outcome": one.note,
@@ -219,6 +237,16 @@ def _tuning(report: AlignReport) -> _Blocks:
         ({"id": one.id, "P(Yes)": one.probability, "item": one.text} for one in report.to_label),
         "The unlabelled items that the delta is least sure of.",
     )
+
+
+def _cascade(cascade: Cascade | None) -> _Blocks:
+    if cascade:
+        yield Chart("cascade", "With the fallback", cascade)
+        yield Table(
+            "Accuracy against the share that is sent on",
+            ({"sent on": f"{point.share:.0%}", "accuracy": point.accuracy} for point in cascade.curve),
+            "Pick a share, and align the delta to abstain on it. The figures below are the delta's alone.",
+        )
 
 
 def _tone(result: AnyEvaluation) -> str:
@@ -336,6 +364,7 @@ def _decisions(result: Decisions) -> Page:
 def _answer(one: AnyAnswer) -> Row:
     part = getattr(one, "part", None)
     flagged = f"out of domain, answered by the {one.answered_by}" if one.out_of_domain else ""
+    flagged = flagged or "answered by the fallback" * (one.answered_by == "fallback")
     return {
         "id": one.id,
         "decision": _answer_text(one),

@@ -83,6 +83,32 @@ class HeadNas(FrozenModel):
     aligned: list[list[float]]
 
 
+class CascadePoint(FrozenModel):
+    share: float
+    """The share of the items that is sent on to the fallback."""
+    accuracy: Interval
+    """An item that both models abstain on counts as the first one's likelier side."""
+
+
+class Cascade(FrozenModel):
+    """The delta together with its fallback."""
+
+    fallback: str
+    items: int
+    now: CascadePoint
+    """What they give with the delta's own abstentions sent on."""
+    curve: tuple[CascadePoint, ...]
+    """What they would give for other shares. Flagged items go first, and then the least sure."""
+
+    @property
+    def summary(self) -> str:
+        return (
+            f"With {self.now.share:.0%} of the items sent on to {self.fallback}, accuracy is "
+            f"{self.now.accuracy.value:.3f}. The delta alone gets {self.curve[0].accuracy.value:.3f}, and the fallback "
+            f"alone {self.curve[-1].accuracy.value:.3f}."
+        )
+
+
 class _Judgement(ModelResult):
     """What an evaluation concludes, for any type of question."""
 
@@ -102,6 +128,8 @@ class _Judgement(ModelResult):
     """Whether each item was scored by a fit that left out its fold, and not by the delta itself."""
     out_of_domain: int | None = None
     """The number of items that the delta's guard flagged. It is null for a delta with no guard."""
+    cascade: Cascade | None = omitted(None)
+    """The figures with a fallback, if one was named. All the others are the delta's alone."""
     summary: str
 
 

@@ -43,12 +43,16 @@ class _Scored(FrozenModel):
     """Whether the delta was made from this item. Its label then counts in no figure."""
     unmeasured: bool = omitted(False)
     """Whether the model gave next to no probability to either label word. Its label then counts in no figure."""
+    by_fallback: bool = omitted(False)
+    """Whether the model abstained, and the figures are those of its fallback's answer."""
 
 
 class ScoredItem(_Scored):
     label: bool | None
     logit: float
     nas: float | None
+    fallback_yes: bool | None = omitted(None)
+    """The fallback's decision. `logit` is then its log-odds, which take no more calibration."""
 
 
 class _Score(Subject):
@@ -88,7 +92,13 @@ class ScoreReport(_Score):
         decisions = apply_policy(
             self.calibration.decide(logit), flags, self.out_of_domain, logit, self.calibration.budget
         )
-        return decisions._replace(decided=decisions.decided & ~unmeasured)
+        taken = np.array([item.by_fallback for item in self.per_item])
+        return DecisionArrays(
+            log_odds=np.where(taken, logit, decisions.log_odds),
+            yes=np.where(taken, [bool(item.fallback_yes) for item in self.per_item], decisions.yes),
+            decided=taken | (decisions.decided & ~unmeasured),
+            ranking=np.where(taken, logit, decisions.ranking),
+        )
 
     @property
     def type(self) -> str:

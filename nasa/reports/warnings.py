@@ -145,7 +145,16 @@ def label_notes(data: Dataset) -> list[str]:
     labelled = sum(item.label is not None for item in data.items)
     if not labelled:
         return ["No item has a label, so nothing that needs labels is measured."]
-    return [f"Only the {labelled} labelled items count for accuracy and the like."] * (labelled < len(data.items))
+    partly = [f"Only the {labelled} labelled items count for accuracy and the like."] * (labelled < len(data.items))
+    return partly + judge_notes(data)
+
+
+def judge_notes(data: Dataset) -> list[str]:
+    note = (
+        "The labels are a judge's answers. Unless people corrected them, the figures are agreement with that judge, "
+        "and not accuracy."
+    )
+    return [note] * data.is_judged
 
 
 def label_warnings(data: Dataset) -> list[str]:

@@ -30,7 +30,12 @@ class _JobLoadOptions(ModelOptions):
     """A built-in template's name, or a template. A delta brings its own."""
 
 
-class ReadJobOptions(DataOptions, _JobLoadOptions):
+class _AnsweringOptions(_JobLoadOptions):
+    fallback: Name | None = omitted(None)
+    """A model, or a stored delta's id, that answers what `model` abstains on."""
+
+
+class ReadJobOptions(DataOptions, _AnsweringOptions):
     pass
 
 
@@ -40,7 +45,7 @@ class DecideJobOptions(ReadJobOptions):
     default it follows the upload's name."""
 
 
-class ScoreJobOptions(ScoreOptions, _JobLoadOptions):
+class ScoreJobOptions(ScoreOptions, _AnsweringOptions):
     pass
 
 

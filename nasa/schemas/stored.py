@@ -110,6 +110,8 @@ class Alias(FrozenModel):
     name: str
     target: str
     """A delta's id, or a base's name."""
+    fallback: str | None = None
+    """The delta or the base that answers what the target abstains on."""
     previous: str | None
     version: int
     """The number of this move, counted from 1."""

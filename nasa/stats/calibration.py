@@ -4,7 +4,7 @@ Arrays are [items, options]. An item with fewer options than the widest is padde
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import scipy  # loads a submodule on first use
@@ -12,7 +12,7 @@ from pydantic import Field
 
 from nasa.core.arrays import Bools, Floats, Ints
 from nasa.core.options import OutOfDomain
-from nasa.core.values import FrozenModel
+from nasa.core.values import FrozenModel, omitted
 from nasa.stats.budget import Budget, ConfidenceBudget
 
 _SLOPE_BOUNDS = (1e-3, 1e3)
@@ -45,17 +45,25 @@ class Calibration(FrozenModel):
     """The share of Yes that the probabilities assume."""
     budget: Budget | None = None
     """The thresholds of an error budget. Without a budget, the likelier side is taken."""
+    min_confidence: float = omitted(0.0)
+    """The probability of the likelier side below which it abstains, with or without a budget."""
 
     def apply(self, logit: Floats) -> Floats:
         return self.slope * logit + self.offset
 
+    def confidence(self, logit: Floats) -> Floats:
+        return sigmoid(abs(self.apply(logit)))
+
     def decide(self, logit: Floats) -> DecisionArrays:
         log_odds = self.apply(logit)
+        is_sure = ~(self.confidence(logit) < self.min_confidence)
         if self.budget is None:
-            return DecisionArrays(log_odds, log_odds > 0, np.ones(len(logit), bool), log_odds)
+            return DecisionArrays(log_odds, log_odds > 0, is_sure, log_odds)
         accepted = logit > self.budget.accept_above
         rejected = logit <= self.budget.reject_up_to
-        return DecisionArrays(log_odds, accepted | (~rejected & (log_odds > 0)), accepted | rejected, log_odds)
+        return DecisionArrays(
+            log_odds, accepted | (~rejected & (log_odds > 0)), (accepted | rejected) & is_sure, log_odds
+        )
 
 
 def sigmoid(logit: Floats) -> Floats:
@@ -133,6 +141,8 @@ class ChoiceCalibration(FrozenModel):
     """For a score, the probability of level k or lower is `sigmoid(cutpoints[k] - slope * x)`. Here x is a read-out's
     one output, or else the expected level before calibration."""
     budget: ConfidenceBudget | None = None
+    min_confidence: float = omitted(0.0)
+    """The probability of the likeliest option below which it abstains, with or without a budget."""
 
     def apply(self, scores: Floats) -> Floats:
         """Return the options' probabilities."""
@@ -140,10 +150,24 @@ class ChoiceCalibration(FrozenModel):
             return _level_probabilities(np.array(self.cutpoints), self.slope * _position(scores))
         return softmax(self.slope * scores + (np.array(self.offsets) if self.offsets else 0))
 
+    def confidence(self, scores: Floats) -> Floats:
+        return np.asarray(self.apply(scores).max(axis=1))
+
     def decide(self, scores: Floats) -> ChoiceArrays:
-        """Return the options' probabilities, and which items are sure enough for the error budget."""
+        """Return the options' probabilities, and which items are sure enough to be answered."""
         probabilities = self.apply(scores)
-        return ChoiceArrays(probabilities, probabilities.max(axis=1) > (self.budget.answer_above if self.budget else 0))
+        confidence = probabilities.max(axis=1)
+        keeps_budget = confidence > (self.budget.answer_above if self.budget else 0)
+        return ChoiceArrays(probabilities, keeps_budget & (confidence >= self.min_confidence))
+
+
+C = TypeVar("C", Calibration, ChoiceCalibration)
+
+
+def abstaining(calibration: C, scores: Floats, share: float | None) -> C:
+    """Return the calibration that abstains on this share of items with such scores, the least sure ones."""
+    least = float(np.quantile(calibration.confidence(scores), share)) if share else 0.0
+    return calibration.model_copy(update={"min_confidence": least})
 
 
 def softmax(scores: Floats) -> Floats:

@@ -1,7 +1,8 @@
 """Telling a change in a stream of answers from chance.
 
 Each answer is a code. A predicate's is y, n or a. A choice's is c, and a score's s, followed by its option's number
-or by a for an abstention. Capitals stand for an item that the guard flagged. So the codes hold none of users' text.
+or by a for an abstention. An f follows if a fallback answered. Capitals stand for an item that the guard flagged.
+So the codes hold none of users' text.
 The code o is in stores of database version 7, for a choice or a score whose option was not noted.
 """
 
@@ -21,7 +22,7 @@ _Z = 3.29
 """Chance gives a larger change once in a thousand times."""
 _LEAST_MOVE = 0.2
 _LEAST_RISE_OF_ABSTENTIONS = 0.1
-_CODE = re.compile(r"[ynao]|[cs](?:a|\d+)", re.IGNORECASE)
+_CODE = re.compile(r"(?:[ynao]|[cs](?:a|\d+))f?", re.IGNORECASE)
 _TYPES = {"c": "choice", "s": "score"}
 _OUTCOMES = {"y": "yes", "n": "no", "a": "abstain"}
 
@@ -43,11 +44,15 @@ def split_codes(codes: str) -> list[str]:
 def tally(codes: Sequence[str]) -> dict[str, Counter[str]]:
     """Count the outcomes of each type: yes, no, abstain, or an option's number."""
     counts = defaultdict[str, Counter[str]](Counter)
-    for code, count in Counter(map(str.lower, codes)).items():
+    for code, count in Counter(code.lower().removesuffix("f") for code in codes).items():
         if code != "o":
             outcome = code[1:] or code
             counts[_TYPES.get(code[0], "predicate")][_OUTCOMES.get(outcome, outcome)] += count
     return dict(counts)
+
+
+def by_fallback(codes: Sequence[str]) -> int:
+    return sum(code[-1] in "fF" for code in codes)
 
 
 def is_beyond_chance(now: float, count: int, before: float, earlier_count: int) -> bool:
@@ -58,6 +63,11 @@ def is_beyond_chance(now: float, count: int, before: float, earlier_count: int) 
 
 def moves(past: Sequence[str], recent: Sequence[str]) -> Iterator[Move]:
     """Yield the shares that have moved far, and further than chance would move them."""
+    if past and recent:
+        before, now = (by_fallback(codes) / len(codes) for codes in (past, recent))
+        if now - before >= _LEAST_RISE_OF_ABSTENTIONS and is_beyond_chance(now, len(recent), before, len(past)):
+            yield Move("any", "the fallback's answer", now, len(recent), before)
+
     earlier = tally(past)
     for kind, counts in tally(recent).items():
         if not (old := earlier.get(kind)):

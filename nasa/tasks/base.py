@@ -241,6 +241,20 @@ class TaskMetrics(ABC):
     def figure_of(self, evaluation: Any, treatment: str) -> Interval:
         """Return a treatment's value of the figure that methods are compared by."""
 
+    @abstractmethod
+    def can_rank(self, train: Sequence[Item], test: Sequence[Item]) -> bool:
+        """Return whether a rival with no model can be fitted to these labelled items, and be tested on the others."""
+
+    @abstractmethod
+    def targets(self, items: Sequence[Item]) -> Floats:
+        """Return what such a rival is fitted to."""
+
+    @abstractmethod
+    def rival_draws(
+        self, known: Floats, train: Sequence[Item], scores: Floats, test: Sequence[Item], seed: int
+    ) -> Floats:  # [1 + resamples]
+        """Return the figure of its `scores` of the test items. `known` has its out-of-fold scores of the others."""
+
     def require_limits(self, names: Collection[str], data: Dataset) -> None:  # noqa: B027
         """Refuse a limit of the gate that cannot be checked on this data."""
 
@@ -269,6 +283,7 @@ def scored_items(
             "bounded": outcomes.bounded[row],
             "repeat": repeats[row],
             "unmeasured": unmeasured[row],
+            "by_fallback": outcomes.by_fallback[row],
         }
         for row, item in enumerate(items)
     )
@@ -276,7 +291,8 @@ def scored_items(
     warnings = (
         *repeat_warnings(int(repeats.sum())),
         *unmeasured_warnings(unmeasured),
-        *domain_warnings(flags, model.policy),
+        *domain_warnings(flags if flags is None else flags & ~outcomes.by_fallback, model.policy),
+        *(model.fallback.warnings if model.fallback else ()),
         *mass_warnings(outcomes.label_mass[~np.isnan(outcomes.label_mass)]),
         *bound_warnings(endpoint, len(items)),
     )

@@ -32,7 +32,7 @@ from nasa.reports.answers import AnyAnswer, ChoiceAnswer, ChoiceProbability
 from nasa.reports.warnings import EndpointUse, endpoint_use
 from nasa.stats.bootstrap import assign_folds
 from nasa.stats.budget import answers_needed, fit_confidence_budget
-from nasa.stats.calibration import Calibration, ChoiceArrays, ChoiceCalibration, fit_softmax, softmax
+from nasa.stats.calibration import Calibration, ChoiceArrays, ChoiceCalibration, abstaining, fit_softmax, softmax
 from nasa.stats.choice_metrics import draw_merits, label_indices, shared_options
 from nasa.tasks.base import MAX_POOL, Evidence, Features, Fitted, Measured, Pool, Reads
 
@@ -141,6 +141,11 @@ class ChoiceBatch(Batch):
     def answer_from(self, item: Item, by_option: dict[str, float], **shared: Any) -> AnyAnswer:
         probabilities = [ChoiceProbability(value=value, probability=by_option[value]) for value in item.choices]
         return ChoiceAnswer(**shared, choice=max(by_option, key=by_option.__getitem__), probabilities=probabilities)
+
+    def take_over(self, decisions: ChoiceArrays, row: int, answer: AnyAnswer) -> None:
+        options = self.encoded[row].item.options
+        decisions.probabilities[row, : len(options)] = [answer.by_label[option] for option in options]
+        decisions.decided[row] = True
 
     def _scores(self, checks: Predictions, rows: Bools) -> tuple[Floats, Floats]:
         """Return the base's score of each option of some items, and their label mass. Both are NaN without checks."""
@@ -325,7 +330,8 @@ class ChoicePool(Pool):
         return arranged
 
     def calibrate(self, scores: Floats, rows: Ints) -> ChoiceCalibration:
-        return fit_softmax(scores[rows], self.labels[rows], offsets=bool(self.values))
+        fitted = fit_softmax(scores[rows], self.labels[rows], offsets=bool(self.values))
+        return abstaining(fitted, scores[rows], self.options.abstain_share)
 
     def draws(self, fits: Sequence[Fitted], rows: Ints) -> Floats:
         decisions = [self.decide(fit, rows) for fit in fits]
@@ -340,9 +346,9 @@ class ChoicePool(Pool):
             flags = flags[:count]
             if policy == "base":
                 served.probabilities[flags] = base[flags]
-            served.decided[flags] = policy != "abstain"
+            served.decided[flags] = served.decided[flags] if policy == "answer" else policy == "base"
         treatments = {
-            "base": ChoiceArrays(base, calibrated.decided),
+            "base": ChoiceArrays(base, np.ones(len(base), bool)),
             "calibrated": calibrated,
             "aligned_calibrated": served,
         }

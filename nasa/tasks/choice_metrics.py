@@ -25,7 +25,7 @@ from nasa.reports.score import ChoiceScoreReport, ScoredChoice
 from nasa.reports.warnings import endpoint_use, require_measured
 from nasa.stats import uncertainty
 from nasa.stats.bootstrap import Interval, interval, resample
-from nasa.stats.calibration import ChoiceArrays, ChoiceCalibration
+from nasa.stats.calibration import ChoiceArrays, ChoiceCalibration, fit_softmax
 from nasa.stats.chance import CROSS_VALIDATION_SPREAD, judge_chance
 from nasa.stats.choice_metrics import (
     ChoiceMetrics,
@@ -76,7 +76,7 @@ class ChoiceTaskMetrics(TaskMetrics):
         **shared: Any,
     ) -> ChoiceScoreReport:
         items = chunks.items
-        outcomes = model.run(chunks, partial(progress, "Scoring"))
+        outcomes = model.run(chunks, partial(progress, "Scoring"), fall_back=True)
         decisions = outcomes.decisions
         require_measured(outcomes.unmeasured)
         bias = None
@@ -193,6 +193,18 @@ class ChoiceTaskMetrics(TaskMetrics):
 
     def figure_of(self, evaluation: ChoiceEvaluation, treatment: str) -> Interval:
         return evaluation.intervals[treatment]
+
+    def can_rank(self, train: Sequence[Item], test: Sequence[Item]) -> bool:
+        return bool(shared_options((*train, *test)))
+
+    def targets(self, items: Sequence[Item]) -> Floats:
+        return np.asarray(np.eye(len(items[0].options))[label_indices(items)])
+
+    def rival_draws(
+        self, known: Floats, train: Sequence[Item], scores: Floats, test: Sequence[Item], seed: int
+    ) -> Floats:
+        decisions = fit_softmax(known, label_indices(train), offsets=True).decide(scores)
+        return np.asarray(abs(draw_merits([decisions], test, seed, self.figure)[0]))
 
     def constant(self, items: Sequence[Item], labels: Ints) -> float:
         """Return what the best constant answer gets."""

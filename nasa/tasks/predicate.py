@@ -6,6 +6,7 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy  # loads a submodule on first use
 
 from nasa.backends.base import Backend, Capability
 from nasa.backends.passes import Pass
@@ -24,7 +25,15 @@ from nasa.reports.answers import Answer, ContextPart
 from nasa.reports.warnings import endpoint_use, mass_warnings
 from nasa.stats.bootstrap import draw_aurocs
 from nasa.stats.budget import fit_budget, items_needed
-from nasa.stats.calibration import Calibration, DecisionArrays, apply_policy, fit_calibration, logit_range, sigmoid
+from nasa.stats.calibration import (
+    Calibration,
+    DecisionArrays,
+    abstaining,
+    apply_policy,
+    fit_calibration,
+    logit_range,
+    sigmoid,
+)
 from nasa.stats.consistency import NasTotals
 from nasa.stats.metrics import bias_sign, labels_of
 from nasa.tasks.base import MAX_POOL, Evidence, Features, Fitted, Measured, Pool, Reads
@@ -101,6 +110,13 @@ class PredicateBatch(Batch):
             logit=outcomes.details.logit[row],
             part=ContextPart(index=index, count=len(parts), start=span[0], end=span[1]) if span else None,
         )
+
+    def take_over(self, decisions: DecisionArrays, row: int, answer: Answer) -> None:
+        decisions.log_odds[row] = decisions.ranking[row] = scipy.special.logit(
+            np.clip(answer.probability, 1e-15, 1 - 1e-15)
+        )
+        decisions.yes[row] = answer.decision == "yes"
+        decisions.decided[row] = True
 
 
 def run_with_base(
@@ -187,7 +203,8 @@ class PredicatePool(Pool):
         return Examples(rows.items, [parts[next(chosen)] if prompt.parts else prompt for prompt in rows.prompts])
 
     def calibrate(self, scores: Floats, rows: Ints) -> Calibration:
-        return fit_calibration(scores[rows], self.labels[rows], self.options.yes_share or 0.5)
+        fitted = fit_calibration(scores[rows], self.labels[rows], self.options.yes_share or 0.5)
+        return abstaining(fitted, scores[rows], self.options.abstain_share)
 
     def decide(self, fitted: Fitted, rows: Ints) -> DecisionArrays:
         """The rows are ranked by their scores, as one calibration would rank them. The folds' differ by noise."""

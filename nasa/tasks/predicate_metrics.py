@@ -73,7 +73,7 @@ class PredicateMetrics(TaskMetrics):
         if not (options.one_order or why_no_nas or template.swapped() == template or template.turns):
             swapped = chunks.like(items, model.backend.with_template(template.swapped()))
         totals = None if why_no_nas else NasTotals(len(items))
-        outcomes = model.run(chunks, partial(progress, "Scoring"), full=True, nas=totals)
+        outcomes = model.run(chunks, partial(progress, "Scoring"), full=True, nas=totals, fall_back=True)
         unmeasured = outcomes.unmeasured | (outcomes.bounded & outcomes.is_open)
         require_measured(unmeasured)
 
@@ -91,6 +91,10 @@ class PredicateMetrics(TaskMetrics):
             model.calibration.decide(logit), outcomes.flags, model.policy, logit, model.calibration.budget
         )
         decisions.decided[unmeasured] = False
+        taken = outcomes.by_fallback
+        decisions = DecisionArrays(
+            *(np.where(taken, *pair) for pair in zip(outcomes.decisions, decisions, strict=True))
+        )
         counted = without_labels(items, repeats | unmeasured)
         samples = bootstrap.draw_labelled(counted, [decisions], options.seed)
         per_item, fields = scored_items(model, items, outcomes, repeats, unmeasured)
@@ -110,7 +114,12 @@ class PredicateMetrics(TaskMetrics):
             calibration=model.calibration,
             out_of_domain=model.policy,
             per_item=[
-                ScoredItem(**own, logit=logit[row], nas=totals and totals.by_item[row])
+                ScoredItem(
+                    **own,
+                    logit=decisions.log_odds[row] if taken[row] else logit[row],
+                    fallback_yes=decisions.yes[row] if taken[row] else None,
+                    nas=totals and totals.by_item[row],
+                )
                 for row, own in enumerate(per_item)
             ],
             notes=[f"{NO_NAS} {why_no_nas}"] if why_no_nas else (),
@@ -170,6 +179,17 @@ class PredicateMetrics(TaskMetrics):
 
     def figure_of(self, evaluation: Evaluation, treatment: str) -> Interval:
         return evaluation.intervals[treatment].auroc
+
+    def can_rank(self, train: Sequence[Item], test: Sequence[Item]) -> bool:
+        return all(len({item.label for item in items}) == 2 for items in (train, test))
+
+    def targets(self, items: Sequence[Item]) -> Floats:
+        return np.where(labels_of(items), 1.0, -1.0)
+
+    def rival_draws(
+        self, known: Floats, train: Sequence[Item], scores: Floats, test: Sequence[Item], seed: int
+    ) -> Floats:
+        return np.asarray(bootstrap.draw_aurocs([scores], test, seed)[0])
 
     def checks(
         self, score: ScoreReport, baseline: ScoreReport | None, items: Sequence[Item], judge: Judge

@@ -8,7 +8,7 @@ import numpy as np
 from nasa.core.arrays import Floats, Ints
 from nasa.core.items import Item
 from nasa.reports.answers import AnyAnswer, LevelProbability, ScoreAnswer
-from nasa.stats.calibration import ChoiceCalibration, expected_level, fit_ordered
+from nasa.stats.calibration import ChoiceCalibration, abstaining, expected_level, fit_ordered
 from nasa.tasks.choice import ChoiceBatch, ChoicePool
 from nasa.tasks.choice_metrics import ChoiceTaskMetrics
 
@@ -33,7 +33,8 @@ class ScorePool(ChoicePool):
     def calibrate(self, scores: Floats, rows: Ints) -> ChoiceCalibration:
         if not self.values:
             return super().calibrate(scores, rows)
-        return fit_ordered(scores[rows], self.labels[rows], len(self.values))
+        fitted = fit_ordered(scores[rows], self.labels[rows], len(self.values))
+        return abstaining(fitted, scores[rows], self.options.abstain_share)
 
 
 class ScoreMetrics(ChoiceTaskMetrics):

@@ -30,7 +30,7 @@ from nasa.methods.registry import METHODS, AlignOptions
 from nasa.predictor import Predictor, join
 from nasa.reports.alignment import PolicyReport, Rows
 from nasa.reports.results import AnyAlignReport, AnyEvaluation
-from nasa.reports.warnings import delta_warnings, label_notes, with_remarks
+from nasa.reports.warnings import delta_warnings, judge_notes, label_notes, with_remarks
 from nasa.stats.bootstrap import assign_folds
 from nasa.tasks import TASKS, Task, chunks_for
 from nasa.tasks.base import Evidence, Fitted, Pool, Trial
@@ -38,14 +38,20 @@ from nasa.workflows.guard import fit_guard, guard_from_sample, guard_layers, gua
 from nasa.workflows.measure import evaluation_of
 from nasa.workflows.revise import change_policy, has_rows_to_use, labelled_rows, report_fields, revise, with_budget
 from nasa.workflows.source import ModelSource
+from nasa.workflows.transfer import left_out_domains, wording_rival
 
 MAX_HARM_QUESTIONS = 200
 _MAX_UNLABELLED = 500
 _CLEAR_MARGIN = 3
 """The standard errors by which a read-out must beat the base on a sample, for the sample to be enough."""
+_BY_WORDING = (
+    "The labels can be told almost as well from the wording of the {} alone, so the figure may not hold for text from "
+    "another source."
+)
 _NOT_OF_RECIPE = {"limit", "encoding", "recentre", "keep_unusable"}
 """The options that are about one file or one run."""
 _NOT_OF_TUNING = {
+    "abstain_share",
     "encoding",
     "keep_unusable",
     "labels",
@@ -141,6 +147,11 @@ def fit_delta(
         measured, delta, options.seed, evidence, repeats=splits.repeats, cross_validated=cross_validated
     )
     result = with_remarks(result, warnings=test_rows.warnings)
+    wording = wording_rival(
+        task, backend.template, (*splits.train, *splits.validation), measured.items, result, options.seed
+    )
+    cautions = [_BY_WORDING.format(wording.field)] if wording and wording.is_close else []
+    result = result.model_copy(update={"summary": " ".join([result.summary, *cautions, *judge_notes(test or data)])})
 
     used = delta.manifest.training
     rows = Rows(
@@ -151,9 +162,12 @@ def fit_delta(
         probing=fitted.probing_items,
     )
     fitted = replace(fitted, trials=[_as_evaluated(trial, task, result, len(pool.base)) for trial in fitted.trials])
-    report = pool.report(delta, fitted, unlabelled, rows=rows, **report_fields(delta, result))
+    shared = report_fields(delta, result) | {"wording": wording, "left_out": left_out_domains(pool, fitted)}
+    report = pool.report(delta, fitted, unlabelled, rows=rows, **shared)
     return delta, with_remarks(
-        report, (*label_notes(data), *fitted.notes), (*splits.warnings, *pool.warnings, *fitted.warnings)
+        report,
+        (*label_notes(replace(data, is_judged=False)), *fitted.notes),
+        (*splits.warnings, *pool.warnings, *fitted.warnings),
     )
 
 

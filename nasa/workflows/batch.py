@@ -229,8 +229,9 @@ def _answer_all(
     """Add to the journal each answer that it lacks. Return how much was cut from each prompt that was too long."""
     backend = model.backend
     orders = model.orders(requested)
-    identity = (FORMAT_VERSION, backend.origin.fingerprint, backend.dtype, model.delta_id, orders)
-    if backend.origin.endpoint:  # its name says nothing of its model, so it saves and checks its own answers
+    second = (model.fallback.identity,) if model.fallback else ()
+    identity = (FORMAT_VERSION, backend.origin.fingerprint, backend.dtype, model.delta_id, orders, *second)
+    if backend.origin.endpoint or None in second:  # the name that an endpoint serves says nothing of its model
         journal.clear()
 
     def tick(count: int, done: int, total: int) -> None:

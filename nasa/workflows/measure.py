@@ -19,6 +19,7 @@ from nasa.reports.warnings import (
     bound_warnings,
     delta_warnings,
     domain_warnings,
+    judge_notes,
     label_notes,
     label_warnings,
     repeat_warnings,
@@ -28,6 +29,7 @@ from nasa.reports.warnings import (
 from nasa.tasks import TASKS, chunks_for
 from nasa.tasks.base import Evidence, Measured
 from nasa.tasks.choice import require_options
+from nasa.workflows.fallback import cascade_of
 from nasa.workflows.source import ModelSource
 
 
@@ -94,7 +96,13 @@ def evaluate(source: ModelSource, data: Data, options: DataOptions, progress: Pr
     if model.backend.is_export and (source.parsed_delta.readout or source.parsed_delta.tensors):
         summary = "The endpoint runs the export and not its base, so every figure here is the export's own."
         result = result.model_copy(update={"verdict": "unmeasured", "summary": summary, "rows_needed": None})
-    return with_remarks(result, dataset.notes + model.notes, model.warnings + dataset.warnings + chunks.warnings)
+    if cascade := cascade_of(model, chunks, options.seed, progress):
+        result = result.model_copy(update={"cascade": cascade, "summary": f"{cascade.summary} {result.summary}"})
+    return with_remarks(
+        result,
+        (*dataset.notes, *judge_notes(dataset), *model.notes),
+        model.warnings + dataset.warnings + chunks.warnings,
+    )
 
 
 def evaluation_of(

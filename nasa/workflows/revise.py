@@ -25,7 +25,7 @@ from nasa.reports.evaluation import Evaluation
 from nasa.reports.formatting import POLICIES
 from nasa.reports.results import AnyAlignReport, AnyEvaluation
 from nasa.reports.warnings import delta_warnings, with_remarks
-from nasa.stats.calibration import Calibration, recentre_calibration
+from nasa.stats.calibration import Calibration, abstaining, recentre_calibration
 from nasa.tasks import TASKS, chunks_for
 from nasa.tasks.base import Evidence
 from nasa.tasks.predicate import budget_needs, run_with_base
@@ -53,7 +53,7 @@ def revise(
             f"The delta of a {task.name} can only be given another {option('out_of_domain')}. Align its base again."
         )
     options = _inherit_error_budget(options, source.parsed_delta)
-    if not (options.recentre or options.out_of_domain or budget_needs(options)):
+    if not (options.recentre or options.out_of_domain or budget_needs(options) or options.abstain_share is not None):
         raise OptionError(
             "A delta cannot be tuned further. Align its base without it, recentre it, or give it a new error budget."
         )
@@ -75,6 +75,8 @@ def revise(
         delta = delta.with_options(out_of_domain=options.out_of_domain)
     if options.recentre:
         delta = _recentred(model, delta, chunks, data.name, options, progress)
+    if options.abstain_share is not None or (options.recentre and model.calibration.min_confidence):
+        delta = _with_abstain_share(model, delta, chunks, options, progress)
     if splits:
         delta = delta.having_seen(splits.seen).revised(dtype=base.dtype, chunk=base.chunk)
     delta, evidence = with_budget(base, delta, budget_rows, options, progress)
@@ -117,7 +119,7 @@ def revise(
 
 def has_rows_to_use(parent: Delta, options: AlignOptions, data: Data, test: Data) -> bool:
     """Return whether a revision needs rows, or was given some that it can measure or fit a guard to."""
-    if options.recentre or any(getattr(options, name) for name in BUDGETS):
+    if options.recentre or options.abstain_share is not None or any(getattr(options, name) for name in BUDGETS):
         return True
     return TASKS[parent.manifest.question.type].pool.revisable and (data is not None or test is not None)
 
@@ -230,6 +232,23 @@ def _recentred(
         shape=Shape.of(map(model.backend.template.values, items)),
         recentred=Recentred(parent=model.delta_id, data=name, data_hash=data_hash(items), items=len(items)),
     )
+
+
+def _with_abstain_share(
+    model: Predictor, delta: Delta, chunks: Chunks, options: AlignOptions, progress: Progress
+) -> Delta:
+    """Set the share, or after recentring the delta's own again. It is too sure of the rows that it was fitted to."""
+    recipe = delta.manifest.recipe
+    share: Any = options.abstain_share
+    share = recipe.options.get("abstain_share") if share is None and recipe else share
+    if len(fresh := unseen(chunks.items, seen_rows(delta))) < _MIN_ROWS:
+        raise DataError(
+            f"To set {option('abstain_share')}, give at least {_MIN_ROWS} rows that the delta was not made from. They "
+            "need no labels."
+        )
+    scores = model.run(chunks.like(fresh), partial(progress, "Finding the least sure items")).details.score
+    calibration = abstaining(delta.manifest.calibration, scores, share)
+    return delta.with_options(abstain_share=share or None).revised(calibration=calibration)
 
 
 def _empty_delta(backend: Backend) -> Delta:

@@ -1,8 +1,9 @@
 """The model that a workflow is given. Workflows check their data first, and load the model as late as they can."""
 
+import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 from nasa.backends.base import Capability
@@ -10,17 +11,18 @@ from nasa.backends.registry import Wanted, loader_for
 from nasa.checkpoints.checkpoint import NameCheck
 from nasa.core.errors import OptionError
 from nasa.core.files import FilePath
-from nasa.core.options import DataOptions, LoadOptions
+from nasa.core.options import DataOptions, FallbackOptions, LoadOptions
 from nasa.core.runs import Progress, silent
 from nasa.core.template import Template, choose_template
 from nasa.core.text import option
 from nasa.data.builtin.pairs import Half
 from nasa.data.dataset import Data, Dataset, Expected, dataset_for
-from nasa.delta.file import Delta, as_delta
+from nasa.delta.file import Delta, as_delta, read_delta
 from nasa.delta.manifest import Origin
 from nasa.predictor import Predictor, require_same_chunk
 from nasa.prompting.prompter import Prompter
 from nasa.tasks import TASKS, Task
+from nasa.workflows.fallback import Fallback
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,27 @@ class ModelSource:
     """Where the base came from, if `delta` does not say."""
     allow: NameCheck = silent
     loaded: Predictor | None = None
+    fallback: "ModelSource | None" = None
 
     @classmethod
     def of(cls, model: Predictor) -> Self:
         """Return the source of a model that is loaded already."""
         return cls(model.base.name, model.whole_delta, model.backend.template, LoadOptions(), loaded=model)
+
+    def with_fallback(self, given: FallbackOptions) -> Self:
+        """Return this source with a fallback, which is loaded as this one is unless it has an endpoint."""
+        if (name := given.fallback) is None:
+            return self
+        options = LoadOptions(endpoint=given.fallback_endpoint)
+        if options.endpoint and self.options.endpoint:
+            from nasa.backends.endpoint.connection import read_settings
+
+            read_settings().require_one_holder([options.endpoint, self.options.endpoint])
+        if not options.endpoint:
+            options = LoadOptions(**self.options.model_dump(include={"dtype", "device", "truncate", "chunk"}))
+        if name.endswith(".safetensors") or os.path.isfile(name):  # noqa: PTH113 (Path.is_file can raise)
+            return replace(self, fallback=ModelSource(read_delta(name).manifest.base.model, name, None, options))
+        return replace(self, fallback=ModelSource(name, None, None, options))
 
     @cached_property
     def parsed_delta(self) -> Delta | None:
@@ -80,7 +98,16 @@ class ModelSource:
         model.backend.require(needs)
         if answering:
             model.require_precision()
-        return model
+        if not (second := self.fallback):
+            return model
+
+        second = second if second.delta else replace(second, template=self.chosen_template)
+        if (second.model, second.options) == (self.model, self.options):  # the weights are here already
+            second = replace(second, loaded=Predictor(model.base, second.parsed_delta))
+        name = second.parsed_delta.id if second.parsed_delta else second.model
+        load = partial(second.load, progress)
+        fallback = Fallback(name, second.chosen_template, load, is_remote=bool(second.options.endpoint))
+        return Predictor(model.base, model.whole_delta, fallback)
 
     def load_prompter(self) -> Prompter:
         chunk = (self.parsed_delta and self.parsed_delta.manifest.chunk) or self.options.chunk

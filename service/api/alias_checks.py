@@ -6,6 +6,7 @@ from anyio import from_thread
 from fastapi import Request
 
 from nasa.core.errors import DeltaError, PromptError
+from nasa.schemas.responses import ServedModel
 from nasa.schemas.stored import Alias, StoredDelta, is_delta_id
 from service.api.context import AppState
 from service.errors import UnavailableError
@@ -28,14 +29,40 @@ def check_move(current: Alias | None, target: str, force: bool, request: Request
             raise
 
     if current and not force:
-        forwarder = service.forwarder
-        served = from_thread.run(forwarder.models, request) if forwarder else service.catalog.served()
+        served = _served(request, service)
         is_served = any(model.id == current.name for model in served)
         if is_served and not any(target in (model.id, model.source) for model in served):
             raise ConflictError(  # a typo would turn its decisions into 404s
                 f"{current.name} is being served, and {target} cannot be: its base is not loaded. "
                 "Load that base first, or move with force."
             )
+
+
+def check_fallback(target: str, fallback: str, request: Request, service: AppState) -> None:
+    """Refuse a fallback that could not answer the target's items. A base is asked under the target's template."""
+    first, second = (service.store.deltas.get(name) if is_delta_id(name) else None for name in (target, fallback))
+    if second:
+        check_move(None, fallback, False, request, service)
+    served = _served(request, service)
+    own = first or next((model for model in served if target in (model.id, model.source)), None)
+    if fallback == target:
+        fault = "is the target itself"
+    elif not any(fallback in (model.id, model.source) for model in served):
+        fault = "is not being served"
+    elif (
+        own
+        and second
+        and ((own.type, set(own.fields)) != (second.type, set(second.fields)) or second.values not in ((), own.values))
+    ):
+        fault = "is fitted to other questions, options or fields than the target"
+    else:
+        return
+    raise ConflictError(f"The alias was not moved, since the fallback {fallback} {fault}. Name another, or use force.")
+
+
+def _served(request: Request, service: AppState) -> list[ServedModel]:
+    forwarder = service.forwarder
+    return from_thread.run(forwarder.models, request) if forwarder else service.catalog.served()
 
 
 def require_same_questions(store: Store, current: Alias, target: str) -> None:

@@ -14,7 +14,7 @@ from nasa.schemas.jobs import Name
 from nasa.schemas.responses import AliasList
 from nasa.schemas.stored import Alias, Page
 from service.api import examples
-from service.api.alias_checks import check_move, require_same_questions
+from service.api.alias_checks import check_fallback, check_move, require_same_questions
 from service.api.context import AppState, Limit, Service
 from service.api.errors import error_docs
 from service.api.examples import AliasName
@@ -37,6 +37,9 @@ class Rollback(FrozenModel):
 class Move(Rollback):
     target: Name
     """A delta's id, a base's name, or another alias, which stands for its present target."""
+    fallback: str | None = Field(None, max_length=1000, pattern=r"^[^\x00-\x1f]*$")
+    """What answers the items that the target abstains on, named as a target is. By default the alias keeps the one
+    that it has, and an empty string takes that away."""
 
 
 @router.put("/{name}", responses=error_docs(404, 409, 413, 429))
@@ -48,12 +51,15 @@ def move_alias(
     expected = move.expected and canonical_name(move.expected)
     target = alias_target(store, name, move.target, service.catalog.base_names)
     current = store.aliases.find(name)
-    if current and is_repeat(current, expected, move.note, target):
+    fallback = move.fallback and alias_target(store, name, move.fallback, service.catalog.base_names)
+    if current and is_repeat(current, expected, move.note, target) and fallback in (None, current.fallback or ""):
         return current
     check_move(current, target, move.force, request, service)
     if current and not move.force:
         require_same_questions(store, current, target)
-    moved = store.aliases.move(name, target, expected, move.note)
+    if (kept := current and current.fallback if fallback is None else fallback) and not move.force:
+        check_fallback(target, kept, request, service)
+    moved = store.aliases.move(name, target, expected, move.note, fallback)
     _refresh_catalog(service)
     return moved
 

@@ -34,13 +34,20 @@ def set_(
     expected: Expected = None,
     note: Note = None,
     force: Force = False,
+    fallback: Annotated[
+        str | None, typer.Option(metavar="TARGET", help="What answers its abstentions. An empty one takes that away.")
+    ] = None,
     *,
     client: flags.Service,
     as_json: flags.Json = False,
 ) -> None:
     """Create or move an alias."""
-    target = client.import_delta(target).id if Path(target).is_file() else canonical_name(target)
-    _show(client.move_alias(name, target, expected=expected, note=note, force=force), as_json)
+
+    def stored(given: str) -> str:
+        return client.import_delta(given).id if Path(given).is_file() else canonical_name(given)
+
+    second = fallback and stored(fallback)
+    _show(client.move_alias(name, stored(target), expected=expected, note=note, force=force, fallback=second), as_json)
 
 
 @app.command()
@@ -68,6 +75,8 @@ def _show(alias: Alias, as_json: bool) -> None:
         print_json(alias.model_dump_json())
     else:
         say(f"{alias.name} points at {alias.target}{f', in place of {alias.previous}' if alias.previous else ''}.")
+        if alias.fallback:
+            say(f"Its fallback is {alias.fallback}.")
 
 
 def _show_all(aliases: list[Alias], as_json: bool) -> None:

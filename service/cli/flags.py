@@ -110,6 +110,7 @@ def _require_outputs_apart(values: Mapping[str, Any]) -> None:
         inputs["--config"] = values["config"] or "pyproject.toml"
     models = values.get("models") or [values.get("model")]
     inputs["the model"] = [file for model in models if isinstance(model, str) for file in model_files(model)]
+    inputs["--fallback"] = values["second"].fallback if "second" in values else None
 
     require_apart(outputs, inputs | {"--baseline": None})
     require_apart(outputs | {"--save-score": None}, inputs)

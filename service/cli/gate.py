@@ -12,7 +12,7 @@ import typer
 from nasa.client import Client, CommandClient
 from nasa.core.errors import ModelError, NasaError
 from nasa.core.files import check_writable, write_text, writing
-from nasa.core.options import DataOptions, GateOptions, LoadOptions, ScoreOptions
+from nasa.core.options import DataOptions, FallbackOptions, GateOptions, LoadOptions, ScoreOptions
 from nasa.data.dataset import Dataset
 from nasa.reports.gate import AnyGateReport
 from nasa.reports.results import AnyScoreReport
@@ -73,6 +73,7 @@ def gate(
     delta: flags.Delta = None,
     template: flags.TemplateName = None,
     loading: LoadOptions,
+    second: FallbackOptions,
     server: flags.Server = None,
     junit: Annotated[Path | None, _summary_option("Write the checks as JUnit XML.", summaries.junit)] = None,
     markdown: Annotated[Path | None, _summary_option("Write a summary as Markdown.", summaries.markdown)] = None,
@@ -92,7 +93,7 @@ def gate(
 
     try:
         check_writable(*files.values(), save_score)
-        source = ModelSource(models[0], delta, template, loading)
+        source = ModelSource(models[0], delta, template, loading).with_fallback(second)
         report, scores = _check(source, models, data, options, read_limits(limits, config), baseline, server)
         if save_score and report.passed:
             write_text(save_score, scores[-1].model_dump_json() + "\n")

@@ -71,7 +71,8 @@ def run_verb(
 
 def _upload_inputs(client: Client, source: ModelSource, options: DataOptions, **files: Any) -> dict[str, Any]:
     """Upload a run's delta and files, and return the options of its job, with their ids."""
-    if source.options.endpoint:
+    second = source.fallback
+    if source.options.endpoint or (second and second.options.endpoint):
         raise OptionError(
             "A service takes no URL from a request. Leave --endpoint out: it reaches the model by its name, through "
             "the endpoint that its operator gave in NASA_ENDPOINTS."
@@ -82,6 +83,8 @@ def _upload_inputs(client: Client, source: ModelSource, options: DataOptions, **
     if source.delta:
         delta = str(source.delta)
         job["delta"] = delta if is_delta_id(delta) else client.import_delta(delta).id
+    if second:
+        job["fallback"] = client.import_delta(str(second.delta)).id if second.delta else canonical_name(second.model)
     fields: tuple[str, ...] = ()
     if source.template is not None:
         template = find_template(source.template)

@@ -10,7 +10,7 @@ import typer
 from nasa.client import CommandClient
 from nasa.core.errors import OptionError, UnusableError
 from nasa.core.files import check_writable
-from nasa.core.options import DataOptions, ExportOptions, LoadOptions, ScoreOptions, StudyOptions
+from nasa.core.options import DataOptions, ExportOptions, FallbackOptions, LoadOptions, ScoreOptions, StudyOptions
 from nasa.data.dataset import Data
 from nasa.delta.file import read_delta
 from nasa.methods.registry import AlignOptions
@@ -65,12 +65,21 @@ def score(
     delta: flags.Delta = None,
     template: flags.TemplateName = None,
     loading: LoadOptions,
+    second: FallbackOptions,
     server: flags.Server = None,
     html: flags.Html = None,
     as_json: flags.Json = False,
 ) -> None:
     """Measure a model's yes/no bias and its negative attention score (NAS), or its position bias on choices."""
-    _run("score", ModelSource(model, delta, template, loading), data, options, server, as_json, html)
+    _run(
+        "score",
+        ModelSource(model, delta, template, loading).with_fallback(second),
+        data,
+        options,
+        server,
+        as_json,
+        html,
+    )
 
 
 def decide(
@@ -88,11 +97,12 @@ def decide(
     delta: flags.Delta = None,
     template: flags.TemplateName = None,
     loading: LoadOptions,
+    second: FallbackOptions,
     server: flags.Server = None,
     as_json: flags.Json = False,
 ) -> None:
     """Answer yes/no questions, choices or scores, each with its confidence."""
-    source = ModelSource(model, delta, template, loading)
+    source = ModelSource(model, delta, template, loading).with_fallback(second)
     _run("decide", source, _data_input(source, data, question, context, candidate), options, server, as_json, out=out)
 
 
@@ -130,12 +140,21 @@ def evaluate(
     options: DataOptions,
     template: flags.TemplateName = None,
     loading: LoadOptions,
+    second: FallbackOptions,
     server: flags.Server = None,
     html: flags.Html = None,
     as_json: flags.Json = False,
 ) -> None:
     """Compare a delta with its base, and with the base under a fitted threshold."""
-    _run("evaluate", ModelSource(model, delta, template, loading), data, options, server, as_json, html)
+    _run(
+        "evaluate",
+        ModelSource(model, delta, template, loading).with_fallback(second),
+        data,
+        options,
+        server,
+        as_json,
+        html,
+    )
 
 
 def estimate(
@@ -146,12 +165,21 @@ def estimate(
     delta: flags.Delta = None,
     template: flags.TemplateName = None,
     loading: LoadOptions,
+    second: FallbackOptions,
     server: flags.Server = None,
     html: flags.Html = None,
     as_json: flags.Json = False,
 ) -> None:
     """Estimate the true share of Yes, corrected for the judge's own errors by a few labels."""
-    _run("estimate", ModelSource(model, delta, template, loading), data, options, server, as_json, html)
+    _run(
+        "estimate",
+        ModelSource(model, delta, template, loading).with_fallback(second),
+        data,
+        options,
+        server,
+        as_json,
+        html,
+    )
 
 
 def export(

@@ -6,14 +6,17 @@ import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 from nasa.checkpoints.locations import canonical_name
 from nasa.core.errors import DeltaError, EndpointError, PrecisionError, PromptError
 from nasa.core.runs import silent
+from nasa.core.template import Template
 from nasa.delta.manifest import ENDPOINT_FINGERPRINT, Base
 from nasa.predictor import Predictor
 from nasa.schemas.responses import ServedModel
 from nasa.schemas.stored import StoredDelta, is_alias_name, is_delta_id
+from nasa.workflows.fallback import require_same_fields
 from nasa.workflows.source import ModelSource
 from service.errors import ServerError, UnavailableError
 from worker.errors import ConflictError, NotFoundError
@@ -39,6 +42,7 @@ class Catalog:
         self._load_lock = threading.Lock()
         self._alias_lock = threading.Lock()
         self._aliases: dict[str, str] = {}
+        self._fallbacks: dict[str, str] = {}
         self._retry_at: dict[tuple[str, str], float] = {}
         """When to try again, for each alias and new delta that did not load."""
         self._no_export: dict[str, tuple[float, str]] = {}
@@ -58,6 +62,17 @@ class Catalog:
 
     def is_alias(self, name: str) -> bool:
         return name in self._aliases
+
+    def fallback_of(self, name: str) -> str | None:
+        return self._fallbacks.get(name)
+
+    def find_fallback(self, name: str, template: Template) -> Predictor:
+        """Return the named model. A base is put under the first model's template."""
+        model = self.find(name)
+        if model.delta is None and model.backend.template != template:
+            return _under_template(model, template)
+        require_same_fields(template, model.backend.template)
+        return model
 
     def loaded(self, name: str) -> Predictor | None:
         """Return the named model if it is in memory, without blocking on the database or storage."""
@@ -144,7 +159,9 @@ class Catalog:
     def _refresh_aliases(self) -> None:
         """Reload the aliases. One in use switches only once its new delta is in memory, so no request waits."""
         with self._alias_lock:
-            targets = {alias.name: alias.target for alias in self._store.aliases.all()}
+            stored = self._store.aliases.all()
+            self._fallbacks = {alias.name: alias.fallback for alias in stored if alias.fallback}
+            targets = {alias.name: alias.target for alias in stored}
             for name, old in self._aliases.items():
                 new = targets.get(name, "")
                 if is_delta_id(new) and new != old and self._in_memory(old) and not self._can_switch(name, new):
@@ -223,3 +240,8 @@ class Catalog:
         """Return the error for an unknown name. It reads nothing from the database, so that it is cheap."""
         served = f"Served: {', '.join(self._bases)}, with the deltas and aliases that GET /v1/models lists."
         return NotFoundError(f"{cause} {served if self._bases else 'The service was started with no model.'}", "model")
+
+
+@lru_cache(32)
+def _under_template(base: Predictor, template: Template) -> Predictor:
+    return Predictor(base.backend.with_template(template))

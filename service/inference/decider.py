@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import Sequence
 
+from sqlalchemy.exc import SQLAlchemyError
+
 from nasa.backends.base import Backend
-from nasa.core.errors import DeltaError, LongContextError, ModelError, OutOfMemoryError
+from nasa.core.errors import DeltaError, LongContextError, ModelError, NasaError, OutOfMemoryError
 from nasa.core.items import Item, Orders
 from nasa.core.template import Template
-from nasa.predictor import Answerer, Encoded, Predictor, require_same_chunk
+from nasa.predictor import Answerer, Encoded, Predictor, abstentions, require_same_chunk, taken_over
 from nasa.prompting.choices import MAX_LISTED, option_orders
 from nasa.prompting.prompts import Prompt, all_parts, truncation_warnings, unshared_tokens
 from nasa.schemas.decisions import DecisionRequest
@@ -27,6 +29,8 @@ _CHARACTERS_PER_QUESTION = 4000
 _MAX_CHARACTERS_PER_TOKEN = 6
 """An input that is to be split is refused unread if it has more than this many characters for each allowed token."""
 _CHARACTERS_PER_TOKEN = 4
+_FALLBACK_SHARE = 16
+"""Local fallbacks get a queue so many times smaller. They are slow, and share the device with the other models."""
 _SHORT_CHARACTERS = 500
 """The longest text that is tokenised on the event loop, which is quicker than handing it to a thread."""
 
@@ -42,6 +46,8 @@ class Decider:
         capacity = settings.max_queued_questions
         self.queue = QuestionQueue(capacity, 2, "already waiting")
         """The queue of the local models, whose threads tokenise."""
+        self._fallback_queue = QuestionQueue(max(capacity // _FALLBACK_SHARE, 1), 1, "waiting for a fallback")
+        self._fallback_seconds = settings.fallback_seconds
         # An endpoint's requests only wait for the network, so each gets a thread.
         self._relays = {
             name: QuestionQueue(capacity, capacity, "waiting for the endpoint") for name in settings.endpoints
@@ -56,21 +62,17 @@ class Decider:
         recipe = model.delta and model.delta.manifest.recipe
         request, by_field = request.in_terms_of(template, recipe.columns if recipe else {})
         items = request.items(template, by_field=by_field)
-        orders = model.orders(request.orders)
-
-        characters = sum(map(len, {text for item in items for text in template.values(item).values()}))
-        counts = [len(item.options) * len(option_orders(item, orders)) or 1 for item in items]
-        repeated = sum(n * _characters(template, item) for n, item in zip(counts, items, strict=True) if item.options)
-        if max(characters if backend.chunk else 0, repeated) > _MAX_CHARACTERS_PER_TOKEN * self._max_tokens:
-            raise self._too_large()
-
-        relay = self._relays[backend.name] if backend.origin.endpoint else None
-        with (relay or self.queue).admit(sum(counts) + characters // _CHARACTERS_PER_QUESTION):
-            if counts == [1] and characters <= _SHORT_CHARACTERS:
-                encoded, cost = self._tokenise(backend, items, orders)
-            else:
-                encoded, cost = await self.queue.run(self._tokenise, backend, items, orders)
-            answers = await (relay.run(model.answer, encoded) if relay else self._run_in_batch(model, encoded, cost))
+        encoded, answers = await self._answer(model, backend, items, model.orders(request.orders), self.queue)
+        missed: list[str] = []
+        if (fallback := self._catalog.fallback_of(request.model)) and (rows := abstentions(answers)):
+            try:
+                async with asyncio.timeout(self._fallback_seconds):
+                    second = await self._ask_fallback(fallback, template, request, [items[row] for row in rows])
+                answers = taken_over(answers, rows, second)
+            except (NasaError, SQLAlchemyError, TimeoutError) as error:
+                self._metrics.fallback_failures.inc(len(rows))
+                cause = error if isinstance(error, NasaError) else f"It did not answer in {self._fallback_seconds:g} s."
+                missed.append(f"The fallback gave no answer, so the abstentions stand. {cause}")
 
         ids: list[str | None] = [None] * len(answers)
         if not is_probe:
@@ -86,6 +88,7 @@ class Decider:
             usage=Usage(input_tokens=tokens, total_tokens=tokens),
             warnings=(
                 *model.answer_warnings(answers),
+                *missed,
                 *truncation_warnings(one.cut for one in encoded),
                 *request.unused(template, by_field=by_field),
             ),
@@ -93,8 +96,35 @@ class Decider:
 
     def close(self) -> None:
         self._batcher.close()
-        for queue in (self.queue, *self._relays.values()):
+        for queue in (self.queue, self._fallback_queue, *self._relays.values()):
             queue.close()
+
+    async def _ask_fallback(
+        self, name: str, template: Template, request: DecisionRequest, items: Sequence[Item]
+    ) -> Answers:
+        model = await asyncio.to_thread(self._catalog.find_fallback, name, template)
+        require_same_chunk(request.chunk, model.delta)
+        backend = model.backend.with_chunk(request.chunk) if request.chunk else model.backend
+        return (await self._answer(model, backend, items, model.orders(None), self._fallback_queue))[1]
+
+    async def _answer(
+        self, model: Predictor, backend: Backend, items: Sequence[Item], orders: Orders, local: QuestionQueue
+    ) -> tuple[list[Encoded], Answers]:
+        template = backend.template
+        characters = sum(map(len, {text for item in items for text in template.values(item).values()}))
+        counts = [len(item.options) * len(option_orders(item, orders)) or 1 for item in items]
+        repeated = sum(n * _characters(template, item) for n, item in zip(counts, items, strict=True) if item.options)
+        if max(characters if backend.chunk else 0, repeated) > _MAX_CHARACTERS_PER_TOKEN * self._max_tokens:
+            raise self._too_large()
+
+        relay = self._relays[backend.name] if backend.origin.endpoint else None
+        with (relay or local).admit(sum(counts) + characters // _CHARACTERS_PER_QUESTION):
+            if counts == [1] and characters <= _SHORT_CHARACTERS:
+                encoded, cost = self._tokenise(backend, items, orders)
+            else:
+                encoded, cost = await local.run(self._tokenise, backend, items, orders)
+            running = relay.run(model.answer, encoded) if relay else self._run_in_batch(model, encoded, cost)
+            return encoded, await running
 
     async def _run_in_batch(self, model: Predictor, encoded: Sequence[Encoded], cost: int) -> Answers:
         """Run prompts that fit the model. Whatever fails from here on is the server's fault, not the caller's."""

@@ -26,7 +26,7 @@ _MAX_LABELS = 10_000
 _ENOUGH_FOR_PPI = 30
 _LEAST_CHANGE = 0.1
 """How far the share that is out of domain must rise, or accuracy fall, from its figure at fitting."""
-_NOUNS = {"predicate": "yes/no questions", "choice": "choices", "score": "scores"}
+_NOUNS = {"predicate": "yes/no questions", "choice": "choices", "score": "scores", "any": "questions"}
 
 
 def drift_of(
@@ -102,6 +102,7 @@ def _rates(counts: Mapping[str, int], reviewed: Sequence[Row]) -> Rates:
         abstained=counts["abstained"] / total,
         out_of_domain=counts["flagged"] / total,
         accuracy=_accuracy(reviewed) if reviewed else None,
+        fallback=counts["fallback"] / total or None,
     )
 
 

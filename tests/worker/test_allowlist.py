@@ -60,6 +60,19 @@ def test_a_worker_checks_again_unless_the_gateway_serves_the_model(tmp_path):
         resolve.fetch_job_input(worker, worker.claims.claim(), tmp_path)
 
 
+def test_a_jobs_fallback_must_be_served_or_allowed_too(tmp_path):
+    store = Store(Settings(home=tmp_path, allowed_models="a/*"))
+
+    def submit(model, fallback):
+        resolve.submit(store, ScoreJob(type="score", model=model, options={"fallback": fallback}), None, {"c/x", "c/y"})
+        return resolve.fetch_job_input(store, store.claims.claim(), tmp_path).fallback
+
+    assert (submit("c/x", "c/y"), submit("a/x", "a/y")) == (("c/y", None), ("a/y", None))
+    for model in ("c/x", "a/x"):
+        with pytest.raises(ForbiddenError):
+            submit(model, "other/judge")
+
+
 PIN, OTHER = "a" * 40, "b" * 40
 WAYS = ["model", "alias", "options.delta", "options.delta at the pin"]
 

@@ -16,6 +16,7 @@ _CURRENT = (
         alias_moves,
         _earlier.c.target.label("undo_target"),
         _earlier.c.undo.label("next_undo"),
+        _earlier.c.fallback.label("undo_fallback"),
         exists().where(deltas.c.id == _earlier.c.target).label("undo_is_stored"),
     )
     .join_from(alias_moves, aliases)
@@ -35,18 +36,30 @@ class Aliases:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def move(self, name: str, target: str, expected: str | None = None, note: str | None = None) -> Alias:
-        """Create or move an alias. Moving it to its current target changes nothing."""
+    def move(
+        self, name: str, target: str, expected: str | None = None, note: str | None = None, fallback: str | None = None
+    ) -> Alias:
+        """Create or move an alias. Moving it to its current target changes nothing.
+
+        It keeps its fallback, unless `fallback` names another or is empty.
+        """
         with self._database.write() as connection:
             last = self._lock(connection, name)
-            if last and last.target == target and expected in (None, target):
-                return _alias(last)
-            if last and is_repeat(_alias(last), expected, note, target):
+            fallback = (last.fallback if last and fallback is None else fallback) or None
+            is_same = last and (last.target, last.fallback) == (target, fallback)
+            if last and is_same and (expected in (None, target) or is_repeat(_alias(last), expected, note, target)):
                 return _alias(last)
             _require_target(name, last, expected)
             try:
                 return self._record(
-                    connection, name, last, target, note=note, undo=last and last.version, rollback=False
+                    connection,
+                    name,
+                    last,
+                    target,
+                    note=note,
+                    fallback=fallback,
+                    undo=last and last.version,
+                    rollback=False,
                 )
             except IntegrityError as error:
                 raise NotFoundError(f"There is no delta {target}.", "target") from error
@@ -70,7 +83,16 @@ class Aliases:
             if checked not in (None, target):
                 raise ConflictError(f"The alias {name} has just been moved, so it was not rolled back.")
             try:
-                return self._record(connection, name, last, target, note=note, undo=last.next_undo, rollback=True)
+                return self._record(
+                    connection,
+                    name,
+                    last,
+                    target,
+                    note=note,
+                    fallback=last.undo_fallback,
+                    undo=last.next_undo,
+                    rollback=True,
+                )
             except IntegrityError as error:
                 raise ConflictError(f"{name} cannot go back to {target}, which has been deleted.") from error
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, RowMapping, func, select, update
+from sqlalchemy import Connection, RowMapping, func, or_, select, update
 
 from nasa.core.errors import DeltaError
 from nasa.delta.file import Delta, read_delta
@@ -65,7 +65,9 @@ class Deltas(ContentStore[StoredDelta]):
         return _DESCRIBED
 
     def _require_unneeded(self, connection: Connection, id_: str) -> None:
-        if name := connection.scalar(select(alias_moves.c.name).filter_by(target=id_)):
+        if name := connection.scalar(
+            select(alias_moves.c.name).where(or_(alias_moves.c.target == id_, alias_moves.c.fallback == id_))
+        ):
             raise ConflictError(f"The delta {id_} is needed by an alias or its history. Delete {name} first.")
 
     def _describe(self, source: Path, name: str, title: str | None = None) -> dict[str, Any]:

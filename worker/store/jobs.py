@@ -39,7 +39,7 @@ class JobDependencies(FrozenModel):
     """The stored inputs that must not be deleted until a job ends, and how its model's name was resolved."""
 
     datasets: frozenset[str] = frozenset()
-    delta: str | None = None
+    deltas: frozenset[str] = frozenset()
     served: bool = False
     """Whether the gateway serves the job's model, which is then allowed whatever a worker's allowlist says."""
     target: str | None = None
@@ -174,15 +174,15 @@ class Jobs:
             attempts=0,
             token=0,
             events=0,
-            **deps.model_dump(exclude={"datasets", "delta"}),
+            **deps.model_dump(exclude={"datasets", "deltas"}),
         )
         job = _job(connection.execute(new.returning(jobs)).one())
 
         needs = insert(job_inputs).values(job=job.id)
         for dataset in deps.datasets:
             connection.execute(needs.values(dataset=dataset))
-        if deps.delta:
-            connection.execute(needs.values(delta=deps.delta))
+        for delta in deps.deltas:
+            connection.execute(needs.values(delta=delta))
         change_jobs(connection, update(jobs).filter_by(id=job.id))
         return job
 

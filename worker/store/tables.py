@@ -133,6 +133,7 @@ alias_moves = Table(
     NotNull("rollback", Boolean),
     Column("note", Text),
     NotNull("moved_at", Double),
+    Column("fallback", Text),
 )
 
 decisions = Table(
@@ -181,6 +182,7 @@ traffic = Table(
     Column("start", BigInteger, primary_key=True),
     *(NotNull(name, BigInteger) for name in ("total", "yes", "no", "abstained", "flagged")),
     NotNull("options", BigInteger, server_default="0"),  # the choices and scores among the total
+    NotNull("fallback", BigInteger, server_default="0"),  # the answers that an alias's fallback gave
 )
 
 traffic_windows = Table(

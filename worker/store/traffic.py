@@ -9,12 +9,12 @@ from sqlalchemy import BigInteger, delete, func, select, update
 
 from nasa.core.items import Item
 from nasa.reports.answers import AnyAnswer
-from nasa.stats.drift import advance, split_codes, tally
+from nasa.stats.drift import advance, by_fallback, split_codes, tally
 from worker.store.database import Database, Row
 from worker.store.tables import aliases, deltas, traffic, traffic_windows
 
 BUCKET_SECONDS = 600
-COUNTS = ("total", "yes", "no", "abstained", "flagged", "options")
+COUNTS = ("total", "yes", "no", "abstained", "flagged", "options", "fallback")
 _WINDOWS = (
     select(traffic_windows, deltas.c.id.label("delta"), *deltas.c["at_fitting", "type", "values"])
     .outerjoin_from(traffic_windows, aliases, aliases.c.name == traffic_windows.c.model)
@@ -43,6 +43,7 @@ def _code(item: Item, answer: AnyAnswer) -> str:
     if item.options:
         option = "a" if answer.outcome == "abstain" else item.options.index(str(answer.likeliest))
         code = f"{item.type[0]}{option}"
+    code += "f" * (answer.answered_by == "fallback")
     return code.upper() if answer.out_of_domain else code
 
 
@@ -56,6 +57,7 @@ def count_codes(codes: Sequence[str]) -> dict[str, int]:
         "abstained": sum(one["abstain"] for one in counts.values()),
         "flagged": sum(map(str.isupper, codes)),
         "options": len(codes) - predicates.total(),
+        "fallback": by_fallback(codes),
     }
 
 

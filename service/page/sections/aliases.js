@@ -24,6 +24,8 @@ export function render() {
   showSuggestions($("#names"), state.aliases.map((alias) => alias.name));
   const targets = ["delta", "base"].flatMap((kind) => state.models.filter((model) => model.kind === kind));
   showOptions(form.elements.target, targets.map(({ id }) => [id, modelLabel(id)]));
+  const fallbacks = [["", "the one that it has now, if any"], ["@none", "none"], ...targets.map(({ id }) => [id, modelLabel(id)])];
+  showOptions(form.elements.fallback, fallbacks);
 }
 
 // Return a button that selects `target`, and any `alias`, in the form, or null if no alias can be moved there.
@@ -53,6 +55,7 @@ function describe(alias) {
   return [
     element("h3", {}, alias.name),
     element("p", {}, `→ ${modelLabel(alias.target)}`),
+    alias.fallback && element("p", {}, `Its abstentions go to ${modelLabel(alias.fallback)}.`),
     element("small", {}, describeMove(alias)),
     obstacle && element("small", {}, obstacle),
     history && element("ol", { ariaLabel: `History of ${alias.name}` }, ...history.data.map(moveRow)),
@@ -78,9 +81,9 @@ async function rollBack({ name, target, rollback_target }) {
   await json("POST", `${path(name)}/rollback`, { expected: target });
 }
 
-onSubmit(form, async ({ alias, target }, { say }) => {
+onSubmit(form, async ({ alias, target, fallback }, { say }) => {
   const name = alias.trim();
   const expected = state.aliases.find((entry) => entry.name === name)?.target ?? "";
-  await json("PUT", path(name), { target, expected });
-  if (expected === target) say(`${name} already points there.`);
+  await json("PUT", path(name), { target, expected, fallback: fallback === "@none" ? "" : fallback || null });
+  if (expected === target && !fallback) say(`${name} already points there.`);
 });

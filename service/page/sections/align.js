@@ -28,12 +28,13 @@ export function render() {
   if (!model.defaultValue && bases.length && document.activeElement !== model) model.defaultValue = bases[0];
 }
 
-function jobOptions(type, { method, outOfDomain, unusable, minutes, limit, longContexts }, template) {
+function jobOptions(type, { method, outOfDomain, unusable, abstain, minutes, limit, longContexts }, template) {
   const [truncate, chunk] = [longContexts === "cut", ["any", "all"].includes(longContexts) ? longContexts : null];
   const reading = { limit: Number(limit) || null, template, truncate, chunk };
   if (type !== "align") return reading;
   const timeLimit = method === "auto" && minutes ? 60 * minutes : null;
-  return { ...reading, method, out_of_domain: outOfDomain || null, keep_unusable: Boolean(unusable), time_limit: timeLimit };
+  const abstaining = { out_of_domain: outOfDomain || null, abstain_share: abstain / 100 || null };
+  return { ...reading, ...abstaining, method, keep_unusable: Boolean(unusable), time_limit: timeLimit };
 }
 
 onSubmit(form, async (fields, { say, submitter }) => {

@@ -12,6 +12,7 @@ const REASONS = {
   no_label_word: "the model wants to say something other than Yes or No",
   bounded: "the server's reply leaves it open",
   error_budget: "it is not sure enough to keep its error budget",
+  unsure: "the item is among those that it is least sure of",
 };
 const noAnswer = (reason) => `It gives no answer: ${REASONS[reason]}.`;
 
@@ -20,7 +21,7 @@ export function answerCard({ model, delta, warnings, answers: [answer] }, longTe
   return element(
     "div",
     {},
-    element("h3", {}, delta ? speaker : "Base"),
+    element("h3", {}, answer.answered_by === "fallback" ? "Answered by the fallback" : delta ? speaker : "Base"),
     ...BODIES[answer.type](answer),
     answer.part && settlingPart(answer.part, longText),
     element("small", {}, modelTitle(delta ?? model)),

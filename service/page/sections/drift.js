@@ -24,6 +24,10 @@ export function render() {
 
 function describe({ model, drifted, reasons, recent, shares, at_fitting, history, labelled, reviewed, true_yes_share: share }) {
   const charts = Object.entries(CHARTS).map(([name, title]) => shareChart(title, name, history, recent[name], at_fitting?.[name]));
+  if (history.some((period) => period.fallback)) {
+    const periods = history.map((period) => ({ fallback: 0, ...period }));
+    charts.push(shareChart("Answered by the fallback", "fallback", periods, recent.fallback ?? 0));
+  }
   const total = history.reduce((sum, period) => sum + period.items, 0);
   return [
     element("h3", {}, modelLabel(model), " ", drifted && element("span", { className: "status failed" }, "drift")),
