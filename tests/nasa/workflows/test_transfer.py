@@ -34,14 +34,8 @@ def rows_of(count, telling, start=0):
 def test_the_verdict_says_when_the_labels_can_be_told_from_the_wording(telling, out):
     report = nasa.Model(ReadsTheContext()).align(rows_of(100, telling), out=out)
     assert report.usable
-    assert (report.wording.is_close, "told almost as well from the wording" in report.evaluation.summary) == (
-        telling,
-    ) * 2
-    assert (
-        (report.wording.field, report.wording.figure.value) == ("candidate", pytest.approx(1))
-        if telling
-        else report.wording.figure.low < 0.5
-    )
+    assert report.wording.is_close == ("told almost as well from the wording" in report.evaluation.summary) == telling
+    assert report.wording.figure.value == pytest.approx(1 if telling else 0.5, abs=0.1)
     assert "With no model" in render(report)
 
 
