@@ -21,7 +21,7 @@ from nasa.core.template import Message, Piece, Template
 from nasa.prompting.prompts import Span
 
 WHOLE_MESSAGE = "nasa:whole-message"
-"""How the system message begins after which a folded read-out takes the user's as it is."""
+"""The system message after which any folded read-out takes the user's as it is. With a key, only one does."""
 _Token = tuple[int, Span]
 _SLOT = re.compile(r"nasa0turn(\d+)slot")
 _DATE = datetime(2025, 1, 1)

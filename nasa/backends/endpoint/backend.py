@@ -10,11 +10,12 @@ import numpy as np
 
 from nasa.backends.base import Backend, Capability, Predictions
 from nasa.backends.endpoint.cache import digest
-from nasa.backends.endpoint.connection import Connection, Refusal, read_settings
+from nasa.backends.endpoint.connection import NO_LOGPROBS, Connection, Refusal, read_settings
 from nasa.backends.endpoint.prompts import (
     NEEDS_TOKENS,
     AnyPrompter,
     ChatPrompter,
+    FoldPrompter,
     Labels,
     TextLabels,
     TokenLabels,
@@ -31,7 +32,7 @@ from nasa.core.template import Template
 from nasa.core.text import option, printable
 from nasa.delta.file import Delta
 from nasa.delta.manifest import ENDPOINT_FINGERPRINT, Base, Origin
-from nasa.prompting.chat import ChatTokenizer
+from nasa.prompting.chat import WHOLE_MESSAGE, ChatTokenizer
 from nasa.prompting.prompter import Prompter
 from nasa.prompting.prompts import Prompt, all_parts, deciding_parts
 
@@ -182,6 +183,9 @@ def connect(
             return EndpointBackend(connection, ChatPrompter(template))
         except Refusal as refusal:
             refusals += f"At /chat/completions it {refusal}. "
+        if NO_LOGPROBS in refusals:  # a fold gives plain messages an empty reply, for which Ollama lists no tokens
+            with suppress(Refusal):
+                return EndpointBackend(connection, FoldPrompter(template, WHOLE_MESSAGE))
 
     if listed and name not in listed:
         refusals += f"Its models are {printable(', '.join(list(listed)[:10]))[:400]}. "

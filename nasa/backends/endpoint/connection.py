@@ -26,6 +26,7 @@ from nasa.delta.manifest import EndpointApi
 
 Query = Mapping[str, Any]
 """The part of a request that holds the prompt: `prompt`, or `messages` with any `chat_template_kwargs`."""
+NO_LOGPROBS = "returned no log-probabilities"
 _PREFIX = "NASA_ENDPOINT_"
 
 _TEMPLATE_ARGUMENTS = "chat_template_kwargs"
@@ -339,7 +340,7 @@ def top_tokens(reply: Any, count: int) -> TopTokens:
     # Some servers append the token that they sampled, which says nothing of the tokens in between.
     kept = sorted((pair for pair in tokens if pair[1] > _MASKED), key=lambda pair: -pair[1])[:count]
     if not kept:
-        raise _NoLogprobs("returned no log-probabilities", quick=True)
+        raise _NoLogprobs(NO_LOGPROBS, quick=True)
     return TopTokens(tuple(kept))
 
 

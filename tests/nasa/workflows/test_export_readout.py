@@ -346,6 +346,15 @@ def test_an_endpoint_that_runs_the_export_stands_in_for_the_base(kind, fitted, e
     assert nasa.gate(remote, fresh, type=kind, min_accuracy=accuracy - 0.01).metrics.accuracy == accuracy
 
 
+def test_an_export_is_found_on_a_server_that_lists_no_tokens_for_an_empty_reply(fitted, tiny, server, tmp_path):
+    delta, rows = fitted["predicate"]
+    exported(tiny, delta, tmp_path / "out", None, limit=2)
+    server.run(tmp_path / "out").fault = lambda one: (
+        one.text.endswith("<|im_end|>") and one.reply(200, {"choices": [{}]})
+    )
+    assert nasa.load(NAME, delta, endpoint=server.url).decide(rows[:1]).answers[0].decision in ("yes", "no")
+
+
 def test_only_the_deltas_own_export_is_accepted(fitted, exports, server, tiny, tmp_path, monkeypatch):
     delta, rows = fitted["predicate"]
     whole = read_delta(delta)
