@@ -122,7 +122,7 @@ class ChoiceBatch(Batch):
         if (missing := by_base & np.isnan(base[:, 0])).any():
             second = model.untuned.predict(_checks(compress(self.encoded, missing)))
             base[missing], mass[missing] = self._scores(second, missing)
-        is_noise = by_base & (mass < MIN_LABEL_MASS)
+        is_noise = (by_base | self._folded) & (mass < MIN_LABEL_MASS)  # another delta's export gives no reply
         probabilities[by_base] = softmax(np.where(is_noise[:, None] & np.isfinite(base), 0, base)[by_base])
         mass[~by_base & bool(model.readout)] = np.nan
 

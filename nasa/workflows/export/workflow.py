@@ -52,6 +52,11 @@ def export(source: ModelSource, data: Data, options: ExportOptions, progress: Pr
     assert delta
     manifest = delta.manifest
     options = _settled(options, delta)
+    if data is None and manifest.question.values and not manifest.probe_scores:
+        raise OptionError(
+            f"{delta.id} does not record whether its options had descriptions, which are part of the export's prompt. "
+            f"Give {option('data')} some of its rows."
+        )
     if data is None:
         dataset = dataset_for(None, ExportOptions(limit=options.limit, seed=options.seed))
         items = [asking(manifest, item) for item in dataset.items]

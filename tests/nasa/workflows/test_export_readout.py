@@ -20,6 +20,7 @@ from nasa.delta.manifest import ReadoutInfo
 from nasa.delta.readout import Readout
 from nasa.stats.budget import Budget
 from nasa.stats.calibration import Calibration
+from nasa.tasks import chunks_for
 from nasa.workflows.export.workflow import export
 from nasa.workflows.source import ModelSource
 from tests.endpoint_server import NAME, EndpointServer
@@ -221,6 +222,16 @@ def test_only_a_users_last_message_is_judged_whatever_its_form(exports):
     assert prompt(("user", "few"), ("system", "Be kind.")).endswith("<|im_end|>")
 
 
+def test_an_older_choice_needs_rows_to_show_its_descriptions(fitted, tiny, tmp_path):
+    path, rows = fitted["choice"]
+    delta = read_delta(path)
+    older = delta.revised(probe_scores=(), question=delta.manifest.question.model_copy(update={"descriptions": ()}))
+    with pytest.raises(nasa.OptionError, match="whether its options had descriptions"):
+        exported(tiny, older, tmp_path / "out", None)
+    exported(tiny, older, tmp_path / "out", rows, limit=2)
+    assert "few (not many)" in (tmp_path / "out/chat_template.jinja").read_text()
+
+
 def test_rows_of_another_task_are_refused(fitted, tiny, tmp_path):
     with pytest.raises(nasa.DataError, match="ask another question"):
         exported(tiny, fitted["predicate"][0], tmp_path / "out", [{"question": "Is it long?", "context": "few"}])
@@ -353,6 +364,19 @@ def test_an_export_is_found_on_a_server_that_lists_no_tokens_for_an_empty_reply(
         one.text.endswith("<|im_end|>") and one.reply(200, {"choices": [{}]})
     )
     assert nasa.load(NAME, delta, endpoint=server.url).decide(rows[:1]).answers[0].decision in ("yes", "no")
+
+
+def test_a_choice_abstains_at_once_when_another_export_takes_the_place_of_its_own(fitted, exports, server):
+    delta, rows = fitted["choice"]
+    remote = nasa.load(NAME, delta, endpoint=server.run(exports / "choice").url)
+    server.run(exports / "score")
+    right = server.model
+    server.model = lambda text: dict(list(right(text).items())[:1])  # as llama.cpp lists an empty reply
+    model = remote._predictor
+    [answer] = model.answer_all(
+        chunks_for(model, [nasa.Item(**rows[0] | {"choices": tuple(rows[0]["choices"])})], None), silent
+    )
+    assert answer.abstain_reason == "no_label_word"
 
 
 def test_only_the_deltas_own_export_is_accepted(fitted, exports, server, tiny, tmp_path, monkeypatch):
