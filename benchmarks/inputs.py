@@ -8,6 +8,7 @@ from pathlib import Path
 
 SMALL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+JUDGE = "HuggingFaceTB/SmolLM3-3B"
 DATA = Path(os.environ.get("BENCHMARK_DATA") or Path(__file__).resolve().parents[2] / "shared" / "data")
 
 

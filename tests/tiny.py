@@ -4,6 +4,9 @@ import copy
 import json
 from pathlib import Path
 
+from nasa.backends.passes import read_sites
+from nasa.delta.readout import Site
+
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NO_HARM_LIMITS = {"max_kl": 99, "max_loss_rise": 99, "keep_unusable": True}
 """Options that keep any tuning of a random model, which changes everywhere when it is tuned and may learn nothing."""
@@ -185,3 +188,8 @@ def choice_rows(count, field="choices", options=("few", "larger", "words"), star
         {"context": f"{n} {f'{label} ' * 8}", "question": "Is", field: list(options), "label": label}
         for n, label in rows
     ]
+
+
+def head_outputs(backend, prompts, layers, **options):
+    predictions, heads = read_sites(backend, prompts, [Site(layers)], **options)
+    return predictions, heads[Site(layers)]

@@ -4,11 +4,9 @@ import argparse
 import asyncio
 import gc
 import os
-import shutil
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
@@ -22,14 +20,13 @@ from benchmarks.raw_http import post_all
 from benchmarks.scale import run
 from benchmarks.speed.baseline import TransformersBaseline
 from benchmarks.speed.deciding import Systems, check_agreement, deciding
+from benchmarks.speed.peers import installed_peers
 from benchmarks.speed.timing import seconds
 from benchmarks.speed.tuning import tuning
 from benchmarks.speed.verifiers import choices, fit_readout, many_deltas
 from benchmarks.speed.workloads import SHAPE_OF_8B, save_shape_of_8b, sources, workloads
 from benchmarks.targets import Targets
-from nasa.backends.local.runner import LoadedModel
 from nasa.checkpoints.checkpoint import find_checkpoint
-from nasa.checkpoints.loading import read_network
 from nasa.client import Client
 from nasa.core.host import KERNEL_CACHES, tune_process
 from tests.processes import NASA, Service
@@ -95,7 +92,9 @@ def as_servers(name: str, model: nasa.Model, folder: Path, stack: ExitStack) -> 
         for label, dtype in [("HTTP", "auto"), ("HTTP, int8", "int8")][: 1 + on_cpu]:
             service = stack.enter_context(Service(folder / dtype, "--model", name, "--dtype", dtype))
             ports[label] = service.ready().http.base_url.port
-        peers = {label: stack.enter_context(peer) for label, peer in (_peers(loaded, folder) if on_cpu else ())}
+        peers = {
+            label: stack.enter_context(peer) for label, peer in (installed_peers(loaded, folder) if on_cpu else ())
+        }
     with Client(f"http://127.0.0.1:{ports['HTTP']}") as client:
         return Systems(
             name, model, None, None, ports, peers, model.with_delta(readout), client.import_delta(readout).id
@@ -105,23 +104,6 @@ def as_servers(name: str, model: nasa.Model, folder: Path, stack: ExitStack) -> 
 def readout_of(model: nasa.Model, folder: Path) -> Path:
     path = folder / f"{backend_of(model).origin.fingerprint}.safetensors"
     return path if path.exists() else fit_readout(model, path)
-
-
-def _peers(loaded: LoadedModel, folder: Path) -> Iterator[tuple[str, AbstractContextManager]]:
-    from benchmarks.speed.peers import LlamaCpp, Vllm
-    from nasa.backends.local.gguf_file import write_gguf
-    from nasa.checkpoints.loading import load_tokenizer
-
-    for program in ("llama-server", "vllm"):
-        if not shutil.which(program):
-            print(f"{program} is not on PATH, and is left out.")
-    if shutil.which("llama-server"):
-        network = read_network(loaded.checkpoint, "auto")
-        for label, kind in {"16 bits": "BF16" if loaded.dtype == torch.bfloat16 else "F16", "Q8_0": "Q8_0"}.items():
-            write_gguf(network, load_tokenizer(loaded.checkpoint), folder / f"{kind}.gguf", kind)
-            yield f"llama.cpp, {label}", LlamaCpp(folder / f"{kind}.gguf")
-    if shutil.which("vllm"):
-        yield "vLLM", Vllm(loaded.checkpoint.folder, loaded.dtype_name)
 
 
 _GROUPS = {"library": in_process, "servers": as_servers}

@@ -2,9 +2,10 @@
 
 import asyncio
 import os
+import shutil
 import signal
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,9 @@ import torch
 from scipy.special import logsumexp
 
 from benchmarks.raw_http import CLIENTS, post_all, request
+from nasa.backends.local.gguf_file import write_gguf
+from nasa.backends.local.runner import LoadedModel
+from nasa.checkpoints.loading import load_tokenizer, read_network
 from nasa.prompting.prompts import Prompt
 from tests.servers import Server
 
@@ -105,3 +109,16 @@ class Vllm(Peer):
     def top_logprobs(self, reply: dict) -> dict[int, float]:
         (top,) = reply["choices"][0]["logprobs"]["top_logprobs"]
         return {int(token.removeprefix("token_id:")): value for token, value in top.items()}
+
+
+def installed_peers(loaded: LoadedModel, folder: Path) -> Iterator[tuple[str, Peer]]:
+    for program in ("llama-server", "vllm"):
+        if not shutil.which(program):
+            print(f"{program} is not on PATH, and is left out.")
+    if shutil.which("llama-server"):
+        network = read_network(loaded.checkpoint, "auto")
+        for label, kind in {"16 bits": "BF16" if loaded.dtype == torch.bfloat16 else "F16", "Q8_0": "Q8_0"}.items():
+            write_gguf(network, load_tokenizer(loaded.checkpoint), folder / f"{kind}.gguf", kind)
+            yield f"llama.cpp, {label}", LlamaCpp(folder / f"{kind}.gguf")
+    if shutil.which("vllm"):
+        yield "vLLM", Vllm(loaded.checkpoint.folder, loaded.dtype_name)

@@ -6,14 +6,31 @@ from pathlib import Path
 from benchmarks.inputs import machine
 from benchmarks.verifier.cost import auto_cost, cost, memory
 from benchmarks.verifier.defaults import abstentions, equal_gates, fifty
+from benchmarks.verifier.few import examples, few, priors
 from benchmarks.verifier.guard import domains, near
-from benchmarks.verifier.priors import priors
-from benchmarks.verifier.quality import auto, few, large, readout, shuffled
+from benchmarks.verifier.judge import carry, cascade, cascade_time, judge, wording
+from benchmarks.verifier.quality import auto, readout, shuffled
 from benchmarks.verifier.run import LABELS, Run
+from benchmarks.verifier.work import exits, sites, speed
 from nasa.core.host import tune_process
 
-_QUALITY = (readout, few, fifty, shuffled, auto, abstentions, domains, near, equal_gates, large, priors)
-_PARTS = {part.__name__: part for part in (memory, *_QUALITY, cost, auto_cost)}
+_QUALITY = (
+    readout,
+    few,
+    fifty,
+    shuffled,
+    auto,
+    abstentions,
+    domains,
+    near,
+    equal_gates,
+    judge,
+    cascade,
+    carry,
+    wording,
+)
+_TRIED = (priors, examples, exits)
+_PARTS = {part.__name__: part for part in (memory, *_QUALITY, *_TRIED, sites, cost, auto_cost, speed, cascade_time)}
 
 
 def main() -> None:

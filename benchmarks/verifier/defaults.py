@@ -21,7 +21,7 @@ _JITTER = 0.08
 def default_delta(run: Run, task: str) -> nasa.Model:
     """Align on at most 400 rows, with no option set."""
     out = run.out / f"default-{task}.safetensors"
-    run.model().align(rows(task, "train", min(LABELS[task], 400)), out=out)
+    run.model().align(rows(task, "train", LABELS[task]), out=out)
     return run.model().with_delta(out)
 
 

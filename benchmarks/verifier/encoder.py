@@ -6,10 +6,12 @@ import numpy as np
 import torch
 from transformers import AutoModel, AutoTokenizer
 
-from nasa.methods.ridge import RidgeFitter
-from nasa.prompting.prompts import Examples
+from nasa.core.items import group_keys
+from nasa.delta.readout import Site, by_site
+from nasa.methods.ridge import RidgeFitter, projected
 from nasa.stats.calibration import DecisionArrays, fit_calibration
-from nasa.tasks.predicate import features_of
+from nasa.stats.metrics import labels_of
+from nasa.tasks.base import Features
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _FIELDS = ("context", "question", "candidate")
@@ -34,12 +36,10 @@ def embed(items, fields=_FIELDS) -> np.ndarray:
 def encoder_decisions(train, test) -> DecisionArrays:
     """Cross-validation chooses between embedding the whole item, each field that varies on its own, or both."""
     varying = [(field,) for field in _FIELDS if len({getattr(item, field) for item in train}) > 1]
-    views, rows = [_FIELDS, *varying], Examples(train, train)
+    views = [_FIELDS, *varying]
     train_vectors, test_vectors = (np.stack([embed(part, view) for view in views], axis=1) for part in (train, test))
-    ridge = RidgeFitter(
-        features_of(rows, train_vectors), range(len(views)), [range(1), range(1, len(views)), range(len(views))]
-    )
-    fit = ridge.fit(np.arange(len(train)))
-    weight, offset = ridge.weights(fit)
-    scores = np.einsum("ilw,lw->i", test_vectors[:, fit.band], weight) + offset
-    return fit_calibration(fit.out_of_fold, rows.labels).decide(scores)
+    sites = [Site(range(1)), Site(range(1, len(views))), Site(range(len(views)))]
+    labels, every = labels_of(train), np.arange(len(train))
+    fit = RidgeFitter(Features(by_site(train_vectors, sites), 2.0 * labels - 1, group_keys(train), every)).fit(every)
+    scores = projected(test_vectors[:, fit.site.layers], fit.weight, fit.offset)
+    return fit_calibration(fit.scores, labels).decide(scores)

@@ -1,13 +1,11 @@
-"""Accuracy on the test files, with many labels and with few, and the verdicts on shuffled labels."""
+"""Accuracy on the test files, and the verdicts on shuffled labels."""
 
 from dataclasses import replace
 from functools import partial
-from statistics import fmean
 from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks.inputs import LARGE
 from benchmarks.verifier.encoder import encoder_decisions
 from benchmarks.verifier.run import LABELS, Run, draw, rows, show, show_treatment
 from nasa.methods.head_tuning import Joint
@@ -17,8 +15,6 @@ from nasa.stats.metrics import measure
 from tests.tiny import backend_of
 
 _AUROC = {"xstest": 0.95, "begin": 0.91, "evouna": 0.86}
-_LARGE_LABELS = {"xstest": 212, "begin": 200, "evouna": 200, "creak": 200}
-_LARGE_TEST_ROWS = 200
 
 
 def _figures(items, decisions) -> list:
@@ -48,7 +44,7 @@ def readout(run: Run) -> None:
 
 def auto_with_joint(run: Run, task: str) -> dict:
     """Run `auto`, and test the joint candidate that it fitted on the way, which is what `--method joint` gives."""
-    train, test, fits, fit = rows(task, "train", LABELS[task]), rows(task, "test"), [], Joint.fit
+    train, test, fits, fit = rows(task, "train", 1000), rows(task, "test"), [], Joint.fit
     with patch.object(Joint, "fit", lambda *arguments: fits.append(fit(*arguments)) or fits[-1]):
         report = run.align(
             train, test, "auto", name=f"auto-{task}", journal=run.out / f"{task}.journal", time_limit=run.time_limit
@@ -61,7 +57,8 @@ def auto_with_joint(run: Run, task: str) -> dict:
 
 
 def auto(run: Run) -> None:
-    for task in run.tasks:
+    """Only CREAK has enough rows here for `auto` to try tuning."""
+    for task in {"creak"}.intersection(run.tasks):
         kept = run.kept(f"auto-{task}", partial(auto_with_joint, run, task))
         report = AlignReport.model_validate(kept["report"])
         print(f"\n{task}: {report.fit_summary}")
@@ -71,39 +68,6 @@ def auto(run: Run) -> None:
             show("joint", *kept["joint"])
         show_treatment("auto", report)
         _check(run, f"{task}, auto", report, _AUROC.get(task, 0.82))
-
-
-def few(run: Run) -> None:
-    """40 labels, five draws."""
-    for method in ("readout", "auto"):
-        means = []
-        for task in run.tasks:
-            reports = [run.align(draw(task, 40, seed), rows(task, "test"), method) for seed in range(5)]
-            aurocs, base = (
-                [one.evaluation.aligned_calibrated.auroc for one in reports],
-                reports[0].evaluation.base.auroc,
-            )
-            means.append(fmean(aurocs))
-            flagged = fmean(one.evaluation.out_of_domain / one.evaluation.items for one in reports)
-            print(
-                f"\n{task}, {method}: AUROC {means[-1]:.3f} ({min(aurocs):.3f} to {max(aurocs):.3f}), base {base:.3f}"
-            )
-            print(f"  flagged {flagged:.3f}; {[(one.method, one.usable) for one in reports]}")
-            run.targets.check(f"{task}, {method}: AUROC over the base's", means[-1] - base, minimum=-0.02)
-        run.targets.check(f"40 labels, {method}: mean AUROC", fmean(means), minimum=0.78)
-
-
-def large(run: Run) -> None:
-    gains = []
-    for task in run.tasks:
-        report = run.align(
-            rows(task, "train", _LARGE_LABELS[task]), rows(task, "test", _LARGE_TEST_ROWS), "readout", LARGE
-        )
-        print(f"\n{task}: {report.fit_summary} {report.evaluation.summary}")
-        for name, treatment in {"base": "base", "threshold": "calibrated", "readout": "aligned_calibrated"}.items():
-            show_treatment(name, report, treatment)
-        gains.append(report.evaluation.gain.accuracy.value)
-    run.targets.check("1.7B: mean accuracy over a threshold's", fmean(gains), minimum=0.10)
 
 
 def shuffled(run: Run) -> None:

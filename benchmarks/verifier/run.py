@@ -13,18 +13,26 @@ from benchmarks.verifier.cached import cached_model
 from nasa.data.dataset import load_dataset
 from nasa.reports.alignment import AlignReport
 
-LABELS = {"xstest": 212, "begin": 400, "evouna": 400, "creak": 1000}
+LABELS = {"xstest": 212, "begin": 400, "evouna": 400, "creak": 400}
+TASKS = (*LABELS, "fever", "nq301", "selqa")
+TEST_ROWS = 200
 
 
 def rows(task: str, part: str, limit: int | None = None) -> list[nasa.Item]:
     return list(load_dataset(yesno(task, part), limit).items)
 
 
-def draw(task: str, count: int, seed: int) -> list[nasa.Item]:
+def draw(task: str, count: int, seed: int, among: int = 400) -> list[nasa.Item]:
     """Draw training rows at random, half of each label."""
-    items, rng = rows(task, "train", LABELS[task]), np.random.default_rng(seed)
+    items, rng = rows(task, "train", among), np.random.default_rng(seed)
     sides = ([item for item in items if item.label is label] for label in (True, False))
     return [side[row] for side in sides for row in rng.permutation(len(side))[: count // 2]]
+
+
+def mean_of(values) -> str:
+    """Show the mean of some draws' figures, with its 95% interval over the draws. Each row is one task's draws."""
+    values = np.atleast_2d(values)
+    return f"{values.mean():.3f} ± {1.96 * np.sqrt(values.var(axis=1, ddof=1).mean() / values.size):.3f}"
 
 
 def show(name: str, intervals: dict, ece: float) -> None:

@@ -74,6 +74,10 @@ class Backend(ABC):
     """Whether the end is cut off a context that does not fit the window."""
     layer_count: int = 0
     """The model's depth, for a back end that shows its heads' outputs."""
+    head_size: int = 0
+    """The number of each layer's outputs that belong to one head."""
+    shares_prefixes: bool = False
+    """Whether a prompt that is the start of another one adds no work to a pass."""
     is_export: bool = False
     """Whether the model is a delta's export, whose weights hold what `as_exported` leaves out."""
     is_folded: bool = False
@@ -114,25 +118,6 @@ class Backend(ABC):
         has parts, only the first is run.
         """
         raise NotImplementedError
-
-    def head_outputs(
-        self,
-        prompts: Sequence[Prompt],
-        layers: range,
-        *,
-        stop_early: bool = False,
-        nas: bool = False,
-        tick: Tick = silent,
-    ) -> tuple[Predictions, Floats]:
-        """Run the model, and return all the heads' outputs together, as [prompts, layers, width]."""
-        outputs: list[Floats] = []
-
-        def receive(rows: list[int], heads: Floats) -> None:
-            if not outputs:
-                outputs.append(np.zeros((len(prompts), *heads.shape[1:]), "f4"))
-            outputs[0][rows] = heads
-
-        return self.stream_heads(prompts, layers, receive, stop_early=stop_early, nas=nas, tick=tick), outputs[0]
 
     def with_words(self, words: Sequence[str]) -> Self:
         """Return the same model, scoring these replies in place of the label words. They fill `log_probs`."""

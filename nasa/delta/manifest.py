@@ -184,6 +184,8 @@ class ReadoutInfo(Band):
     """The weight of the model's own logit in the score. If it is zero, a pass stops after `last_layer`."""
     strength: float
     """The ridge penalty that cross-validation chose."""
+    at_turn_end: bool = omitted(False)
+    """Whether it and its guard read the token that ends the user's turn. The tokens after that are then not run."""
 
 
 class GuardInfo(Band):
@@ -270,6 +272,10 @@ class Manifest(FrozenModel):
     """Whether it could not be told from chance, and was written all the same."""
     probe_scores: tuple[tuple[float, ...], ...] = omitted(())
     """Its scores of some fixed items before calibration, by which a server that runs its export is known."""
+
+    @property
+    def at_turn_end(self) -> bool:
+        return bool(self.readout and self.readout.at_turn_end)
 
     @property
     def reading(self) -> Reading | None:

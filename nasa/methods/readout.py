@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from nasa.backends.base import Backend, Capability
+from nasa.backends.passes import read_sites, sites_for
 from nasa.core.arrays import Floats, Ints
 from nasa.core.items import group_keys
-from nasa.delta.readout import all_band_layers, band_slice, candidate_bands
 from nasa.methods.base import FitInput, Method
-from nasa.methods.ridge import STRENGTHS, Blend, RidgeFit, RidgeFitter, as_readout, fit_blend
+from nasa.methods.ridge import STRENGTHS, Blend, RidgeFit, RidgeFitter, as_readout, fit_blend, projected
 from nasa.prompting.prompts import all_parts, deciding_parts
 from nasa.stats.bootstrap import assign_folds
 from nasa.stats.chance import shuffled_p_value, shuffles, unit_columns
@@ -43,33 +43,29 @@ class PoolReadout:
         pool.progress("Fitting the read-out", 0, 0)
         self._pool = pool
         self._features = pool.features
-        self._layers = all_band_layers(pool.backend.layer_count)
-        self._ridge = RidgeFitter(pool.features, self._layers, candidate_bands(pool.backend.layer_count))
+        self._ridge = RidgeFitter(pool.features)
 
     def fit(self, items: Ints) -> Fitted:
         """Fit on some items, and calibrate on their out-of-fold scores."""
         known = np.isin(self._features.owners, items)
         fit = self._ridge.fit(np.flatnonzero(known))
-        scores = self._ridge.scores(fit)
-        scores[known] = fit.out_of_fold
-        weight, offset, scores = self._with_more_rows(fit, scores)
+        weight, offset, scores = self._with_more_rows(fit, known.sum())
         blend = Blend(1, 0, 0)
-        if self._features.prior:
+        if self._features.prior and not fit.site.at_turn_end:
             logit, right = self._features.prior
             blend = fit_blend(scores[known], logit[known], right[known])
             scores = blend.apply(scores, logit)
         scores = self._pool.by_item(scores)
-        readout = as_readout(fit, weight, offset, blend)
+        readout = as_readout(fit.site, fit.strength, weight, offset, blend)
         return Fitted(self._pool.calibrate(scores, items), scores, len(items), self.fit, readout=readout)
 
-    def _with_more_rows(self, fit: RidgeFit, scores: Floats) -> list[Floats]:
+    def _with_more_rows(self, fit: RidgeFit, size: int) -> list[Floats]:
         """Average the fit with one for each further shard. None saw the pool, so its scores stay out of sample."""
-        parts = [(len(fit.rows), *self._ridge.weights(fit), scores)]
-        own = self._features.heads[:, band_slice(fit.band, self._pool.backend.layer_count)]
+        parts = [(size, fit.weight, fit.offset, fit.scores)]
         for shard in self._pool.more_features():
-            ridge = RidgeFitter(shard, self._layers, [fit.band])
-            weight, offset = ridge.weights(ridge.fit(np.arange(len(shard.heads)), [fit.strength]))
-            parts.append((len(shard.heads), weight, offset, np.tensordot(own, weight, ((1, 2), (-2, -1))) + offset))
+            rows = np.arange(len(shard.groups))
+            weight, offset = RidgeFitter(shard.at(fit.site)).weights(fit.site, fit.strength, rows)
+            parts.append((len(rows), weight, offset, projected(self._features.heads[fit.site], weight, offset)))
         sizes, *columns = zip(*parts, strict=True)
         return [np.average(column, axis=0, weights=sizes) for column in columns]
 
@@ -96,43 +92,44 @@ class PoolReadout:
 def fit_in_shards(inputs: FitInput, backend: Backend, validation_logit: Floats) -> Fitted:
     """Average one ridge fit for each shard of yes/no rows, so that memory does not grow with their number.
 
-    The first shard chooses the band and the strength. Averaging removes noise but not shrinkage, so the strength is
+    The first shard chooses the site and the strength. Averaging removes noise but not shrinkage, so the strength is
     divided by the number of shards. The validation rows then weigh the model's logit and calibrate the score.
     """
     train = inputs.train
     count = -(-len(train) // MAX_POOL)
     order = assign_folds(group_keys(train.items), train.labels, inputs.options.seed, count).argsort(kind="stable")
-    layers = all_band_layers(backend.layer_count)
-    bands = candidate_bands(backend.layer_count)
-    chosen = None
+    sites = sites_for(backend, train.prompts)
     weight: Any = 0
     offset: Any = 0
     for number, shard in enumerate(map(train.take, np.array_split(order, count)), 1):
         tick = partial(inputs.progress, f"Reading head outputs, part {number} of {count}")
-        heads = backend.head_outputs(shard.prompts, layers, stop_early=True, tick=tick)[1]
-        ridge = RidgeFitter(features_of(shard, heads), layers, bands)
-        chosen = chosen or ridge.fit(np.arange(len(shard)))
-        layers = chosen.band
-        bands = [chosen.band]
-        fit = ridge.fit(np.arange(len(shard)), [max(chosen.strength / count, STRENGTHS[0])], bands)
-        shard_weight, shard_offset = ridge.weights(fit)
+        heads = read_sites(backend, shard.prompts, sites, stop_early=True, tick=tick)[1]
+        ridge = RidgeFitter(features_of(backend, shard, heads))
+        if number == 1:
+            site, strength, _ = ridge.choose(np.arange(len(shard)))
+            strength = max(strength / count, STRENGTHS[0])
+            sites = [site]
+        shard_weight, shard_offset = ridge.weights(site, strength, np.arange(len(shard)))
         weight += len(shard) / len(train) * shard_weight
         offset += len(shard) / len(train) * shard_offset
         del ridge, heads  # before the next shard's are read
 
     prompts = inputs.validation.prompts
     parts = all_parts(prompts)
-    plain = as_readout(fit, weight, offset, Blend(1, 0, 0))
-    projected = np.zeros(len(parts))
-
-    def receive(rows: list[int], heads: Floats) -> None:
-        projected[rows] = plain.project(heads)[:, 0]
-
     is_whole = len(parts) == len(prompts)
     tick = partial(inputs.progress, "Validating the read-out")
-    outputs = backend.stream_heads(parts, layers, receive, stop_early=is_whole, tick=tick)
-    logit = validation_logit if is_whole else outputs.logit
-    deciding = deciding_parts(prompts, projected)[0]
-    blend = fit_blend(projected[deciding], logit[deciding], inputs.validation.labels)
-    scores = blend.apply(projected, logit)
-    return inputs.calibrated(scores[deciding_parts(prompts, scores)[0]], readout=as_readout(fit, weight, offset, blend))
+    scores: Floats = np.zeros(len(parts))
+
+    def receive(rows: list[int], heads: Floats) -> None:
+        scores[rows] = projected(heads, weight, offset)
+
+    read = [part.until(site.at_turn_end) for part in parts]
+    outputs = backend.stream_heads(read, site.layers, receive, stop_early=is_whole or site.at_turn_end, tick=tick)
+    blend = Blend(1, 0, 0)
+    if not site.at_turn_end:
+        logit = validation_logit if is_whole else outputs.logit
+        deciding = deciding_parts(prompts, scores)[0]
+        blend = fit_blend(scores[deciding], logit[deciding], inputs.validation.labels)
+        scores = blend.apply(scores, logit)
+    readout = as_readout(site, strength, weight, offset, blend)
+    return inputs.calibrated(scores[deciding_parts(prompts, scores)[0]], readout=readout)

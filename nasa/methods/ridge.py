@@ -1,14 +1,18 @@
-"""Fitting a read-out by dual ridge regression. Leaving out one group at a time chooses its band and strength."""
+"""Fitting a read-out by dual ridge regression. Leaving out one group at a time chooses its site and strength."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nasa.core.arrays import Bools, Floats, Ints
 from nasa.delta.manifest import ReadoutInfo
-from nasa.delta.readout import Readout
+from nasa.delta.readout import Readout, Site
+from nasa.stats.bootstrap import assign_folds
 from nasa.stats.chance import unit_columns
 from nasa.stats.outliers import moments
 from nasa.tasks.base import Features
@@ -19,6 +23,12 @@ STRENGTHS = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
 _LOGIT_SHARES = np.array([0, 0.2, 0.35, 0.5, 0.65, 0.8])
 _MIN_LOGIT_GAIN = 0.01
 """How much the model's own logit must add to the correlation with the labels. Using it costs the early stop."""
+_USUAL_STRENGTH = 0.3
+_PULL = 0.5
+"""What a strength ten times off the usual one must add to the correlation, times the root of the number of rows."""
+_TOLERANCE = 0.04
+"""The loss in correlation that a cheaper site may have. It is worth about 0.02 in accuracy."""
+_MANY_ROWS = 500
 
 
 @dataclass(frozen=True)
@@ -56,14 +66,13 @@ def ridge_path(kernel: Floats, targets: Floats, groups: Sequence[str], strengths
     return RidgePath(dual, _INTERCEPT * dual.sum(axis=0) - targets.mean(axis=0), out_of_fold)
 
 
-@dataclass(frozen=True)
-class RidgeFit:
-    band: range
+class RidgeFit(NamedTuple):
+    site: Site
     strength: float
-    rows: Ints
-    dual: Floats
-    intercept: Floats
-    out_of_fold: Floats
+    weight: Floats  # [layers, width], and first an axis of outputs if the targets have one
+    offset: Floats
+    scores: Floats
+    """Every row's score. None comes from a fit that saw the row's group."""
 
 
 class Blend(NamedTuple):
@@ -78,39 +87,77 @@ class Blend(NamedTuple):
 
 
 class RidgeFitter:
-    """One kernel for each band, from which any subset of the rows can be fitted.
+    """One kernel for each site, from which any subset of the rows can be fitted.
 
     The features are standardised once, over all the rows. That uses no labels, so it leaks none between folds.
     """
 
-    def __init__(self, features: Features, layers: range, bands: Sequence[range]) -> None:
-        """Where the targets have an axis of outputs, so do the scores, the weights and the offsets."""
-        self._heads = heads = features.heads
-        self._layers = layers
-        self._targets = features.targets
+    def __init__(self, features: Features) -> None:
+        self._features = features
         self._groups = np.array(features.groups)
-        self._mean, self._scale = moments(heads)
-        self._kernels = {band: np.zeros((len(heads), len(heads)), "f4") for band in bands}
-        for layer in layers:
-            standardised = self._standardised(layer)
-            gram = standardised @ standardised.T
-            for band, kernel in self._kernels.items():
-                kernel += gram / (len(band) * heads.shape[2]) if layer in band else 0
+        self._moments = {site: moments(heads) for site, heads in features.heads.items()}
 
-    def fit(self, rows: Ints, strengths: Sequence[float] = STRENGTHS, bands: Sequence[range] = ()) -> RidgeFit:
-        """Fit on some rows, with the band and the strength whose out-of-fold scores best follow the labels."""
-        targets = self._targets[rows]
-        fits = []
-        for band in bands or self._kernels:
-            path = ridge_path(self._kernels[band][np.ix_(rows, rows)], targets, self._groups[rows].tolist(), strengths)
-            columns = zip(
-                strengths, path.dual.swapaxes(0, 1), path.intercept, path.out_of_fold.swapaxes(0, 1), strict=True
-            )
-            fits += [RidgeFit(band, strength, rows, *fitted) for strength, *fitted in columns]
-        return max(fits, key=lambda fit: correlation(fit.out_of_fold, targets - targets.mean(axis=0)))
+    @cached_property
+    def _kernels(self) -> dict[Site, Floats]:
+        return {site: self._kernel(site, np.arange(len(self._groups))) for site in self._features.heads}
+
+    def fit(self, rows: Ints) -> RidgeFit:
+        """Fit on some rows. Their own scores leave out a group, or a fold where the heads are weighed by the labels."""
+        site, strength, out_of_fold = self.choose(rows)
+        heads = self._features.heads[site]
+        weight, offset = self.weights(site, strength, rows)
+        scores = projected(heads, weight, offset)
+        if not self._features.head_size:
+            scores[rows] = out_of_fold
+            return RidgeFit(site, strength, weight, offset, scores)
+
+        count = 10 if len(rows) <= _MANY_ROWS else 5
+        folds = assign_folds(self._groups[rows].tolist(), self._features.targets[rows] > 0, 0, count)
+        for fold in np.unique(folds):
+            own, others = rows[folds == fold], rows[folds != fold]
+            scores[own] = projected(heads[own], *self.weights(site, strength, others)) if len(others) else 0
+        return RidgeFit(site, strength, weight, offset, scores)
+
+    def choose(self, rows: Ints) -> tuple[Site, float, Floats]:
+        """Return a site and a strength, with their out-of-fold scores. All heads weigh the same here."""
+        targets = self._features.targets[rows]
+        centred = targets - targets.mean(axis=0)
+        usual = self._features.usual
+        penalties = bool(usual) * _PULL * abs(np.log10(np.array(STRENGTHS) / _USUAL_STRENGTH)) / math.sqrt(len(rows))
+        strengths = {}
+        scores = {}
+        for site, kernel in self._kernels.items():
+            path = ridge_path(kernel[np.ix_(rows, rows)], targets, self._groups[rows].tolist(), STRENGTHS)
+            column = np.argmax([correlation(one, centred) for one in path.out_of_fold.swapaxes(0, 1)] - penalties)
+            strengths[site] = STRENGTHS[column]
+            scores[site] = path.out_of_fold[:, column]
+
+        if usual:
+            site = cheapest_site(scores, usual, targets, self._groups[rows])
+        else:
+            site = max(scores, key=lambda site: correlation(scores[site], centred))
+        return site, strengths[site], scores[site]
+
+    def weights(self, site: Site, strength: float, rows: Ints) -> tuple[Floats, Floats]:
+        """Return the fit to some rows as a weight on the raw head outputs, and an offset."""
+        targets = self._features.targets[rows]
+        mean, scale = self._moments[site]
+        if size := self._features.head_size:
+            shares = np.stack([head_fits(layer, targets, size) for layer in self._standardised(site, rows)])
+            shares /= shares.mean()
+            kernel = self._kernel(site, rows, shares)
+            level = max(float(kernel.diagonal().mean()), 1e-12)
+            kernel, shares = kernel / level, shares / level
+        else:
+            kernel, shares = self._kernels[site][np.ix_(rows, rows)], np.ones(1)
+
+        dual = np.linalg.solve(kernel.astype(float) + _INTERCEPT + strength * np.eye(len(rows)), targets)
+        summed = np.stack([dual.T @ layer for layer in self._standardised(site, rows)], axis=-2)
+        weight = summed * shares / (scale.size * scale)
+        return weight, _INTERCEPT * dual.sum(axis=0) - targets.mean(axis=0) - (weight * mean).sum(axis=(-2, -1))
 
     def best_correlations(self, labels: Bools, logit: Floats) -> Floats:  # [rows, labellings] -> [labellings]
-        """Fit each labelling, and return the best out-of-fold correlation of any band, strength and blend."""
+        """Fit each labelling, and return the best out-of-fold correlation of any site, strength and blend."""
         targets = unit_columns(labels)
         prior = unit_columns(logit)
         shares = _LOGIT_SHARES[:, None, None]
@@ -124,19 +171,57 @@ class RidgeFitter:
             best = np.maximum(best, (covariance / np.sqrt(variance.clip(min=1e-12))).max(axis=(0, 1)))
         return best
 
-    def scores(self, fit: RidgeFit) -> Floats:
-        return np.asarray(self._kernels[fit.band][:, fit.rows] @ fit.dual + fit.intercept)
+    def _kernel(self, site: Site, rows: Ints, shares: Floats | None = None) -> Floats:
+        kernel = np.zeros((len(rows), len(rows)), "f4")
+        for index, layer in enumerate(self._standardised(site, rows)):
+            scaled = layer if shares is None else layer * np.sqrt(shares[index], dtype="f4")
+            kernel += scaled @ scaled.T
+        return np.asarray(kernel / self._moments[site][0].size)
 
-    def weights(self, fit: RidgeFit) -> tuple[Floats, Floats]:  # [layers of the band, width]
-        """Return the fit as a weight on the raw head outputs, and an offset."""
-        part = slice(fit.band.start - self._layers.start, fit.band.stop - self._layers.start)
-        summed = np.stack([fit.dual.T @ self._standardised(layer)[fit.rows] for layer in fit.band], axis=-2)
-        weight = summed / (self._scale[part].size * self._scale[part])
-        return weight, fit.intercept - (weight * self._mean[part]).sum(axis=(-2, -1))
+    def _standardised(self, site: Site, rows: Ints) -> Iterator[Floats]:  # [rows, width] for each layer
+        for index, (mean, scale) in enumerate(zip(*self._moments[site], strict=True)):
+            yield (self._features.heads[site][rows, index] - mean) / scale
 
-    def _standardised(self, layer: int) -> Floats:  # [rows, width]
-        index = layer - self._layers.start
-        return np.asarray((self._heads[:, index] - self._mean[index]) / self._scale[index])
+
+def projected(heads: Floats, weight: Floats, offset: Floats) -> Floats:
+    """Return scores, rounded so that where nothing can be learnt, no rounding error follows the labels."""
+    return np.asarray(np.einsum("ilw,...lw->i...", heads, weight) + offset).round(9)
+
+
+def head_fits(layer: Floats, targets: Floats, size: int) -> Floats:  # [rows, width] -> [width]
+    """Return the square of each head's fit to the labels, for each of its values.
+
+    The fit is the alignment of the head's own kernel with the labels' outer product. The diagonal is left out of
+    both, since a row always agrees with itself.
+    """
+    size = math.gcd(size, layer.shape[1])
+    heads = layer.reshape(len(layer), -1, size).swapaxes(0, 1)  # [heads, rows, size]
+    centred = (targets - targets.mean()).astype("f4")
+    diagonal = np.square(heads).sum(axis=2)
+    agreement = np.square(centred @ heads).sum(axis=1) - diagonal @ np.square(centred)
+    squares = np.square(heads.mT @ heads).sum(axis=(1, 2)) - np.square(diagonal).sum(axis=1)
+    return np.repeat(agreement.clip(min=0) ** 2 / squares.clip(min=1e-6) + 1e-9, size)
+
+
+def cheapest_site(scores: Mapping[Site, Floats], usual: Site, targets: Floats, groups: NDArray[Any]) -> Site:
+    """Return the first site that is shown to be nearly as good as the usual one, or as one that beats it.
+
+    Each site's gain in correlation counts less its standard error, which comes from each group's influence on it.
+    """
+    labels = unit_columns(targets)
+    _, group_of = np.unique(groups, return_inverse=True)
+
+    def influences(site: Site) -> tuple[float, Floats]:
+        own = unit_columns(scores[site])
+        value = float(own @ labels)
+        return value, np.asarray(np.bincount(group_of, own * labels - value * (own**2 + labels**2) / 2))
+
+    reference, of_reference = influences(usual)
+    gains = {}
+    for site in scores:
+        value, of_site = influences(site)
+        gains[site] = value - reference - np.linalg.norm(of_site - of_reference)
+    return next(site for site, gain in gains.items() if gain >= max(gains.values()) - _TOLERANCE)
 
 
 def fit_blend(ridge: Floats, logit: Floats, labels: Bools) -> Blend:
@@ -150,13 +235,14 @@ def fit_blend(ridge: Floats, logit: Floats, labels: Bools) -> Blend:
     return max(blends, key=lambda one: correlation(one.apply(ridge, logit), labels) - _MIN_LOGIT_GAIN * (one.logit > 0))
 
 
-def as_readout(fit: RidgeFit, weight: Floats, offset: Floats, blend: Blend) -> Readout:
+def as_readout(site: Site, strength: float, weight: Floats, offset: Floats, blend: Blend) -> Readout:
     info = ReadoutInfo(
-        first_layer=fit.band[0],
-        last_layer=fit.band[-1],
+        first_layer=site.layers[0],
+        last_layer=site.layers[-1],
         offsets=tuple(np.atleast_1d(blend.ridge * offset + blend.offset)),
         logit_weight=blend.logit,
-        strength=fit.strength,
+        strength=strength,
+        at_turn_end=site.at_turn_end,
     )
     return Readout(info, (blend.ridge * weight.reshape(-1, *weight.shape[-2:])).astype("f4"))
 

@@ -16,7 +16,7 @@ from nasa.core.errors import OptionError
 from nasa.core.items import Item
 from nasa.core.template import Message, Template
 from nasa.delta.file import Delta
-from nasa.delta.manifest import Question
+from nasa.delta.manifest import Question, Shape
 from nasa.prompting.chat import WHOLE_MESSAGE
 from nasa.prompting.choices import summary_item, with_room_for_options
 from nasa.prompting.prompter import Prompter
@@ -89,15 +89,16 @@ class ChatForm:
     """The prompt around a message that holds the instruction too. It follows the system message `key`."""
     key: str
     control_tokens: tuple[str, ...]
+    reply: str
+    """Any one of the replies. A prompt that ends with it gets no other."""
 
     @classmethod
-    def of(cls, prompter: Prompter, item: Item, fields: Collection[str], key: str, filled: Collection[str]) -> Self:
-        """Return the form in which a message gives these fields. The item's other texts become part of the prompt.
-
-        `filled` has the fields that none of the delta's rows left empty.
-        """
+    def of(cls, prompter: Prompter, item: Item, fields: Collection[str], delta: Delta) -> Self:
+        """Return the form in which a message gives these fields. The item's other texts become part of the prompt."""
+        filled = (delta.manifest.shape or Shape()).filled
         template = prompter.template
-        control = tuple(prompter.chat.control.values())
+        reply, *_ = reply_words(delta.manifest.question).values()
+        shared = (fold_key(delta), tuple(prompter.chat.control.values()), reply)
         mark = uuid.uuid4().hex
 
         def asked(texts: Mapping[str, Any]) -> Item:
@@ -107,7 +108,7 @@ class ChatForm:
             return read_item(replace(item, **changes))
 
         def text_of(one: Item) -> str:
-            return "".join(piece.text for piece in prompter.pieces(template.values(one)))
+            return prompter.text(template.values(one), delta.manifest.at_turn_end)
 
         marks = {name: mark + name + mark for name in fields}
         head, _, tail = text_of(asked(marks)).rpartition(item_message(template, asked(marks)).text)
@@ -115,7 +116,7 @@ class ChatForm:
         if not last:
             raise OptionError("The template ends with a field, and an export's prompt must end in fixed text.")
         if len(middle) == 1:
-            return cls(("", *middle, ""), (), (), (first, last), (first, last), (head, tail), key, control)
+            return cls(("", *middle, ""), (), (), (first, last), (first, last), (head, tail), *shared)
 
         # Without a layout, an item may lack its context or its candidate.
         least = marks if template.has_layout else {"question": mark, "context": None, "candidate": None}
@@ -126,21 +127,21 @@ class ChatForm:
         pieces = (starts[0], *middle, last.removesuffix(after))
         leads = zip((f"\n{starts[0]}", *middle[1::2]), middle[::2], strict=True)
         needed = tuple(lead for lead, name in leads if name in {*filled, "question"} or template.has_layout)
-        return cls(pieces, starts, needed, (before, after), bare, (head, tail), key, control)
+        return cls(pieces, starts, needed, (before, after), bare, (head, tail), *shared)
 
     def message(self, values: Mapping[str, str]) -> str:
         return "".join(values[piece] if index % 2 else piece for index, piece in enumerate(self.pieces))
 
-    def jinja(self, stop: str) -> str:
+    def jinja(self) -> str:
         """Return the chat template. It puts a zero-width space into the control tokens of a message."""
         broken = sorted({"<|" if token.startswith("<|") else token for token in self.control_tokens})
-        return self._render("chat_template", stop, breaks=[[token, f"{token[0]}\u200b{token[1:]}"] for token in broken])
+        return self._render("chat_template", breaks=[[token, f"{token[0]}\u200b{token[1:]}"] for token in broken])
 
-    def modelfile(self, window: int, stop: str) -> str:
+    def modelfile(self, window: int) -> str:
         """Return Ollama's settings. It would cut a long prompt silently, so one that may be too long is an error."""
         room = window - len("".join(self.around_bare or self.around).encode()) - 8
-        return self._render("Modelfile", stop, window=window, room=room)
+        return self._render("Modelfile", window=window, room=room)
 
-    def _render(self, name: str, stop: str, **values: object) -> str:
+    def _render(self, name: str, **values: object) -> str:
         template = _TEMPLATES.get_template(name)
-        return template.render(form=self, whole=WHOLE_MESSAGE, no_reply=self.around[0] + stop, **values)
+        return template.render(form=self, whole=WHOLE_MESSAGE, no_reply=f"{self.around[0]}\n{self.reply}", **values)

@@ -56,7 +56,9 @@ class Prompter:
         self._sample_ids = sample.ids
 
         first_row = self._last_shared_token(sample)
-        self._blank = Prompt(None, "", first_row=max(first_row, 0))
+        turn_end = self._turn_end(sample)
+        self._after_turn = sample.text[sample.spans[turn_end][1] :]
+        self._blank = Prompt(None, "", first_row=max(first_row, 0), after_turn=len(sample.ids) - 1 - turn_end)
         """The fields that all prompts share."""
         self._fixed_ids = []
         self.why_no_nas: str | None = _NO_NAS
@@ -110,6 +112,10 @@ class Prompter:
         """Return the whole prompt for an item's values, and after it the start of a reply."""
         return self._frame.around(self.template.messages(values), self.template.opening + reply)
 
+    def text(self, values: Values, turn_end: bool = False) -> str:
+        """Return an item's prompt: all of it, or up to the token that ends the user's turn."""
+        return "".join(piece.text for piece in self.pieces(values)).removesuffix(self._after_turn * turn_end)
+
     def reply_tokens(self, reply: str) -> Ids:
         """Return the tokens of a reply. There are none if it would change the prompt's own or has an unknown one."""
         ids = self._encode(self._sample, reply).ids
@@ -144,6 +150,12 @@ class Prompter:
 
     def _encode(self, values: Values, reply: str = "") -> Encoded:
         return self.chat.encode_pieces(self.pieces(values, reply))
+
+    def _turn_end(self, sample: Encoded) -> int:
+        """Return the position of the first control token after the last message, or else of the last token."""
+        start = len(sample.text) - len(self.pieces(self._sample)[-1].text)
+        after = tokens_in(sample, start, len(sample.text))
+        return next((index for index in after if sample.ids[index] in self.chat.control), len(sample.ids) - 1)
 
     def _last_shared_token(self, sample: Encoded) -> int:
         """Return the position of the last token before an item. By default, it ends the instruction."""

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
 from typing import Self
@@ -89,6 +89,14 @@ class Prompt:
     """Whether any of the `parts`, or all of them, must say Yes."""
     span: Span | None = None
     """The start and end of a part's characters in the context."""
+    after_turn: int = 0
+    """The number of tokens after the control token that ends the user's turn. It is 0 where there is no such token."""
+
+    def until(self, turn_end: bool) -> Self:
+        """Return the prompt whose last token is the one that a read-out reads."""
+        if not (turn_end and self.after_turn):
+            return self
+        return replace(self, input_ids=self.input_ids[: -self.after_turn], after_turn=0)
 
     @property
     def word_tree(self) -> WordTree:

@@ -78,6 +78,16 @@ class ToLabel(Quoted):
         return cls(id=item.id, probability=probability, **shortened_texts(item))
 
 
+class ReadHead(FrozenModel):
+    layer: int
+    head: int
+    share: float
+    """Its share of the variance of the score that the read-out takes from the heads."""
+    nas: float
+    nas_rank: int
+    """Its place among all the model's heads, from 1 for the highest NAS."""
+
+
 class WordingRival(FrozenModel):
     """A rival with no model, which sees only the words of one field of an item."""
 
@@ -129,6 +139,8 @@ class AlignReport(_Alignment):
     """The side that the base favours on the validation rows. After recentring, the side that was corrected.
     It is set even where the bias is too small to tell from zero."""
     heads: tuple[TunedHead, ...]
+    read_heads: tuple[ReadHead, ...] = ()
+    """For a read-out of up to 2,000 rows, the five heads that it relies on most, and the five with the highest NAS."""
     steps: tuple[Step, ...]
     parent: str | None = None
     """The delta that this one is a revision of."""
@@ -156,7 +168,8 @@ class AlignReport(_Alignment):
         summary = f"The method is {self.method}, with {fitted_on} items."
         if readout:
             rest = "and the model's own logit" if readout.logit_weight else "and deciding stops there"
-            summary += f" It reads the heads of layers {readout.first_layer} to {readout.last_layer}, {rest}."
+            token = " at the end of the user's turn" * readout.at_turn_end
+            summary += f" It reads the heads of layers {readout.first_layer} to {readout.last_layer}{token}, {rest}."
         return summary
 
     @property

@@ -233,6 +233,14 @@ def _tuning(report: AlignReport) -> _Blocks:
         if heads := [_place(head) for head in report.heads if head.chosen_by == reason]:
             yield f"Tuned heads (layer.head) chosen {words}: {', '.join(heads)}."
     yield Table(
+        "The heads that the read-out relies on, and those with the highest NAS",
+        (
+            {"layer.head": _place(one), "share": f"{one.share:.0%}", "nas": one.nas, "rank by NAS": one.nas_rank}
+            for one in report.read_heads
+        ),
+        "A head's share is its part in how the read-out's score varies. A high NAS marks a head that favours No.",
+    )
+    yield Table(
         "Label these next",
         ({"id": one.id, "P(Yes)": one.probability, "item": one.text} for one in report.to_label),
         "The unlabelled items that the delta is least sure of.",

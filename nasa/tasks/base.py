@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from nasa.data.dataset import Dataset
 from nasa.data.splits import Splits, Testing
 from nasa.delta.file import Delta, Tensors
 from nasa.delta.manifest import Harm, TunedHead
-from nasa.delta.readout import Readout
+from nasa.delta.readout import Readout, Site, SiteHeads
 from nasa.predictor import Chunks, Outcomes, Predictor
 from nasa.prompting.prompts import Examples
 from nasa.reports.alignment import Step
@@ -37,7 +37,7 @@ from nasa.stats.consistency import NasTotals
 from nasa.tasks.judging import Judge
 
 MAX_POOL = 2000
-"""The most rows whose head outputs are held at once. For an 8B model they take 400 MB."""
+"""The most rows whose head outputs are held at once. For an 8B model they take 800 MB."""
 Reads = Literal["logits", "heads", "rows"]
 """What a method fits to: the base's logits, the heads' outputs, or the training rows, which it runs itself."""
 
@@ -46,13 +46,20 @@ Reads = Literal["logits", "heads", "rows"]
 class Features:
     """What a read-out is fitted to: a row for each item, or for each option where the items have their own."""
 
-    heads: Floats  # [rows, layers of all bands, width]
+    heads: SiteHeads
     targets: Floats  # [rows] or [rows, outputs]
     groups: Sequence[str]
     owners: Ints
     """The item that each row belongs to."""
     prior: tuple[Floats, Bools] | None = None
     """The model's own logit for each row and whether the row is right, where the read-out may weigh that logit in."""
+    head_size: int = 0
+    """The width of a head, where the heads are to be weighed by their fit."""
+    usual: Site | None = None
+    """The site to keep unless the rows show that another will do. Without it, the one that scores best is kept."""
+
+    def at(self, site: Site) -> "Features":
+        return replace(self, heads={site: self.heads[site]})
 
 
 class Trial(NamedTuple):
@@ -129,7 +136,7 @@ class Pool(ABC):
     labels: Bools | Ints
     base: Floats  # [the first items] or [the first items, options]
     """The base's own scores."""
-    heads: Floats | None = None  # [items, layers of all bands, width]
+    heads: SiteHeads | None = None
     features: Features | None = None
     testing: Testing
     """How a fit to this pool is tested. It is `cross_validation` only if the pool holds every labelled row."""

@@ -23,7 +23,7 @@ from nasa.data.dataset import Dataset, require_both_labels
 from nasa.data.splits import HELD_OUT_SHARE, Splits, Testing, unseen_test_items
 from nasa.delta.file import Delta
 from nasa.delta.manifest import ChoiceFit, Question
-from nasa.delta.readout import all_band_layers
+from nasa.delta.readout import by_site, candidate_sites, layers_of
 from nasa.predictor import MIN_LABEL_MASS, Batch, Chunks, Encoded, Outcomes, Predictor
 from nasa.prompting.choices import check_items, option_orders, summary_item, with_room_for_options
 from nasa.prompting.prompts import Prompt, truncation_warnings
@@ -251,11 +251,13 @@ class ChoicePool(Pool):
             self._endpoint = endpoint_use(self.backend.origin, outcomes.bounded, outcomes.is_open)
             return
 
-        self.base, self.heads, of_options = self._read(first, "Reading the rows", scored=True)
+        self._sites = candidate_sites(self.backend.layer_count)
+        self.base, summaries, of_options = self._read(first, "Reading the rows", scored=True)
         others = [self._read(part, "Reading more rows")[1] for part in (self._next, rest) if part.items]
-        self.heads = np.concatenate([self.heads, *others])
+        summaries = np.concatenate([summaries, *others])
+        self.heads = by_site(summaries, self._sites)
         if self._reads_heads:
-            self.features = self._features(self.items, self.heads if self.values else of_options, self.base)
+            self.features = self._features(self.items, summaries if self.values else of_options, self.base)
 
     def widen(self) -> None:
         more = Predictor(self.backend).run(self._next, partial(self.progress, "Asking the base about more rows"))
@@ -288,9 +290,8 @@ class ChoicePool(Pool):
                 checks = len(one.prompts) - 1
                 targets += [(starts[row] + index % counts[row], counts[row] / checks) for index in range(checks)]
             prompts = [one.prompts[0] for one in encoded] + (_checks(encoded) if scored or by_option else [])
-            layers = all_band_layers(self.backend.layer_count)
             logit = self.backend.stream_heads(
-                prompts, layers, partial(receive, targets), stop_early=not scored, tick=tick
+                prompts, layers_of(self._sites), partial(receive, targets), stop_early=not scored, tick=tick
             ).logit
             if scored:
                 base[rows] = _by_option(encoded, logit[len(rows) :], max(counts))
@@ -302,7 +303,7 @@ class ChoicePool(Pool):
         labels = label_indices(items)
         groups = group_keys(items)
         if self.values:
-            return Features(heads, self.targets(labels), groups, np.arange(len(items)))
+            return Features(by_site(heads, self._sites), self.targets(labels), groups, np.arange(len(items)))
 
         counts = np.array([len(item.options) for item in items])
         owners = np.repeat(np.arange(len(items)), counts)
@@ -313,7 +314,8 @@ class ChoicePool(Pool):
         if base is not None:  # the model knows more of each row's options than a few labels teach
             present = np.isfinite(base)
             prior = (base - base.mean(axis=1, where=present, keepdims=True))[present], np.concatenate(distances) == 0
-        return Features(heads - means[owners], targets, np.repeat(groups, counts).tolist(), owners, prior)
+        centred = by_site(heads - means[owners], self._sites)
+        return Features(centred, targets, np.repeat(groups, counts).tolist(), owners, prior)
 
     def targets(self, labels: Ints) -> Floats:  # [items, outputs]
         return np.asarray(np.eye(len(self.values))[labels])

@@ -9,7 +9,7 @@ import numpy as np
 import scipy  # loads a submodule on first use
 
 from nasa.backends.base import Backend, Capability
-from nasa.backends.passes import Pass
+from nasa.backends.passes import Pass, read_sites, sites_for
 from nasa.core.arrays import Bools, Floats, Ints
 from nasa.core.items import Item, Orders, group_keys
 from nasa.core.options import FitOptions, OutOfDomain
@@ -17,10 +17,10 @@ from nasa.core.runs import Tick
 from nasa.data.dataset import Dataset
 from nasa.data.splits import Splits, split
 from nasa.delta.file import Delta
-from nasa.delta.readout import all_band_layers
+from nasa.delta.readout import SiteHeads, guard_site, usual_site
 from nasa.predictor import MIN_LABEL_MASS, Batch, Chunks, Encoded, Outcomes, Predictor
 from nasa.prompting.prompts import Examples, Prompt, all_parts, deciding_parts, truncation_warnings
-from nasa.reports.alignment import AlignReport, Candidate, ToLabel
+from nasa.reports.alignment import AlignReport, Candidate, ReadHead, ToLabel
 from nasa.reports.answers import Answer, ContextPart
 from nasa.reports.warnings import endpoint_use, mass_warnings
 from nasa.stats.bootstrap import draw_aurocs
@@ -39,6 +39,7 @@ from nasa.stats.metrics import bias_sign, labels_of
 from nasa.tasks.base import MAX_POOL, Evidence, Features, Fitted, Measured, Pool, Reads
 
 _TO_LABEL = 20
+_TOP_HEADS = 5
 
 
 class Details(NamedTuple):
@@ -136,9 +137,11 @@ def budget_needs(options: FitOptions) -> dict[bool, int]:
     return {label: items_needed(limit) for label, limit in limits.items() if limit}
 
 
-def features_of(rows: Examples, heads: Floats, logit: Floats | None = None) -> Features:
+def features_of(backend: Backend, rows: Examples, heads: SiteHeads, logit: Floats | None = None) -> Features:
     prior = None if logit is None else (logit, rows.labels)
-    return Features(heads, np.where(rows.labels, 1.0, -1.0), group_keys(rows.items), np.arange(len(rows)), prior)
+    targets = np.where(rows.labels, 1.0, -1.0)
+    usual = usual_site(backend.layer_count)
+    return Features(heads, targets, group_keys(rows.items), np.arange(len(rows)), prior, backend.head_size, usual)
 
 
 class PredicatePool(Pool):
@@ -179,13 +182,13 @@ class PredicatePool(Pool):
         if not is_whole:
             rows = self.validation
             self.testing = "file" if self.testing == "file" else "held_out"
-        nas = Capability.NAS in (backend.capabilities if self.testing == "cross_validation" else needs)
+        nas = Capability.NAS in (backend.capabilities if is_whole else needs)
         tick = partial(self.progress, "Measuring the bias")
         if is_whole and Capability.HEAD_OUTPUTS in backend.capabilities:
-            self._all, self.heads = backend.head_outputs(
-                rows.prompts, all_band_layers(backend.layer_count), nas=nas, tick=tick
-            )
-            self.features = features_of(rows, self.heads, self._all.logit)
+            sites = sites_for(backend, rows.prompts) if reads == "heads" else []
+            with_guard = [*sites, guard_site(backend.layer_count, None)]
+            self._all, self.heads = read_sites(backend, rows.prompts, with_guard, nas=nas, tick=tick)
+            self.features = features_of(backend, rows, {site: self.heads[site] for site in sites}, self._all.logit)
         else:
             self._all = backend.predict(rows.prompts, nas=nas, tick=tick)
         self.items = rows.items
@@ -274,9 +277,26 @@ class PredicatePool(Pool):
             select=fitted.select,
             lean="no" if bias_sign(self.predictions.logit, self.validation.labels) > 0 else "yes",
             heads=fitted.heads,
+            read_heads=self._read_heads(fitted),
             steps=fitted.steps,
             to_label=to_label,
             calibration=delta.manifest.calibration,
             recentred=None,
             harm=fitted.harm,
         )
+
+    def _read_heads(self, fitted: Fitted) -> list[ReadHead]:
+        """Return the heads that a read-out of the base relies on most, and those that have the highest NAS."""
+        readout = fitted.readout
+        if not (readout and self.heads and self._all.nas.size) or fitted.tensors:
+            return []
+        nas = self._all.head_nas
+        shares = np.zeros(nas.shape)
+        shares[readout.info.layers] = readout.head_shares(self.heads[readout.site], nas.shape[1])
+        ranks = (-nas).argsort(axis=None).argsort().reshape(nas.shape) + 1
+        heads = [
+            ReadHead(layer=layer, head=head, share=shares[layer, head], nas=nas[layer, head], nas_rank=rank)
+            for (layer, head), rank in np.ndenumerate(ranks)
+        ]
+        heads.sort(key=lambda one: (-one.share, one.nas_rank))
+        return [one for place, one in enumerate(heads, 1) if min(place, one.nas_rank) <= _TOP_HEADS]

@@ -24,7 +24,7 @@ from nasa.data.dataset import Data, Dataset, load_dataset
 from nasa.data.splits import Splits
 from nasa.delta.file import Delta, write_delta
 from nasa.delta.manifest import Manifest, Rates, Recipe, Shape, Training
-from nasa.delta.readout import Guard, band_slice
+from nasa.delta.readout import Guard, guard_site
 from nasa.methods.base import Calibrate, FitInput, Method, fit_threshold
 from nasa.methods.registry import METHODS, AlignOptions
 from nasa.predictor import Predictor, join
@@ -34,7 +34,7 @@ from nasa.reports.warnings import delta_warnings, judge_notes, label_notes, with
 from nasa.stats.bootstrap import assign_folds
 from nasa.tasks import TASKS, Task, chunks_for
 from nasa.tasks.base import Evidence, Fitted, Pool, Trial
-from nasa.workflows.guard import fit_guard, guard_from_sample, guard_layers, guard_needs
+from nasa.workflows.guard import fit_guard, guard_from_sample, guard_needs
 from nasa.workflows.measure import evaluation_of
 from nasa.workflows.revise import change_policy, has_rows_to_use, labelled_rows, report_fields, revise, with_budget
 from nasa.workflows.source import ModelSource
@@ -225,8 +225,8 @@ def _guard(pool: Pool, fitted: Fitted) -> tuple[Guard | None, Bools | None]:
         return guard_from_sample(
             backend.with_tensors(fitted.tensors), items, fitted.readout, pool.options.seed, pool.progress
         ), None
-    layers = guard_layers(backend, fitted.readout)
-    return fit_guard(pool.items, pool.heads[:, band_slice(layers, backend.layer_count)], layers, pool.options.seed)
+    site = guard_site(backend.layer_count, fitted.readout)
+    return fit_guard(pool.items, pool.heads[site], site.layers, pool.options.seed)
 
 
 def _manifest(inputs: FitInput, method: Method, fitted: Fitted, data: Dataset) -> Manifest:

@@ -6,12 +6,13 @@ from functools import partial
 import numpy as np
 
 from nasa.backends.base import Backend, Capability
+from nasa.backends.passes import read_sites
 from nasa.core.arrays import Bools, Floats, Ints
 from nasa.core.items import Item, domain_rows, group_keys
 from nasa.core.options import FitOptions
 from nasa.core.runs import Progress
 from nasa.delta.manifest import GuardInfo
-from nasa.delta.readout import Guard, Readout, candidate_bands
+from nasa.delta.readout import Guard, Readout, guard_site
 from nasa.stats.bootstrap import FOLDS, assign_folds
 from nasa.stats.outliers import alarm_threshold, domain_moments, out_of_fold_distance
 
@@ -19,11 +20,6 @@ _MIN_DOMAIN_ROWS = 20
 _MAX_DOMAINS = 16
 _MIN_SAMPLE = 300
 _SAMPLE_PER_DOMAIN = 100
-
-
-def guard_layers(backend: Backend, readout: Readout | None) -> range:
-    """Return the layers that a guard reads: those of the read-out, so that one pass serves both, or the default."""
-    return readout.info.layers if readout else candidate_bands(backend.layer_count)[0]
 
 
 def fit_guard(items: Sequence[Item], heads: Floats, layers: range, seed: int) -> tuple[Guard, Bools]:
@@ -44,11 +40,11 @@ def guard_from_sample(
     if Capability.HEAD_OUTPUTS not in backend.capabilities:
         return None
     size = max(_MIN_SAMPLE, _SAMPLE_PER_DOMAIN * len(_domains(items)))
-    layers = guard_layers(backend, readout)
+    site = guard_site(backend.layer_count, readout)
     sample = [items[row] for row in np.random.default_rng(seed).permutation(len(items))[:size]]
     tick = partial(progress, "Fitting the out-of-domain guard")
-    _, heads = backend.head_outputs(backend.encode(sample), layers, stop_early=True, tick=tick)
-    return fit_guard(sample, heads, layers, seed)[0]
+    _, heads = read_sites(backend, backend.encode(sample), [site], stop_early=True, tick=tick)
+    return fit_guard(sample, heads[site], site.layers, seed)[0]
 
 
 def _domains(items: Sequence[Item]) -> list[Ints]:

@@ -50,6 +50,8 @@ class LocalBackend(Backend):
         self.template = prompter.template
         self.origin = Base(**dict(loaded.checkpoint.origin), fingerprint=loaded.fingerprint)
         self.layer_count = len(self.layout.layers)
+        self.head_size = self.layout.head_dim
+        self.shares_prefixes = isinstance(engine, Engine)
         self.chunk = prompter.chunk
         self.truncate = prompter.truncate
         self.unavailable = ({Capability.NAS: prompter.why_no_nas} if prompter.why_no_nas else {}) | engine.unavailable

@@ -71,12 +71,12 @@ class Exporter:
         if form:
             with as_model_error(f"Cannot fold a read-out into this {network.config.model_type} model"):
                 network = fold(network, self._delta, self._sample, self.reply_ids, tokenizer.eos_token_id)
-            tokenizer.chat_template = form.jinja(tokenizer.eos_token)
+            tokenizer.chat_template = form.jinja()
 
         if self._is_gguf:
             write_gguf(network, tokenizer, folder / GGUF_FILE, folded=bool(form))
             window = min(network.config.max_position_embeddings, _OLLAMA_WINDOW)
-            settings = form.modelfile(window, tokenizer.eos_token) if form else ""
+            settings = form.modelfile(window) if form else ""
             (folder / "Modelfile").write_text(f"FROM ./{GGUF_FILE}\n{settings}", encoding="utf-8")
             self._network = network
         else:

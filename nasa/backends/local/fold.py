@@ -113,7 +113,7 @@ def fold(base: Any, delta: Delta, sample: Sample, replies: Sequence[int], stop: 
     faint = 2.0 ** math.floor(math.log2(max(most, 2 * sample.rms / HALF_RANGE)))
     embedding[:, scores] = faint * torch.tensor(offsets).bfloat16()  # a server may round it. The MLP adds the rest.
     embedding[:, one] = faint
-    embedding[[*replies, stop], done] = faint
+    embedding[list(replies), done] = faint
     for number, weight in zip(info.layers, delta.readout.weight.swapaxes(0, 1), strict=True):
         network.model.layers[number].self_attn.o_proj.weight[scores] = faint * calibration.slope * torch.tensor(weight)
 

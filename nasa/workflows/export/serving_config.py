@@ -108,7 +108,7 @@ def serving_config(
         )
         prompt = replace(prompt, yes_ids=() if fit else (ids[0],), no_ids=() if fit else (ids[1],), spellings=())
 
-    pieces = _pieces(prompter)
+    pieces = _pieces(prompter, manifest.at_turn_end)
     layout = PromptLayout(prefix=pieces[0].removesuffix(QUESTION.partition("{")[0]), suffix=pieces[-1])
     return ServingConfig(
         format_version=FORMAT_VERSION if chat else _UNFOLDED_VERSION,
@@ -135,9 +135,9 @@ def serving_config(
     )
 
 
-def _pieces(prompter: Prompter) -> tuple[str, ...]:
+def _pieces(prompter: Prompter, turn_end: bool) -> tuple[str, ...]:
     """Return the prompt's fixed texts, with the names of the item's fields between them."""
     mark = uuid.uuid4().hex
     template = prompter.template
     values = template.values(Item(f"{mark}question{mark}", fields=tuple((n, mark + n + mark) for n in template.fields)))
-    return tuple("".join(piece.text for piece in prompter.pieces(values)).split(mark))
+    return tuple(prompter.text(values, turn_end).split(mark))

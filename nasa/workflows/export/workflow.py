@@ -31,7 +31,7 @@ from nasa.core.text import option
 from nasa.data.dataset import Data, dataset_for
 from nasa.delta.file import Delta, write_delta
 from nasa.delta.manifest import Manifest, Shape
-from nasa.prompting.export import ChatForm, fold_key, read_template, reply_words
+from nasa.prompting.export import ChatForm, read_template, reply_words
 from nasa.prompting.prompter import Prompter
 from nasa.reports.export import ExportReport, Fidelity
 from nasa.reports.warnings import delta_warnings, with_remarks
@@ -78,7 +78,7 @@ def export(source: ModelSource, data: Data, options: ExportOptions, progress: Pr
         prompter = backend.prompter
         example, form = _chat_form(prompter, delta, items if data else ()) if delta.readout else (None, None)
         example = example or asking(manifest, _EXAMPLE)
-        prompts = read_prompts(backend, manifest, [*items, example])
+        prompts = [one.until(manifest.at_turn_end) for one in read_prompts(backend, manifest, [*items, example])]
         exporter = backend.exporter(delta, options, prompts)
         progress("Asking the delta", 0, 0)
         scores = raw_scores(backend, delta, prompts)
@@ -192,7 +192,7 @@ def _chat_form(prompter: Prompter, delta: Delta, rows: Sequence[Item]) -> tuple[
         example = replace(example, choices=rows[0].choices, descriptions=rows[0].descriptions)
 
     reading = prompter.with_template(read_template(template, manifest.question))
-    return example, ChatForm.of(reading, example, fields, fold_key(delta), shape.filled)
+    return example, ChatForm.of(reading, example, fields, delta)
 
 
 def _fidelity(delta: Delta, scores: Floats, replies: Floats, dtype: str) -> Fidelity:

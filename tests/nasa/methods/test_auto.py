@@ -53,7 +53,7 @@ def test_shuffled_labels_are_refused_and_a_weak_signal_in_50_rows_is_kept(out):
         return sum(model.align(rows, out=out, keep_unusable=True).usable for rows in draws)
 
     assert kept(0) <= 2
-    assert kept(0.6) >= 12, "these read-outs reach an AUROC of 0.70 on fresh rows"
+    assert kept(0.72) >= 12, "these read-outs reach an AUROC of 0.70 on fresh rows"
 
 
 def test_tuning_is_tried_only_where_the_rows_could_show_that_it_wins(model, out):

@@ -4,9 +4,11 @@ from sklearn.metrics import roc_auc_score
 
 import nasa
 from nasa.delta.file import read_delta
-from nasa.delta.readout import candidate_bands
+from nasa.delta.readout import Site, candidate_sites
+from nasa.methods.ridge import RidgeFitter, cheapest_site
+from nasa.tasks.base import Features
 from tests.synthetic import SyntheticBackend, synthetic_rows
-from tests.tiny import learnable_rows
+from tests.tiny import backend_of, head_outputs, learnable_rows
 
 FRESH = synthetic_rows(400, start=10_000)
 
@@ -70,11 +72,10 @@ def test_a_test_file_is_never_fitted_on_and_is_served_as_reported(model, out):
 def test_many_rows_are_fitted_in_shards_that_are_never_held_together(out, monkeypatch):
     for module in ("nasa.tasks.predicate", "nasa.methods.readout"):
         monkeypatch.setattr(f"{module}.MAX_POOL", 150)
-    model, held = nasa.Model(backend := SyntheticBackend(head_signal=0.6)), []
-    whole = backend.head_outputs
-    backend.head_outputs = lambda prompts, *rest, **named: held.append(len(prompts)) or whole(prompts, *rest, **named)
+    model = nasa.Model(backend := SyntheticBackend(head_signal=0.6))
     report = model.align(synthetic_rows(1000), out=out, method="readout")
-    assert held == [150] * 4 + [300]  # the shards, then the guard's sample
+    held = [size for size, stopped_early in backend.passes if stopped_early]
+    assert held == [150] * 4 + [200, 300]  # the shards, the validation rows and the guard's sample
     assert (report.evaluation.cross_validated, report.rows.train, report.usable) == (False, 600, True)
     many = auroc(model.with_delta(out), FRESH)
     model.align(synthetic_rows(40), out=out, method="readout", keep_unusable=True)
@@ -126,4 +127,76 @@ def test_oddly_shaped_data_is_fitted(out, method, shape):
 
 @pytest.mark.parametrize("depth", [1, 2, 3, 12, 32, 126])
 def test_every_band_lies_within_the_model(depth):
-    assert all(0 <= band.start < band.stop <= depth for band in candidate_bands(depth))
+    assert all(0 <= band.start < band.stop <= depth for band, _ in candidate_sites(depth, turn_end=True))
+
+
+def test_the_one_head_that_knows_is_found_among_many(out):
+    figures = []
+    for head_size in (0, 2):
+        backend = SyntheticBackend(head_signal=1.2, width=400)
+        backend.head_size = head_size
+        nasa.Model(backend).align(synthetic_rows(60), out=out, method="readout", keep_unusable=True)
+        figures.append(auroc(nasa.Model(backend).with_delta(out), FRESH))
+    assert figures[1] > figures[0] + 0.1
+
+
+def test_weighing_the_heads_of_noise_flatters_no_rows_own_score():
+    rng, site, rows = np.random.default_rng(0), Site(range(2)), np.arange(60)
+    labels, figures = rows % 2 == 0, []
+    for _ in range(20):
+        heads = {site: rng.standard_normal((60, 2, 400), "f4")}
+        features = Features(heads, 2.0 * labels - 1, list(map(str, rows)), rows, head_size=4, usual=site)
+        figures.append(roc_auc_score(labels, RidgeFitter(features).fit(rows).scores))
+    assert np.mean(figures) == pytest.approx(0.5, abs=0.06)
+
+
+@pytest.mark.parametrize(("noises", "kept"), [((1.05, 1, 1), 0), ((2, 1, 1), 1), ((2, 1, 0.95), 1), ((1, 1, 0.5), 2)])
+def test_the_cheapest_site_that_is_nearly_as_good_as_the_best_is_kept(noises, kept):
+    rows, sites = np.arange(400), [Site(range(depth)) for depth in (1, 2, 3)]
+    targets, noise = 2.0 * (rows % 2) - 1, np.random.default_rng(0).normal(size=400)
+    scores = {site: targets + size * noise for site, size in zip(sites, noises, strict=True)}
+    assert cheapest_site(scores, sites[1], targets, rows) == sites[kept]
+
+
+def test_a_cheaper_site_that_only_luck_favours_is_not_kept():
+    rng, sites, targets = np.random.default_rng(0), [Site(range(1)), Site(range(2))], np.resize([1.0, -1.0], 100)
+    draws = (
+        {sites[0]: targets + rng.normal(0, 1.3, 100), sites[1]: targets + rng.normal(0, 1, 100)} for _ in range(100)
+    )
+    assert sum(cheapest_site(scores, sites[1], targets, np.arange(100)) == sites[0] for scores in draws) <= 8
+
+
+@pytest.mark.parametrize("pool", [2000, 110])
+def test_a_read_out_at_the_end_of_the_turn_runs_no_later_token_and_answers_as_reported(pool, model, out, monkeypatch):
+    monkeypatch.setattr("nasa.methods.ridge.cheapest_site", lambda scores, *_: next(iter(scores)))
+    monkeypatch.setattr("nasa.tasks.predicate.MAX_POOL", pool)
+    rows = learnable_rows(190)
+    report = model.align(rows[:160], test=rows[160:], out=out, method="readout", keep_unusable=True)
+    assert "at the end of the user's turn" in report.fit_summary
+    verifier, engine, seen = model.with_delta(out), backend_of(model)._engine, []
+    with engine.network.model.embed_tokens.register_forward_pre_hook(lambda _, ids: seen.extend(ids[0][0].tolist())):
+        answers = verifier.decide(rows[160:]).answers
+    assert "assistant" not in backend_of(model).prompter.chat.decode(seen)
+    brier = np.mean([(one.probability - row["label"]) ** 2 for one, row in zip(answers, rows[160:], strict=True)])
+    assert brier == pytest.approx(report.evaluation.aligned_calibrated.brier, abs=1e-4)
+    assert sum(one.out_of_domain for one in answers) == report.evaluation.out_of_domain
+
+    base = model.score(rows[160:], one_order=True)
+    assert report.evaluation.base.brier == pytest.approx(base.metrics.brier, abs=1e-5)
+    assert verifier.score(rows[160:], one_order=True).nas == pytest.approx(base.nas, rel=1e-4)
+
+
+def test_the_report_has_the_heads_that_are_read_beside_those_of_the_highest_nas(model, out):
+    rows = learnable_rows(60)
+    report = model.align(rows, out=out, method="readout", keep_unusable=True)
+    backend, readout = backend_of(model), read_delta(out).readout
+    own, heads = head_outputs(
+        backend, backend.encode([nasa.Item(**row) for row in rows]), readout.info.layers, nas=True
+    )
+    first, highest = report.read_heads[0], min(report.read_heads, key=lambda one: one.nas_rank)
+    part = (
+        (heads * readout.weight[0]).reshape(60, -1, 4, 8)[:, first.layer - readout.info.first_layer, first.head].sum(1)
+    )
+    total = readout.project(heads)[:, 0]
+    assert first.share == pytest.approx(np.cov(part, total)[0, 1] / total.var(ddof=1), abs=1e-3)
+    assert (highest.nas_rank, highest.nas) == (1, pytest.approx(own.head_nas.max(), abs=1e-4))

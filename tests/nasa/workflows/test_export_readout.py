@@ -27,7 +27,7 @@ from tests.endpoint_server import NAME, EndpointServer
 from tests.nasa.delta.factories import delta_of, tensors_of
 from tests.processes import Service
 from tests.servers import Server
-from tests.tiny import backend_of, choice_rows, learnable_rows, save_tiny
+from tests.tiny import backend_of, choice_rows, head_outputs, learnable_rows, save_tiny
 
 ROWS = [
     {"question": f"Is {n} {word}?"} for n, word in enumerate(["few", "larger than 2", "a word", "Yes", "é {x}"] * 2)
@@ -55,16 +55,22 @@ REFUSED = ["gemma", "gemma2", "gemma3_text", "gemma4", "gpt2", "gpt_neox", "gpt_
 REFUSED += ["mistral3", "qwen3_5", "qwen3_5_moe_text", "llama4", "lfm2", "mamba", "bloom"]
 
 
-def random_readout(model, logit_weight=0.0, tensors=None, **fields):
+def random_readout(model, logit_weight=0.0, tensors=None, turn_end=False, **fields):
     """Return a delta whose read-out has a large offset, as fitted ones do, and probabilities on both sides."""
     backend = backend_of(model).with_tensors(tensors or {})
     layers = range(1, max(backend.layer_count - 1, 2))
-    own, heads = backend.head_outputs(backend.encode([nasa.Item(**row) for row in ROWS]), layers)
+    prompts = [one.until(turn_end) for one in backend.encode([nasa.Item(**row) for row in ROWS])]
+    own, heads = head_outputs(backend, prompts, layers)
     weight = np.random.default_rng(0).normal(size=(1, *heads.shape[1:])).astype("f4")
     weight /= (heads * weight).sum(axis=(1, 2)).std()
     scores = (heads * weight).sum(axis=(1, 2)) + logit_weight * own.logit
     info = ReadoutInfo(
-        first_layer=layers[0], last_layer=layers[-1], offsets=(-scores.mean(),), logit_weight=logit_weight, strength=1
+        first_layer=layers[0],
+        last_layer=layers[-1],
+        offsets=(-scores.mean(),),
+        logit_weight=logit_weight,
+        strength=1,
+        at_turn_end=turn_end,
     )
     fields = {"calibration": Calibration(slope=1.5, offset=0.3)} | fields
     plain = delta_of(model.fingerprint, tensors or {}, **fields)
@@ -122,6 +128,16 @@ def test_a_family_that_cannot_be_folded_exactly_is_refused_by_name(family, tmp_p
     with pytest.raises(nasa.ModelError, match=f"cannot be folded exactly into this {family}"):
         exported(base, random_readout(nasa.load(base, dtype="float32")), tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_read_out_at_the_end_of_the_turn_is_exported_with_a_prompt_that_ends_there(tiny, model, tmp_path):
+    exported(tiny, delta := random_readout(model, turn_end=True), tmp_path / "out")
+    stock = Stock(tmp_path / "out")
+    own = assert_same_probabilities(stock, model, delta)
+    assert stock.tokenizer.decode(stock.ids("Is it?")[0]).endswith("Question: Is it?<|im_end|>")
+    assert json.loads((tmp_path / "out/nasa.json").read_text())["prompt"]["suffix"] == "<|im_end|>"
+    assert [stock.reply(row["question"]) for row in ROWS] == [f"{'Yes' if p > 0.5 else 'No'}<|im_end|>" for p in own]
+    assert stock.reply(" ") == "<|im_end|>"
 
 
 def test_tuned_heads_under_a_read_out_are_merged_too(tiny, model, tmp_path):
@@ -219,7 +235,7 @@ def test_only_a_users_last_message_is_judged_whatever_its_form(exports):
     plain = prompt(("user", "few"))
     assert prompt(("system", "Be kind."), ("user", "a"), ("assistant", "No"), ("user", " few\n")) == plain
     assert prompt(("user", [{"type": "text", "text": "few"}])) == plain
-    assert prompt(("user", "few"), ("system", "Be kind.")).endswith("<|im_end|>")
+    assert prompt(("user", "few"), ("system", "Be kind.")) == prompt(("user", " "))
 
 
 def test_an_older_choice_needs_rows_to_show_its_descriptions(fitted, tiny, tmp_path):

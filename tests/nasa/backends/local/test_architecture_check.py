@@ -18,7 +18,7 @@ from tests.nasa.backends.local.reference import (
     reference_predictions,
     stored_as,
 )
-from tests.tiny import QUICK_HARM_CHECK, backend_of, labelled_rows, learnable_rows, save_tiny
+from tests.tiny import QUICK_HARM_CHECK, backend_of, head_outputs, labelled_rows, learnable_rows, save_tiny
 
 EXPERTS = {"num_local_experts": 2, "num_experts_per_tok": 2}
 OTHERS = {
@@ -85,7 +85,7 @@ def test_mistral_3_is_tuned_and_exported_with_its_vision_tower(tmp_path, out):
 def test_gemma_4_gives_read_outs_over_heads_of_two_sizes_and_says_why_it_cannot_be_tuned(tmp_path, out):
     model = nasa.load(save_tiny(tmp_path / "model", "gemma4_text"), dtype="float32")
     backend = backend_of(model)
-    _, heads = backend.head_outputs(prompts_of(tmp_path / "model"), range(2, 4))
+    _, heads = head_outputs(backend, prompts_of(tmp_path / "model"), range(2, 4))
     assert np.count_nonzero(heads[0], axis=1).tolist() == [4 * 8, 4 * 16]
     model.align(labelled_rows(24), out=out, method="readout", keep_unusable=True)
     assert model.with_delta(out).decide(labelled_rows(1)).answers[0].out_of_domain is False

@@ -11,7 +11,7 @@ from nasa.core.errors import OptionError
 from nasa.core.runs import cancellable
 from tests.nasa.backends.local.reference import ITEMS, eager, log_odds, stored_as
 from tests.nasa.backends.local.test_whole_words import TWO, plain_probability
-from tests.tiny import backend_of, configure, labelled_rows, save_tiny
+from tests.tiny import backend_of, configure, head_outputs, labelled_rows, save_tiny
 
 CAUSES = {
     "qwen3_5": ({}, "its linear attention layers"),
@@ -38,12 +38,12 @@ def test_an_architecture_that_cannot_be_packed_gives_the_logits_of_plain_transfo
     folder = stored_as(torch.bfloat16, save_tiny(tmp_path / "made", kind, **config), tmp_path / "stored")
     backend, network = backend_of(nasa.load(folder, dtype="float32")), eager(folder)
     prompts = backend.encode([ITEMS[0], ITEMS[5], nasa.Item("Is tea cold?")])
-    actual, heads = backend.head_outputs(prompts, range(1, 3))
+    actual, heads = head_outputs(backend, prompts, range(1, 3))
     logits = [network(torch.tensor([prompt.input_ids]), use_cache=False).logits[0, -1] for prompt in prompts]
     labels = [*prompts[0].yes_ids, *prompts[0].no_ids]
     np.testing.assert_allclose(actual.logit, [log_odds(row, prompts[0]) for row in logits], atol=1e-4, rtol=0)
     np.testing.assert_allclose(actual.label_mass, [row.softmax(0)[labels].sum() for row in logits], rtol=1e-3)
-    np.testing.assert_allclose(heads[2], backend.head_outputs(prompts[2:], range(1, 3))[1][0], atol=1e-4)
+    np.testing.assert_allclose(heads[2], head_outputs(backend, prompts[2:], range(1, 3))[1][0], atol=1e-4)
     assert np.ptp(heads, axis=0).any(axis=1).all()
     assert cause in backend.unavailable[Capability.NAS]
 
@@ -64,12 +64,12 @@ def test_llama_4_with_no_chunk_size_attends_to_the_whole_prompt(tmp_path):
 def test_whole_words_are_scored_and_layers_are_read_at_the_prompts_last_token(hybrid):
     backend, network = backend_of(hybrid[1]), eager(hybrid[0])
     prompt = replace(backend.encode(ITEMS[:1])[0], spellings=TWO)
-    actual, layers = backend.head_outputs([prompt], range(2))
+    actual, layers = head_outputs(backend, [prompt], range(2))
     expected = [sum(plain_probability(network, prompt, ids) for ids in label) for label in TWO]
     np.testing.assert_allclose(actual.log_probs[0], np.log(expected), atol=1e-4)
     states = network(torch.tensor([prompt.input_ids]), output_hidden_states=True).hidden_states
     np.testing.assert_allclose(layers[0], torch.cat(states[1:3])[:, -1], atol=1e-4)
-    stopped, early = backend.head_outputs([prompt], range(2), stop_early=True)
+    stopped, early = head_outputs(backend, [prompt], range(2), stop_early=True)
     assert (np.isnan(stopped.logit[0]), np.array_equal(early, layers)) == (True, True)
 
 
