@@ -39,6 +39,7 @@ from tests.servers import Server
 TASKS = {
     "xstest": (SMALL, "yesno/xstest", {"limit": 200}),
     "evouna": (SMALL, "yesno/evouna", {"limit": 200}),
+    "begin": (SMALL, "yesno/begin", {"limit": 400}),
     "banking10": (SMALL, "choice/banking10", {"limit": 200, "type": "choice", "method": "readout"}),
     "xstest3b": ("HuggingFaceTB/SmolLM3-3B", "yesno/xstest", {"limit": 100}),
 }
