@@ -231,6 +231,9 @@ class FitOptions(DataOptions):
     tuning_tokens: int | None = Field(None, ge=1, le=16_384)
     """The most tokens in one backward pass. Fewer take less memory and more time, and change the delta only by
     rounding. By default it follows the device and the model's size."""
+    examples: int | None = Field(None, ge=2, le=32)
+    """Show this many of the rows as worked examples in every prompt, in place of the template's own. Their text is then
+    in the delta, its reports and its exports."""
     time_limit: float | None = Field(None, gt=0)
     """The seconds after which auto gives up on tuning. By default 1800. The threshold and the read-out always run."""
     out_of_domain: OutOfDomain | None = None
@@ -261,8 +264,8 @@ class FitOptions(DataOptions):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.select and self.recentre:
-            raise ValueError("recentring tunes no heads, so it takes no select")
+        if self.recentre and (self.select or self.examples):
+            raise ValueError(f"recentring tunes no heads, so it takes no {'select' if self.select else 'examples'}")
         if self.recentre and self.yes_share is None:
             raise ValueError(f"recentring needs {option('yes_share')}, the share of Yes among the new items")
         return self

@@ -83,9 +83,11 @@ def split(
                     "rows do not hold both labels. Name a column of finer groups with "
                     f"{option('columns', 'group=COLUMN')}."
                 )
+            unread = next((one for one in (*data.warnings, *data.notes) if "not used" in one), "")
             raise DataError(
-                f"Too few distinct questions to align: with repeated questions kept together, "
-                f"the {name} rows do not hold both labels. Add different questions."
+                f"Too few distinct questions to align: with repeated questions kept together, the {name} rows do not "
+                f"hold both labels. Add different questions, or name the column that tells the rows apart with "
+                f"{option('columns', 'context=COLUMN')}. {unread}".strip()
             )
     repeats, warnings = (len(test.items) - len(held_out), test.warnings) if test else (0, ())
     testing: Testing = "file" if test else "held_out" if budget_needs else "cross_validation"

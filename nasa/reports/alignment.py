@@ -178,7 +178,7 @@ class AlignReport(_Alignment):
 
 
 class PolicyReport(_NewDelta):
-    """The result of changing only what a delta does with items unlike its training rows. That takes no rows."""
+    """The result of changing only which items a delta answers, where that takes no rows."""
 
     parent: str
     summary: str

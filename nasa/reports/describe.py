@@ -165,6 +165,12 @@ def _alignment(report: AnyAlignReport) -> _Blocks:
         yield report.bias_summary
         if report.calibration.budget:
             yield _budget(report.calibration.budget)
+    if least := report.calibration.min_confidence:
+        held = 1 - report.evaluation.aligned_calibrated.coverage
+        yield (
+            f"The delta abstains below a confidence of {least:.3f}, and did so on {held:.0%} of the items. The base's "
+            "threshold is set to abstain too, so that the two can be compared."
+        )
     yield from _gain(report.evaluation, getattr(report, "heads", ()), report.out_of_domain)
 
     figure = getattr(report.evaluation, "figure", "auroc")
@@ -180,7 +186,8 @@ def _alignment(report: AnyAlignReport) -> _Blocks:
             {"domain": name, "items": one.items, "fitted with it": one.with_it, "without it": one.without_it}
             for name, one in report.left_out.items()
         ),
-        f"Each figure is the read-out's {FIGURES[figure]}, with its 95% interval.",
+        f"Each figure is the read-out's {FIGURES[figure]} on the training rows, with its 95% interval. Those rows also "
+        "chose its layers, so compare the two columns with each other, and not with the test's figures.",
     )
 
     yield Detail("The fit", heading=True)
@@ -198,7 +205,8 @@ def _alignment(report: AnyAlignReport) -> _Blocks:
             }
             for one in report.candidates
         ),
-        "What auto tried, with 95% intervals. The figure of a method that lost is from the rows that made the choice.",
+        "What auto tried, with 95% intervals. The margins, and the figure of a method that lost, are from the "
+        "rows that made the choice.",
     )
     if isinstance(report, AlignReport):
         yield from _tuning(report)
@@ -235,7 +243,7 @@ def _tuning(report: AlignReport) -> _Blocks:
     yield Table(
         "The heads that the read-out relies on, and those with the highest NAS",
         (
-            {"layer.head": _place(one), "share": f"{one.share:.0%}", "nas": one.nas, "rank by NAS": one.nas_rank}
+            {"layer.head": _place(one), "share": _share(one.share), "nas": one.nas, "rank by NAS": one.nas_rank}
             for one in report.read_heads
         ),
         "A head's share is its part in how the read-out's score varies. A high NAS marks a head that favours No.",
@@ -253,7 +261,7 @@ def _cascade(cascade: Cascade | None) -> _Blocks:
         yield Table(
             "Accuracy against the share that is sent on",
             ({"sent on": f"{point.share:.0%}", "accuracy": point.accuracy} for point in cascade.curve),
-            "Pick a share, and align the delta to abstain on it. The figures below are the delta's alone.",
+            "Pick a share, and align the delta to abstain on it. All other figures are the delta's alone.",
         )
 
 
@@ -306,6 +314,7 @@ def _cost(result: AnyEvaluation) -> _Blocks:
     domains = (
         {"domain": domain, "items": one.items, **{name: _change(one, name) for name in _DOMAIN_CHANGES}}
         for domain, one in result.domains.items()
+        if one.base.accuracy is not None
     )
     yield Table("By domain, from the base to what the delta serves", domains, _measured_on(result))
     yield _all_figures({title: getattr(result, key) for key, title in titles.items()}, intervals, _measured_on(result))
@@ -336,7 +345,8 @@ def _harm(harm: Harm | None) -> Block:
 
 def _flips(flips: Flips) -> _Blocks:
     yield Detail("Items that changed sides", heading=True)
-    yield f"{flips.count} items changed sides: {flips.broken} are now wrong, and {flips.fixed} right."
+    outcome = f" Now wrong: {flips.broken}. Now right: {flips.fixed}." * bool(flips.broken + flips.fixed)
+    yield f"Items that changed sides: {flips.count}.{outcome}"
     rows = (
         {
             "id": one.id,
@@ -365,6 +375,8 @@ def _decisions(result: Decisions) -> Page:
     verdict = ", ".join(f"{count:,} {name}" for name, count in counts.items()).replace("answer", "answered")
     if file and file.resumed:
         verdict += f" ({file.resumed:,} from an earlier run)"
+    if sent_on := sum(one.answered_by == "fallback" for one in result.answers):
+        verdict += f". The fallback gave {sent_on:,} of the answers"
     table = Table("", map(_answer, result.answers), detail=bool(file))
     return Page("Decisions", f"{verdict}.", [f"Wrote the answers to {file.path}." if file else "", table])
 
@@ -530,6 +542,10 @@ def _head_maps(nas: object, **options: object) -> Chart:
 
 def _curves(by_key: object) -> Chart:
     return Chart("curves", "Probabilities and ranking", by_key)
+
+
+def _share(share: float) -> str:
+    return f"{max(share, 0):.0%}" if share else "not read"
 
 
 def _place(head: Any) -> str:

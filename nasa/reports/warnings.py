@@ -122,7 +122,7 @@ def domain_warnings(flags: Bools | None, policy: OutOfDomain, *, one_question: b
         return []
     items = "The item is" if len(flags) == 1 else f"{flags.sum()} of the {len(flags)} items are"
     advice = (
-        "Those all asked one question: ask that, or align on these too." if one_question else "Align on such items too."
+        "Align on such items too." + " Those rows all asked one question, so any other is unlike them." * one_question
     )
     return [f"{items} unlike the delta's training rows. {_EFFECTS[policy]}. {advice}"]
 

@@ -178,7 +178,7 @@ class ChoicePool(Pool):
             raise ValueError(
                 f"a {options.type} has no uncalibrated answer. Set out_of_domain to abstain, answer or base"
             )
-        for name in ("max_false_accept", "max_false_reject", "recentre", "yes_share", "select"):
+        for name in ("max_false_accept", "max_false_reject", "recentre", "yes_share", "select", "examples"):
             if getattr(options, name):
                 advice = ", and its error budget is max_error" * name.startswith("max")
                 raise ValueError(f"a {options.type} takes no {name}, which is for yes/no questions{advice}")

@@ -21,7 +21,7 @@ from nasa.core.runs import Progress, one_run
 from nasa.core.text import option
 from nasa.data.builtin import short_answer_items
 from nasa.data.dataset import Data, Dataset, load_dataset
-from nasa.data.splits import Splits
+from nasa.data.splits import Splits, unseen_test_items
 from nasa.delta.file import Delta, write_delta
 from nasa.delta.manifest import Manifest, Rates, Recipe, Shape, Training
 from nasa.delta.readout import Guard, guard_site
@@ -34,6 +34,7 @@ from nasa.reports.warnings import delta_warnings, judge_notes, label_notes, with
 from nasa.stats.bootstrap import assign_folds
 from nasa.tasks import TASKS, Task, chunks_for
 from nasa.tasks.base import Evidence, Fitted, Pool, Trial
+from nasa.workflows.examples import take_examples, with_examples
 from nasa.workflows.guard import fit_guard, guard_from_sample, guard_needs
 from nasa.workflows.measure import evaluation_of
 from nasa.workflows.revise import change_policy, has_rows_to_use, labelled_rows, report_fields, revise, with_budget
@@ -53,6 +54,7 @@ _NOT_OF_RECIPE = {"limit", "encoding", "recentre", "keep_unusable"}
 _NOT_OF_TUNING = {
     "abstain_share",
     "encoding",
+    "examples",
     "keep_unusable",
     "labels",
     "rows",
@@ -81,8 +83,9 @@ def align(
     inputs = {"data": data, "test": test, "harm_data": harm_data, "the model": model_files(source.model)}
     require_apart({"out": out, "journal": journal}, inputs)
     parent = source.parsed_delta
-    if parent and options.out_of_domain and not has_rows_to_use(parent, options, data, test):
-        return change_policy(parent, options.out_of_domain, out)
+    is_policy = options.out_of_domain or options.abstain_share == 0
+    if parent and is_policy and not has_rows_to_use(parent, options, data, test):
+        return change_policy(parent, options, out)
 
     dataset, task = source.read(data, options, "tune")
     if task.name != options.type:  # items in memory bring their own type
@@ -109,11 +112,15 @@ def fit_delta(
 ) -> tuple[Delta, AnyAlignReport]:
     task = TASKS[data.type]
     method = METHODS[options.method]
-    labelled = labelled_rows(data)
+    shown, labelled = take_examples(labelled_rows(data), options.examples, options.seed)
+    if shown and test:
+        test = replace(test, items=unseen_test_items(test, row_keys(shown), "test"))
     splits = task.pool.split(labelled, test, options, method.reads)
     harm_questions = _harm_questions(harm_data, options.encoding)
 
     base = source.load(progress, method.needs | guard_needs(options))
+    if shown:
+        base = Predictor(base.backend.with_template(with_examples(base.backend.template, shown)))
     backend = base.backend
     test_rows = chunks_for(base, splits.test, options.orders)
     budget_rows = test_rows.like(splits.budget)
@@ -133,6 +140,7 @@ def fit_delta(
 
     guard, flags = _guard(pool, fitted)
     delta = Delta.create(_manifest(inputs, method, fitted, data), fitted.tensors, fitted.readout, guard)
+    delta = delta.having_seen(row_keys(shown))
     delta, evidence = with_budget(backend, with_probe_scores(backend, delta), budget_rows, options, progress)
 
     cross_validated = pool.testing == "cross_validation" and fitted.refit is not None

@@ -11,7 +11,7 @@ from nasa.core.items import Item
 from nasa.core.runs import Progress, outside_run, silent
 from nasa.core.template import Template
 from nasa.predictor import Chunks, Predictor
-from nasa.reports.answers import AnyAnswer
+from nasa.reports.answers import ABSTAIN_REASONS, AnyAnswer
 from nasa.reports.evaluation import Cascade, CascadePoint
 from nasa.stats.bootstrap import interval
 from nasa.stats.choice_metrics import draw_means
@@ -56,7 +56,11 @@ class Fallback:
                     if not measuring:
                         self._model.backend.warm_up()  # from here on, it retries only briefly
                 answers = self._model.answer_all(chunks_for(self._model, items, None), silent)
-                return [None if answer.outcome == "abstain" else answer for answer in answers]
+            given = [None if answer.outcome == "abstain" else answer for answer in answers]
+            if reason := next((answer.abstain_reason for answer in answers if answer.abstain_reason), None):
+                self._missed += given.count(None)
+                self._cause = f"It abstained too, since {ABSTAIN_REASONS[reason]}."
+            return given
         except PromptError as error:  # such as an item that is too long for it
             if self._model is None:
                 raise
@@ -66,6 +70,7 @@ class Fallback:
             return self._miss(items, error)
         except EndpointError as error:
             if measuring or not error.retryable:
+                error.args = (f"The fallback {self.name} failed. {error}",)
                 raise
             self._retry_at = time.monotonic() + _PAUSE_SECONDS
             return self._miss(items, error)

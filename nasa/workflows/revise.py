@@ -9,8 +9,8 @@ from typing import Any
 from nasa.backends.base import Backend
 from nasa.core.errors import DataError, OptionError
 from nasa.core.files import FilePath
-from nasa.core.items import data_hash, row_keys, unseen
-from nasa.core.options import FitOptions, OutOfDomain, parse
+from nasa.core.items import TaskName, data_hash, row_keys, unseen
+from nasa.core.options import FitOptions, parse
 from nasa.core.runs import Progress, one_run
 from nasa.core.text import option
 from nasa.data.dataset import Data, Dataset, require_both_labels
@@ -36,6 +36,7 @@ from nasa.workflows.source import ModelSource
 BUDGETS = ("max_false_accept", "max_false_reject", "max_error")
 _MIN_ROWS = 20
 _BUDGET_DROPPED = "The delta's error budget was set on other data and cannot be promised here, so it is left out."
+_NEEDS_ROWS = f"To set {{}}, give at least {_MIN_ROWS} rows that the delta was not made from. They need no labels."
 _UNMEASURED = (
     "No labels showed whether the delta can judge these items, and it now answers them with confidence. Label some of "
     "them, or give rows to test on."
@@ -48,15 +49,15 @@ def revise(
 ) -> tuple[Delta, AnyAlignReport]:
     """Revise the source's delta, or recentre a base. The labels of `data` are used only for a budget or a test."""
     task = TASKS[data.type]
-    if not task.pool.revisable:
-        raise OptionError(
-            f"The delta of a {task.name} can only be given another {option('out_of_domain')}. Align its base again."
-        )
+    _require_revisable(data.type)
     options = _inherit_error_budget(options, source.parsed_delta)
-    if not (options.recentre or options.out_of_domain or budget_needs(options) or options.abstain_share is not None):
+    revises = options.recentre or options.out_of_domain or budget_needs(options) or options.abstain_share is not None
+    if options.examples or not revises:
         raise OptionError(
             "A delta cannot be tuned further. Align its base without it, recentre it, or give it a new error budget."
         )
+    if options.abstain_share and data.builtin:
+        raise DataError(_NEEDS_ROWS.format(option("abstain_share")))
     data, splits, test = _plan(data, test, source.parsed_delta, options)
 
     model = source.load(progress, guard_needs(options), answering=False)
@@ -119,31 +120,46 @@ def revise(
 
 def has_rows_to_use(parent: Delta, options: AlignOptions, data: Data, test: Data) -> bool:
     """Return whether a revision needs rows, or was given some that it can measure or fit a guard to."""
-    if options.recentre or options.abstain_share is not None or any(getattr(options, name) for name in BUDGETS):
+    if options.recentre or options.abstain_share or any(getattr(options, name) for name in BUDGETS):
         return True
     return TASKS[parent.manifest.question.type].pool.revisable and (data is not None or test is not None)
 
 
-def change_policy(parent: Delta, policy: OutOfDomain, out: FilePath) -> PolicyReport:
-    """Write a copy of a delta with another out-of-domain policy. No model is run."""
+def change_policy(parent: Delta, options: AlignOptions, out: FilePath) -> PolicyReport:
+    """Write a copy of a delta with another out-of-domain policy, or with no share to abstain on. No model is run."""
     manifest = parent.manifest
-    if not parent.guard and not manifest.base.endpoint:
-        raise OptionError(
-            f"{parent.id} has no guard, so it flags no item. Give at least 20 items like its training "
-            "rows, to which one is then fitted."
-        )
-    parse(AlignOptions, {"type": manifest.question.type, "out_of_domain": policy})
-    delta = parent.revised(out_of_domain=policy).with_options(out_of_domain=policy)
+    delta, changes = parent, []
+    if policy := options.out_of_domain:
+        if not parent.guard and not manifest.base.endpoint:
+            raise OptionError(
+                f"{parent.id} has no guard, so it flags no item. Give at least 20 items like its training "
+                "rows, to which one is then fitted."
+            )
+        parse(AlignOptions, {"type": manifest.question.type, "out_of_domain": policy})
+        delta = delta.revised(out_of_domain=policy).with_options(out_of_domain=policy)
+        changes.append(f"Items unlike the training rows now {POLICIES[policy]}.")
+    if options.abstain_share == 0:
+        _require_revisable(manifest.question.type)
+        sure = manifest.calibration.model_copy(update={"min_confidence": 0.0})
+        delta = delta.revised(calibration=sure).with_options(abstain_share=None)
+        changes.append("The least sure items are now answered.")
     write_delta(delta, Path(out))
     return PolicyReport(
         model=manifest.base.model,
         delta=delta.id,
         parent=parent.id,
         path=os.fspath(out),
-        out_of_domain=policy,
-        summary=f"Items unlike the training rows now {POLICIES[policy]}. All other answers are those of {parent.id}.",
+        out_of_domain=delta.manifest.out_of_domain,
+        summary=f"{' '.join(changes)} All other answers are those of {parent.id}.",
         warnings=delta_warnings(manifest),
     )
+
+
+def _require_revisable(kind: TaskName) -> None:
+    if not TASKS[kind].pool.revisable:
+        raise OptionError(
+            f"The delta of a {kind} can only be given another {option('out_of_domain')}. Align its base again."
+        )
 
 
 def with_budget(
@@ -242,10 +258,7 @@ def _with_abstain_share(
     share: Any = options.abstain_share
     share = recipe.options.get("abstain_share") if share is None and recipe else share
     if len(fresh := unseen(chunks.items, seen_rows(delta))) < _MIN_ROWS:
-        raise DataError(
-            f"To set {option('abstain_share')}, give at least {_MIN_ROWS} rows that the delta was not made from. They "
-            "need no labels."
-        )
+        raise DataError(_NEEDS_ROWS.format(option("abstain_share")))
     scores = model.run(chunks.like(fresh), partial(progress, "Finding the least sure items")).details.score
     calibration = abstaining(delta.manifest.calibration, scores, share)
     return delta.with_options(abstain_share=share or None).revised(calibration=calibration)

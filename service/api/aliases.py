@@ -38,8 +38,8 @@ class Move(Rollback):
     target: Name
     """A delta's id, a base's name, or another alias, which stands for its present target."""
     fallback: str | None = Field(None, max_length=1000, pattern=r"^[^\x00-\x1f]*$")
-    """What answers the items that the target abstains on, named as a target is. By default the alias keeps the one
-    that it has, and an empty string takes that away."""
+    """What answers the items that the target abstains on, named as a target is. By default it is the fallback of
+    an alias that is the target, or else the one that this alias has. An empty string takes it away."""
 
 
 @router.put("/{name}", responses=error_docs(404, 409, 413, 429))
@@ -52,6 +52,8 @@ def move_alias(
     target = alias_target(store, name, move.target, service.catalog.base_names)
     current = store.aliases.find(name)
     fallback = move.fallback and alias_target(store, name, move.fallback, service.catalog.base_names)
+    if fallback is None and (other := store.aliases.find(move.target)):
+        fallback = other.fallback
     if current and is_repeat(current, expected, move.note, target) and fallback in (None, current.fallback or ""):
         return current
     check_move(current, target, move.force, request, service)

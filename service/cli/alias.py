@@ -83,6 +83,13 @@ def _show_all(aliases: list[Alias], as_json: bool) -> None:
     if as_json:
         return print_json(AliasList(data=aliases).model_dump_json())
     rows = [
-        [a.name, a.version, a.target, f"{datetime.fromtimestamp(a.moved_at, UTC):%F %T}", a.note or ""] for a in aliases
+        [
+            alias.name,
+            alias.version,
+            alias.target + f", then {alias.fallback}" * bool(alias.fallback),
+            f"{datetime.fromtimestamp(alias.moved_at, UTC):%F %T}",
+            alias.note or "",
+        ]
+        for alias in aliases
     ]
     return table(["alias", "version", "target", "moved (UTC)", "note"], rows, left=(0, 2, 3, 4))

@@ -119,7 +119,7 @@ def align(
     ] = None,
     options: AlignOptions,
     delta: Annotated[
-        Path | None, flags.file_option("A delta to recentre, or to give a new error budget or out-of-domain policy.")
+        Path | None, flags.file_option("A delta to recentre, or to give a new budget, policy or share to abstain on.")
     ] = None,
     template: flags.TemplateName = None,
     loading: LoadOptions,

@@ -53,6 +53,19 @@ def test_a_delta_abstains_on_its_share_of_new_items_and_is_right_more_often_on_t
         assert model.with_delta(revised).score(fresh).metrics.coverage == pytest.approx(1 - share, abs=0.002)
 
 
+def test_a_share_is_taken_away_with_no_rows_and_never_set_on_the_built_in_ones(model, unsure, out):
+    with pytest.raises(nasa.DataError, match="give at least 20 rows"):
+        model.with_delta(unsure).align(abstain_share=0.2, out=out)
+    assert "now answered" in model.with_delta(unsure).align(abstain_share=0, out=out).summary
+    assert "abstain" not in {one.decision for one in model.with_delta(out).decide(FRESH).answers}
+
+
+def test_a_fallback_that_abstains_too_is_warned_of(tiny, unsure):
+    result = nasa.load(tiny, unsure, dtype="float32", fallback=unsure).decide(FRESH)
+    count = sum(one.decision == "abstain" for one in result.answers)
+    assert any(f"could not answer {count} items" in one and "abstained too" in one for one in result.warnings)
+
+
 def test_a_choice_abstains_on_its_share_and_its_own_base_can_answer_those(model, tiny, out):
     options = {"type": "choice", "method": "readout", "out_of_domain": "answer", "keep_unusable": True}
     model.align(choice_rows(45), abstain_share=0.5, out=out, **options)
@@ -137,6 +150,7 @@ def test_an_alias_and_a_job_send_abstentions_on(tiny, model, unsure, judge, tmp_
         assert http.put(alias, json={"target": id_, "fallback": "owner/unserved"}).status_code == 409
         http.put(alias, json={"target": id_, "fallback": NAME}).raise_for_status()
         assert http.put(alias, json={"target": id_}).json()["fallback"] == NAME
+        assert http.put("/v1/aliases/copy", json={"target": "verifier"}).json()["fallback"] == NAME
         assert [one["answered_by"] for one in ask()["answers"]] == expected
         [drift] = eventually(lambda: http.get("/v1/drift").json()["data"])
         assert drift["recent"]["fallback"] == drift["history"][0]["fallback"] == expected.count("fallback") / 20
