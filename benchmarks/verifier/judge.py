@@ -81,7 +81,7 @@ def carry(run: Run) -> None:
             print(f"\n{name}, {home} to {away}: {report.fit_summary}")
             show_treatment("at home", report)
             there = run.model(name).with_delta(report.path).evaluate(rows(away, "test", TEST_ROWS))
-            print(f"  {there.evaluation.out_of_domain} of {there.evaluation.items} flagged")
+            print(f"  {there.out_of_domain} of {there.items} flagged")
             show_treatment("there", there)
             show_treatment("base there", there, "base")
 

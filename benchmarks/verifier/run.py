@@ -43,8 +43,9 @@ def show(name: str, intervals: dict, ece: float) -> None:
     print(f"  {name:10} {', '.join(figures)}, ECE {ece:.3f}", flush=True)
 
 
-def show_treatment(name: str, report: AlignReport, treatment: str = "aligned_calibrated") -> None:
-    show(name, report.evaluation.intervals[treatment].model_dump(), getattr(report.evaluation, treatment).ece)
+def show_treatment(name: str, report, treatment: str = "aligned_calibrated") -> None:
+    result = getattr(report, "evaluation", report)
+    show(name, result.intervals[treatment].model_dump(), getattr(result, treatment).ece)
 
 
 class Run:
