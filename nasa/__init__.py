@@ -19,9 +19,11 @@ from nasa.core.items import Item
 from nasa.core.template import Template
 
 if TYPE_CHECKING:
+    from nasa.callback import BiasCallback
     from nasa.model import Model, gate, load
 
 __all__ = [
+    "BiasCallback",
     "DataError",
     "DeltaError",
     "EndpointError",
@@ -44,4 +46,4 @@ def __getattr__(name: str) -> object:
     """Import the entry points when they are first used, so that the process which reads an upload starts quickly."""
     if name not in __all__:
         raise AttributeError(f"module 'nasa' has no attribute {name!r}")
-    return getattr(import_module("nasa.model"), name)
+    return getattr(import_module("nasa.callback" if name == "BiasCallback" else "nasa.model"), name)

@@ -103,6 +103,7 @@ class AsyncClient:
         input: str | Mapping[str, object] | Sequence[Mapping[str, object]] = "",
         *,
         chunk: Chunk | None = None,
+        reason: int | None = None,
         orders: Orders | None = None,
     ) -> DecisionResponse:
         """Answer questions. Each is a text, or a mapping in the request's shape, whose `type` is by default predicate.
@@ -111,7 +112,8 @@ class AsyncClient:
         """
         questions = [questions] if isinstance(questions, str) else questions
         typed = [{"type": "predicate", **({"instructions": q} if isinstance(q, str) else q)} for q in questions]
-        body = {"model": model, "input": input, "questions": typed, "chunk": chunk, "orders": orders}
+        body: dict[str, object] = {"model": model, "input": input, "questions": typed, "chunk": chunk, "orders": orders}
+        body |= {"reason": reason} if reason else {}
         return await self._fetch(DecisionResponse, "POST", "decisions", json=body)
 
     async def models(self) -> list[ServedModel]:

@@ -26,7 +26,7 @@ from nasa.core.template import Template
 from nasa.data.dataset import Data
 from nasa.delta.file import Delta, as_delta
 from nasa.methods.registry import AlignOptions
-from nasa.predictor import FallbackModel, Predictor
+from nasa.predictor import FallbackModel, Predictor, require_as_calibrated
 from nasa.reports.alignment import AlignReport, ChoiceAlignReport, PolicyReport
 from nasa.reports.answers import Decisions
 from nasa.reports.estimate import EstimateReport
@@ -38,6 +38,7 @@ from nasa.workflows.align import align
 from nasa.workflows.batch import decide_rows
 from nasa.workflows.estimate import estimate
 from nasa.workflows.gate.inputs import read_limits
+from nasa.workflows.gate.refitted import fitting_first
 from nasa.workflows.gate.series import run_gate
 from nasa.workflows.measure import evaluate, score
 from nasa.workflows.source import ModelSource
@@ -73,7 +74,9 @@ class Model:
 
     def with_delta(self, delta: FilePath | Delta | None) -> Self:
         """Return a model with the same base and fallback, and another delta, or none."""
-        return type(self)(self._predictor.base, as_delta(delta), self._predictor.fallback)
+        parsed = as_delta(delta)
+        require_as_calibrated(parsed, None, self._predictor.base.reason)
+        return type(self)(self._predictor.base, parsed, self._predictor.fallback)
 
     def decide(
         self, data: Data = None, *, out: FilePath | None = None, progress: Progress = silent, **options: object
@@ -110,19 +113,21 @@ class Model:
         out: FilePath,
         test: Data = None,
         harm_data: Data = None,
+        like: FilePath | Delta | None = None,
         journal: FilePath | None = None,
         progress: Progress = silent,
         **options: object,
     ) -> AnyAlignReport | PolicyReport:
         """Fit a delta to `data`, write it to `out`, and report on `test`, or on rows held out of `data`.
 
-        `harm_data` gives the harm check QA rows of your own. With a `journal` file, a run that was cut off goes on
-        from its last epoch or head. The options are those of `nasa align`: method, heads, limit, seed,
-        max_false_accept, recentre and so on. A result that cannot be told from chance raises `UnusableError`, and no
-        file is written.
+        `harm_data` gives the harm check QA rows of your own, and `like` is a delta whose recipe to follow. With a
+        `journal` file, a run that was cut off goes on from its last epoch or head. The options are those of
+        `nasa align`: method, heads, limit, seed, max_false_accept, recentre and so on. A result that cannot be told
+        from chance raises `UnusableError`, and no file is written.
         """
         settings = parse(AlignOptions, options)
-        return align(self._source, data, settings, progress, test=test, harm_data=harm_data, out=out, journal=journal)
+        source = self._source.fitted_like(like)
+        return align(source, data, settings, progress, test=test, harm_data=harm_data, out=out, journal=journal)
 
     @overload
     def evaluate(self, data: Data, *, type: Literal["choice", "score"], **options: Any) -> ChoiceEvaluation: ...
@@ -134,40 +139,66 @@ class Model:
 
 
 def load(
-    model: FilePath,
+    model: FilePath | Any = "",
     delta: FilePath | Delta | None = None,
     *,
     template: Template | FilePath | None = None,
     dtype: Dtype = "auto",
     device: str = "auto",
-    tokenizer: FilePath | None = None,
+    tokenizer: FilePath | Any = None,
     adapter_base: FilePath | None = None,
     truncate: bool = False,
     chunk: Chunk | None = None,
+    reason: int | None = None,
     endpoint: str | None = None,
     fallback: FilePath | None = None,
     fallback_endpoint: str | None = None,
+    fallback_reason: int | None = None,
+    verdicts: str | None = None,
 ) -> Model:
     """Load a hub id, which may end in `@revision`, a folder or a PEFT adapter. A delta brings its own template and
     calibration. With `endpoint`, the URL of an OpenAI-compatible server, `model` is the name that it serves.
-    `fallback`, a model or a delta's file, answers what this one abstains on."""
+    `fallback`, a model or a delta's file, answers what this one abstains on.
+
+    A transformers or PEFT model in memory runs where it lies, and is left as it was. With `verdicts` and no model, the
+    answers are taken from that column of the data.
+    """
+    is_named = isinstance(tokenizer, str | os.PathLike)
     options = {
         "dtype": dtype,
         "device": str(device),
-        "tokenizer": tokenizer and os.fspath(tokenizer),
+        "tokenizer": os.fspath(tokenizer) if is_named else None,
         "adapter_base": adapter_base and os.fspath(adapter_base),
         "truncate": truncate,
         "chunk": chunk,
+        "reason": reason,
         "endpoint": endpoint,
     }
-    second = parse(FallbackOptions, {"fallback": fallback, "fallback_endpoint": fallback_endpoint})
-    source = ModelSource(os.fspath(model), delta, template, parse(LoadOptions, options))
-    loaded = source.with_fallback(second).load(silent)
+    second = parse(
+        FallbackOptions,
+        {"fallback": fallback, "fallback_endpoint": fallback_endpoint, "fallback_reason": fallback_reason},
+    )
+    source = _source_of(
+        model, None if is_named else tokenizer, ModelSource("", delta, template, parse(LoadOptions, options))
+    )
+    loaded = source.with_fallback(second).or_verdicts(verdicts).load(silent)
     return Model(loaded.base, loaded.whole_delta, loaded.fallback)
 
 
+def _source_of(model: FilePath | Any, tokenizer: Any, source: ModelSource) -> ModelSource:
+    """Return the source of a name, or of a model in memory. `tokenizer` is one that is loaded."""
+    if isinstance(model, str | os.PathLike):
+        if tokenizer is not None:
+            raise OptionError("Give one model that is in memory, or the names of models and of their tokenizer.")
+        return replace(source, model=os.fspath(model))
+    from nasa.backends.local import backend_in_memory
+
+    backend = backend_in_memory(model, tokenizer, source.chosen_template, source.options)
+    return ModelSource.of(Predictor(backend, source.parsed_delta))
+
+
 def gate(
-    model: Model | FilePath | Sequence[FilePath] | Any,
+    model: Model | FilePath | Sequence[FilePath] | Any = "",
     data: Data = None,
     *,
     baseline: AnyScoreReport | FilePath | None = None,
@@ -175,6 +206,9 @@ def gate(
     template: Template | FilePath | None = None,
     tokenizer: Any = None,
     config: FilePath | None = None,
+    verdicts: str | None = None,
+    like: FilePath | Delta | None = None,
+    train: Data = None,
     progress: Progress = silent,
     **options: object,
 ) -> AnyGateReport:
@@ -198,19 +232,18 @@ def gate(
                 "A Model is already loaded. Give the template and the other options of loading to nasa.load."
             )
         source = (model.with_delta(delta) if delta else model)._source
-    elif isinstance(model, str | os.PathLike | list | tuple):
-        given = model if isinstance(model, list | tuple) else [model]
-        if not given or tokenizer is not None or not all(isinstance(name, str | os.PathLike) for name in given):
+    elif isinstance(model, list | tuple):
+        if not model or not all(isinstance(name, str | os.PathLike) for name in model):
             raise OptionError("Give one model that is in memory, or the names of models and of their tokenizer.")
-        names = [os.fspath(name) for name in given]
-        source = replace(source, model=names[0])
+        names = [os.fspath(name) for name in model]
+        source = _source_of(names[0], tokenizer, source)
     else:
-        from nasa.backends.local import backend_in_memory
-
-        backend = backend_in_memory(model, tokenizer, source.chosen_template, source.options)
-        source = ModelSource.of(Predictor(backend, source.parsed_delta))
-    source = source.with_fallback(second)
-    measure = partial(score, progress=progress)
+        source = _source_of(model, tokenizer, source)
+        names = [source.model] if source.model and not source.loaded else []
+    source = source.fitted_like(like).with_fallback(second).or_verdicts(verdicts)
+    measure = fitting_first(
+        source, train, reading, partial(align, progress=progress), partial(score, progress=progress)
+    )
     return run_gate(
         source, names, data, reading, limits, baseline=baseline, template=source.chosen_template, score=measure
     )

@@ -27,7 +27,7 @@ from nasa.core.text import option
 from nasa.delta.file import Delta
 from nasa.delta.manifest import Question, Shape
 from nasa.prompting.prompts import Prompt, all_parts, truncation_warnings
-from nasa.reports.answers import AnyAnswer
+from nasa.reports.answers import UNMEASURED, AnyAnswer
 from nasa.reports.warnings import (
     EndpointUse,
     bound_warnings,
@@ -40,9 +40,6 @@ from nasa.reports.warnings import (
 from nasa.stats.calibration import Calibration
 from nasa.stats.consistency import NasTotals
 
-MIN_LABEL_MASS = 1e-3
-"""Below this, a base is about to say something else, and the ratio of its two label words is noise. A delta's scores
-are exempt, since they were tested against labels."""
 _CHUNK, _MAX_PROMPTS = 512, 4096
 
 
@@ -138,7 +135,7 @@ class Outcomes(NamedTuple):
 
     @property
     def unmeasured(self) -> Bools:
-        return np.asarray(self.reasons == "no_label_word")
+        return np.array([reason in UNMEASURED for reason in self.reasons], bool)
 
 
 def join(parts: Sequence[tuple[Sequence[int] | Ints, Any]]) -> Any:
@@ -153,6 +150,13 @@ def join(parts: Sequence[tuple[Sequence[int] | Ints, Any]]) -> Any:
         return np.concatenate(values)[order]
 
     return joined([values for _, values in parts])
+
+
+def take(values: Any, rows: Sequence[int]) -> Any:
+    """Return some rows of an array, or of a named tuple of them."""
+    if not len(values):
+        return values
+    return type(values)(*(take(part, rows) for part in values)) if isinstance(values, tuple) else values[rows]
 
 
 @dataclass
@@ -207,6 +211,9 @@ class FallbackModel(Protocol):
     name: str
     identity: object
     """What shapes its answers, or None if only its server knows."""
+
+    @property
+    def has_probabilities(self) -> bool: ...
 
     @property
     def warnings(self) -> Sequence[str]: ...
@@ -278,6 +285,11 @@ class Predictor:
         reasons = np.where(taken, np.array(None), outcomes.reasons)
         return outcomes._replace(by_fallback=taken, reasons=reasons, bounded=outcomes.bounded & ~taken)
 
+    @property
+    def has_probabilities(self) -> bool:
+        """Whether every answer so far came with one. A fallback on a server is known only once it has been asked."""
+        return self.backend.has_probabilities and (not self.fallback or self.fallback.has_probabilities)
+
     def is_fitted_to(self, item: Item) -> bool:
         return not self.delta or (item.type == self.question.type and self.question.values in ((), item.options))
 
@@ -326,10 +338,10 @@ class Predictor:
     def answer_warnings(self, given: Collection[AnyAnswer]) -> tuple[str, ...]:
         """Return the delta's own warnings, and those that these answers call for."""
         manifest = self.delta and self.delta.manifest
-        reasons = [one.abstain_reason for one in given]
+        reasons, refusals = causes_of(given)
         flags = np.array([bool(one.out_of_domain) and one.answered_by != "fallback" for one in given])
         asked = (one for one in given if one.abstain_reason != "other_question" and one.answered_by != "fallback")
-        masses = np.array([one.label_mass for one in asked if one.answered_by == "base" or not self.readout])
+        masses = np.array([one.label_mass for one in asked if one.answered_by == "base" or not self.readout], float)
         one_question = bool(manifest and manifest.shape and manifest.shape.question)
         uncalibrated = manifest and not manifest.chunk and any(getattr(one, "part", None) for one in given)
         whole_contexts = (
@@ -342,7 +354,7 @@ class Predictor:
             *domain_warnings(
                 flags, "abstain" if "other_question" in reasons else self.policy, one_question=one_question
             ),
-            *unmeasured_warnings(unmeasured(given)),
+            *unmeasured_warnings(reasons, refusals),
             *mass_warnings(masses),
             *([whole_contexts] if uncalibrated else ()),
             *bound_warnings(self.endpoint_use(given), len(given)),
@@ -352,13 +364,17 @@ class Predictor:
         if self.base.origin.endpoint is None:
             return None
         bounded, is_open = np.array([(one.bounded, one.is_open) for one in given]).T
-        return endpoint_use(self.base.origin, bounded, is_open)
+        return endpoint_use(self.backend, bounded, is_open)
 
     @property
     def notes(self) -> tuple[str, ...]:
         notes = []
         if self.backend.is_export:
             notes.append("The endpoint runs the delta's export, so no guard reads the heads for unusual items.")
+        if tokens := self.backend.reason:
+            notes.append(f"The model reasoned for up to {tokens:,} tokens before each answer.")
+        if not self.has_probabilities:
+            notes.append("The judge gives no probabilities, so the figures that need them are left out.")
         if self.delta and (fitted := self.delta.manifest.dtype) != self.backend.dtype:
             notes.append(f"The delta was calibrated in {fitted} and runs here in {self.backend.dtype}.")
         if self.fallback:
@@ -373,11 +389,12 @@ class Answerer:
 
     weights: object
     template: Template
+    reason: int | None
 
     @classmethod
     def of(cls, model: Predictor) -> Self:
         """Return a model's answerer. Read-outs and calibrations leave the weights alone, so they share their base's."""
-        return cls(model if model.is_tuned else model.base, model.backend.template)
+        return cls(model if model.is_tuned else model.base, model.backend.template, model.backend.reason)
 
     def __call__(self, asked: Sequence[tuple[Predictor, Encoded]], tick: Tick = silent) -> list[AnyAnswer]:
         answers = {}
@@ -438,11 +455,18 @@ def taken_over(
     return result
 
 
-def unmeasured(given: Iterable[AnyAnswer]) -> list[bool]:
-    """Return, for each answer, whether the model had no label word to read."""
-    return [answer.abstain_reason == "no_label_word" for answer in given]
+def causes_of(given: Iterable[AnyAnswer]) -> tuple[list[str | None], list[str | None]]:
+    """Return each answer's reason for abstaining, and the words of a server that refused it."""
+    pairs = [(answer.abstain_reason, getattr(answer, "refusal", None)) for answer in given]
+    return [reason for reason, _ in pairs], [text for _, text in pairs]
 
 
-def require_same_chunk(chunk: Chunk | None, delta: Delta | None) -> None:
+def require_as_calibrated(delta: Delta | None, chunk: Chunk | None, reason: int | None) -> None:
+    """Refuse a way of asking that would give other logits than those which a delta was calibrated on."""
     if chunk and delta and delta.manifest.chunk not in (None, chunk):
         raise OptionError(f"The delta was calibrated with chunk {delta.manifest.chunk}, so it cannot run with {chunk}.")
+    if reason and delta and (own := delta.manifest.reason) != reason:
+        raise OptionError(
+            f"The delta was calibrated with {f'{own} tokens of' if own else 'no'} reasoning, and does not hold with "
+            f"{option('reason', reason)}. Leave that out, or align with it."
+        )

@@ -65,8 +65,8 @@ class Metrics(Collector):
             self._decisions.labels(model, decision).inc(outcomes.count(decision))
         self._flagged.labels(model).inc(sum(bool(answer.out_of_domain) for answer in answers))
         self._by_fallback.labels(model).inc(sum(answer.answered_by == "fallback" for answer in answers))
-        for answer in answers:
-            self._confidence.labels(model).observe(answer.confidence)
+        for confidence in filter(None, (answer.confidence for answer in answers)):
+            self._confidence.labels(model).observe(confidence)
 
     def collect(self) -> Iterator[Metric]:
         """Yield the metrics that are read at each scrape."""

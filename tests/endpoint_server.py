@@ -83,7 +83,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         self.body = body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        server, chat = self.server, self.path == "/v1/chat/completions"
+        server, chat = self.server, self.path.startswith("/v1/chat/completions")
         server.requests.append(self)
         if not chat and not server.decode:
             return self.reply(400, {"error": "cannot unmarshal array into a string"})

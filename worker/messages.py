@@ -19,8 +19,8 @@ class JobInput(FrozenModel):
     spec: JobRequest
     base: str
     delta: Path | None
-    fallback: tuple[str, Path | None] | None = None
-    """The base and the delta of the fallback."""
+    second: tuple[str, Path | None] | None = None
+    """The base and the delta of the fallback, or of the delta that an alignment is to be like."""
     files: dict[str, list[RowSource]]
     """The data files, by the request's field that named them: `dataset`, `test` and so on."""
     origin: Base | None

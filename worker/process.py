@@ -70,10 +70,17 @@ def run(job: JobInput, progress: Progress) -> FrozenModel:
     loading = only(LoadOptions, spec.options)
     source = ModelSource(job.base, job.delta, spec.options.template, loading, job.origin, partial(_allow, job))
     source = source.through(job.endpoints)
-    if job.fallback:
-        shared = {} if job.fallback[0] in job.endpoints else loading.model_dump(exclude={"tokenizer", "adapter_base"})
-        second = ModelSource(*job.fallback, None, LoadOptions(**shared), allow=source.allow)
+    if job.second and spec.type == "align":
+        source = source.fitted_like(job.second[1], job.second[0])
+        source = replace(source, like=source.like and source.like.through(job.endpoints))
+    elif job.second:
+        shared = {} if job.second[0] in job.endpoints else loading.model_dump(exclude={"tokenizer", "adapter_base"})
+        reason = getattr(spec.options, "fallback_reason", None)
+        shared |= {"reason": reason} | ({"chunk": None} if reason else {})
+        second = ModelSource(*job.second, None, LoadOptions(**shared), allow=source.allow)
         source = replace(source, fallback=second.through(job.endpoints))
+    if column := getattr(spec.options, "verdicts", None):
+        source = replace(source, model="").or_verdicts(column)
     files = {field: sources or None for field, sources in job.files.items()}
     data = files.pop("dataset")
 

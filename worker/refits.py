@@ -11,16 +11,24 @@ from nasa.core.text import option
 from nasa.schemas.jobs import RefitJob, RefitJobOptions
 from nasa.schemas.responses import LoggedDecision, Shortening
 from nasa.schemas.stored import StoredDataset, StoredDelta, is_delta_id
-from nasa.stats.calibration import Calibration
+from nasa.workflows.like import recipe_options
 from nasa.workflows.refit import FEEDBACK, FEEDBACK_COLUMNS, LEFT_OUT, RANDOM_SAMPLE
 from nasa.workflows.revise import BUDGETS
 from worker.errors import ConflictError, NotFoundError
 from worker.store import Store
 from worker.store.deltas import dataset_ids
 
-_NOT_INHERITED = {"method", "select", "recentre", "keep_unusable", "delta", "template", "feedback", "feedback_only"}
-_READING = {"columns", "labels", "choices", "rows"}
-"""The options of a recipe that fit only the file that it was made from. An upload has its own."""
+_NOT_INHERITED = {
+    "method",
+    "select",
+    "recentre",
+    "keep_unusable",
+    "delta",
+    "template",
+    "feedback",
+    "feedback_only",
+    "like",
+}
 
 
 def filled_in(store: Store, spec: RefitJob) -> RefitJob:
@@ -84,18 +92,11 @@ def _are_stored(store: Store, ids: list[str]) -> bool:
 
 
 def _recipe(store: Store, delta: str) -> dict[str, Any]:
-    """Return the options that the delta's file holds. One of an earlier release has no recipe, and shows only a few."""
     manifest = store.deltas.read(delta).manifest
-    calibration = (manifest.question.fit or manifest).calibration
-    options = {name: getattr(calibration.budget, name, None) for name in BUDGETS}
-    if isinstance(calibration, Calibration) and calibration.yes_share not in (None, 0.5):
-        options["yes_share"] = calibration.yes_share
-    if recipe := manifest.recipe:
-        fields = RefitJobOptions.model_fields
-        names = recipe.options.keys() & fields.keys() - _NOT_INHERITED - _READING
-        options |= {name: recipe.options[name] for name in names if recipe.options[name] != fields[name].default}
-        if recipe.truncate:
-            options["truncate"] = True
+    options = {name: value for name, value in recipe_options(manifest).items() if name not in _NOT_INHERITED}
+    options = dict.fromkeys(BUDGETS) | options
+    if manifest.recipe and manifest.recipe.truncate:
+        options["truncate"] = True
     if manifest.chunk:
         options["chunk"] = manifest.chunk
     return options

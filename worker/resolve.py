@@ -13,8 +13,9 @@ from nasa.core.template import Template
 from nasa.data.dataset import RowSource
 from nasa.delta.file import Delta, read_delta
 from nasa.delta.manifest import ENDPOINT_FINGERPRINT, Base
-from nasa.schemas.jobs import JOB_REQUEST, Job, JobRequest, RefitJob
+from nasa.schemas.jobs import JOB_REQUEST, AlignJob, Job, JobRequest, RefitJob
 from nasa.schemas.stored import StoredDataset, StoredDelta, is_alias_name, is_delta_id
+from nasa.workflows.like import by_recipe
 from worker.allowlist import is_allowed, is_hub_id, pinned_revisions, require_allowed
 from worker.errors import ForbiddenError, NotFoundError, require_review_scope
 from worker.messages import JobInput
@@ -40,7 +41,7 @@ def submit(
 ) -> Job:
     """Check a job and queue it. `served` holds the canonical names given to --model. `loaded` says where each was
     loaded from, so that a job on it need not name its tokenizer or adapter base."""
-    spec = _with_type_of_data(store, spec)
+    spec = _with_type_of_data(store, _with_recipe(store, spec))
     if existing := store.jobs.find_by_key(spec, key):
         require_review_scope(may_read_log or not store.jobs.is_from_log(existing.id))
         return existing
@@ -56,10 +57,11 @@ def submit(
         raise ForbiddenError(f"The delta {delta.id} needs an endpoint for {base}, and NASA_ENDPOINTS names none.")
 
     allowed = store.settings.allowed_models
-    models = [(base, delta), *_fallback(store, spec)]
+    models = [(base, delta), *_second_model(store, spec)]
     found = [_find_served(store, *model, served, loaded) for model in models]
     origin = found[0].origin
-    is_served = all(one.is_served for one in found)
+    has_verdicts = bool(getattr(spec.options, "verdicts", None))  # then no model is loaded
+    is_served = has_verdicts or all(one.is_served for one in found)
     for model, one in zip(models, found, strict=True):
         if not is_served:  # a worker checks both models again, or neither
             _require_allowed(store, *model, one.source)
@@ -102,9 +104,9 @@ def _find_served(
     return _Served(origin, source, is_served and (not source or _serves(store, delta, source, origin, served)))
 
 
-def _fallback(store: Store, spec: JobRequest) -> list[tuple[str, StoredDelta | None]]:
-    """Return the base and the delta of the job's fallback, if it has one."""
-    if not (name := getattr(spec.options, "fallback", None)):
+def _second_model(store: Store, spec: JobRequest) -> list[tuple[str, StoredDelta | None]]:
+    """Return the base and the delta of the job's fallback, or of the delta that it is to be like."""
+    if not (name := getattr(spec.options, "fallback", None) or getattr(spec.options, "like", None)):
         return []
     delta = store.deltas.get(name, "options.fallback") if is_delta_id(name) else None
     return [(delta.base if delta else name, delta)]
@@ -127,7 +129,7 @@ def _fetch_model(
 def fetch_job_input(store: Store, claim: Claim, folder: Path) -> JobInput:
     """Fetch a claimed job's delta and datasets into `folder`, and return the input for its process."""
     spec = JOB_REQUEST.validate_python(claim.spec)
-    models = [_base_and_delta(store, spec, claim.target or spec.model), *_fallback(store, spec)]
+    models = [_base_and_delta(store, spec, claim.target or spec.model), *_second_model(store, spec)]
     (base, delta_file), *second = fetched = [_fetch_model(store, claim, *model, folder) for model in models]
     return JobInput(
         spec=spec,
@@ -135,7 +137,7 @@ def fetch_job_input(store: Store, claim: Claim, folder: Path) -> JobInput:
         delta=delta_file,
         files={field: _fetch(store, stored, folder) for field, stored in _datasets(store, spec).items()},
         origin=Base.model_validate(claim.origin) if claim.origin else None,
-        fallback=second[0] if second else None,
+        second=second[0] if second else None,
         allowed=store.settings.allowed_models,
         endpoints={name: url for name, url in store.settings.endpoints.items() if name in dict(fetched)},
         out=folder / "result",
@@ -161,6 +163,16 @@ def alias_target(store: Store, name: str, target: str, served: Collection[str]) 
     if (base := canonical_name(target)) not in served:
         require_allowed(base, store.settings.allowed_models)
     return base
+
+
+def _with_recipe(store: Store, spec: JobRequest) -> JobRequest:
+    """Fill in the options of the delta that a job is to be like. A stored job does not tell which were given."""
+    if not isinstance(spec, AlignJob) or not (name := spec.options.like):
+        return spec
+    alias = store.aliases.find(name)
+    old = store.deltas.get(alias.target if alias else name, "options.like")
+    options = by_recipe(spec.options, store.deltas.read(old.id).manifest)
+    return spec.model_copy(update={"options": options.model_copy(update={"like": old.id})})
 
 
 def _with_type_of_data(store: Store, spec: JobRequest) -> JobRequest:

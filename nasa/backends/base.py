@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 
-from nasa.core.arrays import Bools, Floats, Ints
+from nasa.core.arrays import Bools, Floats, Ints, Texts
 from nasa.core.errors import DeltaError, OptionError, PromptError
 from nasa.core.items import Item
 from nasa.core.options import Chunk
@@ -18,6 +18,10 @@ from nasa.delta.file import Delta, Tensors
 from nasa.delta.manifest import Base
 from nasa.prompting.prompts import Examples, Prompt
 
+MIN_LABEL_MASS = 1e-3
+"""Below this, a base is about to say something else, and the ratio of its two label words is noise. A delta's scores
+are exempt, since they were tested against labels."""
+Failure = Literal["no_answer", "refused"]
 HeadReceiver = Callable[[list[int], Floats], None]
 """Takes the numbers of some prompts, and their heads' outputs at the last token, as [prompts, layers, width]."""
 
@@ -44,6 +48,15 @@ class Predictions:
     bounded: Bools = field(default_factory=lambda: np.zeros(0, bool))  # [prompts], empty for local weights
     """Whether a server left a label out, whose log-probability is then an upper bound. The true logit lies further from
     zero than `logit`, and anywhere if that is zero."""
+    failures: Texts = field(default_factory=lambda: np.zeros(0, object))  # [prompts], or empty if none can fail
+    """The `Failure` of each prompt that got no answer, and None for the others. Its logit and label mass are zero."""
+    texts: Texts = field(default_factory=lambda: np.zeros(0, object))  # [prompts], or empty
+    """The model's reasoning, or the words with which a server refused the prompt."""
+    generated: Ints = field(default_factory=lambda: np.zeros(0, int))  # [prompts], or empty: the tokens of reasoning
+
+    @property
+    def failed(self) -> Bools:
+        return self.failures.astype(bool) if self.failures.size else np.zeros(len(self.logit), bool)
 
     def take(self, rows: Ints) -> "Predictions":
         return Predictions(**{name: part[rows] if part.size else part for name, part in vars(self).items()})
@@ -72,6 +85,10 @@ class Backend(ABC):
     """How the answers to the parts of a long context are combined. Without it, such a context is not split."""
     truncate: bool = False
     """Whether the end is cut off a context that does not fit the window."""
+    reason: int | None = None
+    """The most tokens that the model may reason for before its answer is read."""
+    has_probabilities: bool = True
+    """If false, a logit is 1 for Yes and -1 for No, and its size means nothing."""
     layer_count: int = 0
     """The model's depth, for a back end that shows its heads' outputs."""
     head_size: int = 0
@@ -128,6 +145,11 @@ class Backend(ABC):
             f"The back end of {self.name} does not know its context window, so it cannot split a context."
         )
 
+    def with_reason(self, tokens: int | None) -> "Backend":
+        if tokens:
+            raise OptionError(f"The back end of {self.name} cannot reason.")
+        return self
+
     def with_tensors(self, tensors: Tensors, id_: str | None = None) -> Self:
         """Add tensors to some heads' weights, in place of any earlier ones. `id_` names their values, for caches."""
         if tensors:
@@ -144,13 +166,14 @@ class Backend(ABC):
                 f"The delta {delta.id} belongs to {base.model} (fingerprint {base.fingerprint}), "
                 f"not to {self.name} (fingerprint {self.origin.fingerprint}).{changed} Align this model itself."
             )
+        applied = self.with_reason(delta.manifest.reason)
         if info := delta.manifest.readout or delta.manifest.guard:
-            self.require({Capability.HEAD_OUTPUTS})
+            applied.require({Capability.HEAD_OUTPUTS})
             if info.last_layer >= self.layer_count:
                 raise DeltaError(
                     f"The delta {delta.id} reads layer {info.last_layer}, which {self.name} does not have."
                 )
-        applied = self.with_template(delta.manifest.template).with_tensors(delta.tensors, delta.id)
+        applied = applied.with_template(delta.manifest.template).with_tensors(delta.tensors, delta.id)
         return applied.with_chunk(delta.manifest.chunk) if delta.manifest.chunk else applied
 
     def require(self, needs: Collection[Capability]) -> None:
@@ -172,6 +195,9 @@ class Backend(ABC):
 
     def examples(self, items: Sequence[Item]) -> Examples:
         return Examples(items, self.encode(items))
+
+
+WHILE_REASONING = "It reasons before it answers, and the heads are read only in a prompt that is answered at once."
 
 
 def require_endpoint(base: Base, has_endpoint: bool) -> None:

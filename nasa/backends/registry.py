@@ -11,6 +11,7 @@ from nasa.core.runs import Progress
 from nasa.core.template import Template
 from nasa.delta.manifest import Base, Origin
 from nasa.prompting.prompter import Prompter, load_prompter
+from nasa.prompting.reasoning import with_reason
 
 
 class Wanted(NamedTuple):
@@ -68,7 +69,8 @@ class LocalLoader(Loader):
 
     def prompter(self, wanted: Wanted) -> Prompter:
         checkpoint = self._find(wanted, with_weights=False)
-        return load_prompter(checkpoint, wanted.template, wanted.options.truncate, wanted.options.chunk)
+        options = wanted.options
+        return with_reason(load_prompter(checkpoint, wanted.template, options.truncate, options.chunk), options.reason)
 
     def _find(self, wanted: Wanted, *, with_weights: bool) -> Checkpoint:
         """Locate the files. A wrong name fails here, before the slow import of torch."""

@@ -77,6 +77,8 @@ class Item:
     """What each choice or level means, in their order. It is empty if none has a description."""
     task: str | None = None
     """The type of the question, where it is a registered one that the item's form does not tell."""
+    verdict: bool | None = None
+    """The answer that a judge has given already. It is no part of what identifies the item."""
 
     @property
     def type(self) -> str:

@@ -22,7 +22,10 @@ TableFormat = Literal["csv", "tsv", "jsonl", "parquet"]
 V = TypeVar("V", bound=FrozenModel)
 _Count = Annotated[int | None, Field(ge=1)]
 _Share = Annotated[float | None, Field(ge=0, le=1)]
+ReasonTokens = Annotated[int | None, Field(ge=1, le=65_536)]
 _ErrorBudget = Annotated[float | None, Field(ge=1e-6, lt=1)]
+API_VERSION = r"(?:\?api-version=[\w.-]+)?"
+"""The pattern of the one query that an endpoint's URL may have."""
 _EXPERIMENTS = ("main", "confidence", "overlap", "causal", "ablations", "prompts", "ability", "other-biases")
 
 
@@ -43,11 +46,15 @@ class ModelOptions(FrozenModel):
     chunk: Chunk | None = None
     """Split a context that does not fit the window into overlapping parts, and answer Yes if any part, or if all
     parts, say so. A delta that was fitted with it brings its own."""
+    reason: ReasonTokens = None
+    """Let the model reason for up to this many tokens, and then read its answer. A delta brings its own."""
 
     @model_validator(mode="after")
     def _check_long_contexts(self) -> Self:
         if self.truncate and self.chunk:
             raise ValueError("a long context is either cut (truncate) or split (chunk), not both")
+        if self.reason and self.chunk:
+            raise ValueError("a model that reasons takes a context whole, and not in chunks")
         return self
 
 
@@ -67,10 +74,12 @@ class LoadOptions(ModelOptions):
 
 def check_endpoint_url(url: str) -> None:
     """Raise a `ValueError`, which does not quote the URL, since a wrong one may hold a secret."""
-    if not re.fullmatch(r"https?://([\w.-]+|\[[\da-fA-F:.]+\])(:\d{1,5})?(/[\w.~%:@+=/-]*)?", url, re.ASCII):
+    if not re.fullmatch(
+        r"https?://([\w.-]+|\[[\da-fA-F:.]+\])(:\d{1,5})?(/[\w.~%:@+=/-]*)?" + API_VERSION, url, re.ASCII
+    ):
         raise ValueError(
-            "an endpoint is a URL such as http://localhost:8000/v1, with no password or query. The key goes in "
-            "NASA_ENDPOINT_KEY"
+            "an endpoint is a URL such as http://localhost:8000/v1, with no password, and no query but Azure's "
+            "api-version. The key goes in NASA_ENDPOINT_KEY"
         )
 
 
@@ -79,6 +88,8 @@ class FallbackOptions(FrozenModel):
     """A stronger judge that answers what the model abstains on: a model, or a delta's file, which brings its base."""
     fallback_endpoint: str | None = None
     """The base URL of a server that runs the fallback, as for the model's own endpoint."""
+    fallback_reason: ReasonTokens = None
+    """The most tokens that the fallback may reason for."""
 
     @field_validator("fallback", mode="before")
     @classmethod
@@ -91,6 +102,8 @@ class FallbackOptions(FrozenModel):
             check_endpoint_url(self.fallback_endpoint)
             if not self.fallback:
                 raise ValueError(f"give {option('fallback')} the name that this endpoint serves")
+        if self.fallback_reason and not self.fallback:
+            raise ValueError(f"give {option('fallback')} the model that is to reason")
         return self
 
 

@@ -233,6 +233,9 @@ class Columns:
         self._expressions = list(filter(None, map(expression, self._asked.values())))
         self._roots = {root for one in self._expressions for root in one.roots}
         self._required = [field for field in TEXT_FIELDS if field in self.fields] if self.fields else ["question"]
+        self.has_verdicts = "verdicts" in self._asked and "verdicts" not in self.fields
+        """Whether the file holds a judge's answers. No model is then asked, so it needs no text."""
+        self._required = ["verdicts"] if self.has_verdicts else self._required
         self._heading = {*own, *self._required}
         """The fields of which a header must name one."""
         self.barred = set(TEXT_FIELDS).difference(self.fields or TEXT_FIELDS)
@@ -240,6 +243,7 @@ class Columns:
         if type != "score":
             self.barred.add("levels")
         self.reads_answers = "candidate" in (self.fields or TEXT_FIELDS) or type != "predicate"
+        self.reads_answers &= not self.has_verdicts
         self._field_of_name = dict(FIELD_OF_NAME)
         for field, column in self._asked.items():
             roots = found.roots if (found := expression(column)) else ()
@@ -381,7 +385,7 @@ class Columns:
             self._answer_is_label = True
             if labels and "candidate" in free:
                 self._settle_two_verdicts(set(map(spelling, answers)), set(map(spelling, labels)))
-        elif "label" not in self.keys and (not answers or "candidate" in self.keys):
+        elif "label" not in self.keys and (not answers or "candidate" in self.keys or self.has_verdicts):
             self._label_columns = find_label_columns(self.unused, self.labels)
         elif answers and "answer" not in self.mapping and self.says_if_answered(rows, self.mapping.get("label")):
             self.barred.add("answer")
@@ -481,7 +485,9 @@ class Columns:
             raise MissingColumnError(self.options.field)
         for field in self._required:
             # A layout's field may be missing from a row, and a candidate can be made from an answer.
-            optional = self.fields and (field in self._sampled or (field == "candidate" and "answer" in chosen))
+            optional = (self.fields or self.has_verdicts) and (
+                field in self._sampled or (field == "candidate" and "answer" in chosen)
+            )
             if field not in chosen and not optional:
                 raise MissingColumnError(field)
 
@@ -522,6 +528,8 @@ class Columns:
         if len(self._label_columns) > 1:
             advice += f" If one holds the labels, name it as in {self.flag(label=self._label_columns[0])}."
         may_be_context = unused[0] in prose and not (self.field_of(unused[0]) or TELLS_LABEL.search(unused[0].lower()))
-        if may_be_context and not (self.fields or "context" in self.keys or self.mapping.keys() & TEXT_FIELDS):
+        if may_be_context and not (
+            self.fields or "context" in self.keys or self.mapping.keys() & (*TEXT_FIELDS, "verdicts")
+        ):
             advice += f" If one is what the questions are about, name it as in {self.flag(context=unused[0])}."
         return ([], [*warnings, remark + advice]) if advice else ([remark], warnings)

@@ -16,7 +16,7 @@ from nasa.data import builtin
 from nasa.data.builtin.pairs import Half
 from nasa.data.columns import FIELD_OF_NAME, Columns, normalise_name
 from nasa.data.flattening import Records
-from nasa.data.mapping import expression, format_columns, parse_columns, select_rows
+from nasa.data.mapping import expression, format_columns, parse_columns, select_rows, with_verdicts
 from nasa.data.parsing import RecordParser, with_fields
 from nasa.data.readers import file_rows
 from nasa.data.readers.state import ReadState
@@ -64,6 +64,8 @@ class Expected(NamedTuple):
     """How the delta's own rows were read."""
     is_shared: bool = False
     """Whether the run's `columns` may be meant for another of its files."""
+    verdicts: str | None = None
+    """The column that holds the judge's answers, where no model is asked."""
 
 
 ANY_FILE = Expected()
@@ -187,6 +189,8 @@ Data = Dataset | FilePath | Row | Iterable[FilePath] | Iterable[Row] | Iterable[
 def dataset_for(data: Data, options: DataOptions, half: Half = "score", expected: Expected = ANY_FILE) -> Dataset:
     """Load a file, several files, a row or rows. If `data` is None, load one half of the built-in set."""
     if data is None:
+        if expected.verdicts:
+            raise OptionError(f"Give the file that has the column of {option('verdicts')}.")
         if QUESTION_TYPES[options.type] != "predicate":
             raise DataError(f"The built-in set holds only yes/no questions. Give the data of a {options.type}.")
         chosen = builtin.builtin_items(half)[: options.limit]
@@ -223,6 +227,8 @@ def find_sources(data: object, options: DataOptions, expected: Expected) -> list
         if source.is_feedback:
             return replace(source, reading=source.reading.overridden_by(DataOptions(), expected.fields))
         reading = source.reading.overridden_by(options, expected.fields)
+        columns = with_verdicts(reading.columns, expected.verdicts, expected.fields)
+        reading = reading.model_copy(update={"columns": columns})
         is_shared = expected.is_shared or len(sources) > 1
         asked = replace(source, reading=reading, limit=options.limit, escaped=expected.escaped, is_shared=is_shared)
         return asked.like(remembered)

@@ -69,6 +69,9 @@ def require_plain(columns: Columns, sample: Sequence[object]) -> None:
     if not any(columns.cells(rows, field) for field in columns.keys.copy()):  # a missing column is named by its row
         return
     unused = _paths({key: cells[:_ROWS] for key, cells in columns.unused.items()})
+    if columns.has_verdicts:  # what a model would be shown plays no part
+        _guessed_label(columns, unused)
+        return
     _question_in_json(columns, rows, unused)
     series = _series(columns, unused)
     if series and "choices" not in {*columns.keys, *columns.mapping} and not columns.fields:

@@ -69,9 +69,12 @@ class Labels:
         self.found: dict[str, str] = {}
         """The first distinct values that were seen, as they were typed, by their spelling."""
 
+    def exact_meaning(self, word: str) -> Meaning | None:
+        return self.named.get(word) or _USUAL.get(word)
+
     def meaning(self, word: str) -> Meaning | None:
         """Return what a spelling means. A reply such as "No, it is not" means what it opens with."""
-        if known := self.named.get(word) or _USUAL.get(word):
+        if known := self.exact_meaning(word):
             return known
         return self.meaning(opening[1]) if (opening := _EXPLAINED.match(word)) else None
 

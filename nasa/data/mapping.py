@@ -16,7 +16,7 @@ from nasa.data.cells import parse_cell, to_python
 
 FIELDS = (
     *("question", "context", "candidate", "label", "answer", "wrong_answer", "choices", "levels", "index", "aliases"),
-    *("id", "domain", "group"),
+    *("id", "domain", "group", "verdicts"),
 )
 _NEEDS_QUOTES = r',[^,=]*=(?!=)|^["=]|=\s*"'
 _MISSING = (None, "")
@@ -118,3 +118,12 @@ def select_rows(text: str, record: object) -> list[object]:
     records = record if isinstance(record, list) else [record]
     results = map(found.search, [records] if text.lstrip().startswith(("[", "@")) else records)
     return [row for rows in results if rows is not None for row in (rows if isinstance(rows, list) else [rows])]
+
+
+def with_verdicts(columns: str | None, verdicts: str | None, layout: Collection[str] = ()) -> str | None:
+    """Return the option `columns` with this column as that of a judge's answers, or with none."""
+    mapping = parse_columns(columns, layout)
+    if not (verdicts or "verdicts" in mapping.keys() - layout):
+        return columns
+    mapping.pop("verdicts", None)
+    return format_columns(mapping | ({"verdicts": verdicts} if verdicts else {})) or None

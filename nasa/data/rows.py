@@ -13,6 +13,7 @@ from nasa.data.columns import Columns, MissingColumnError, display_name, normali
 from nasa.data.doubts import missing_column
 from nasa.data.labels import MINUS_ONE, TIE, Meaning, OptionReader, keyed_option, spelling
 from nasa.data.mapping import as_expression
+from nasa.data.verdicts import read_verdict
 
 T = TypeVar("T")
 MAX_ANSWERS = 2000
@@ -69,6 +70,10 @@ class _RowParser:
         answer = self._values.get("answer")
         label = meaning == "yes" if meaning else answer if isinstance(answer, bool) else None
         item = self._item(default_id, label)
+        if columns.has_verdicts:
+            # Rows with no text would all count as repeats of one question.
+            question = item.question if item.question or item.context or item.candidate else _place(default_id)
+            return replace(item, question=question, verdict=read_verdict(self._values.get("verdicts"), columns.labels))
         if answer in (None, "", []) or isinstance(answer, bool):
             return item
         if item.candidate:
@@ -79,7 +84,7 @@ class _RowParser:
     def _item(self, default_id: str | int, label: bool | None = None) -> Item:
         layout = self._columns.fields
         question = (self._field("question") if layout else self._text("question")) or ""
-        if not question and not layout:
+        if not (question or layout or self._columns.has_verdicts):
             raise self._error("question", "is empty")
         context = self._passages("context")
         candidate = self._passages("candidate")
@@ -213,6 +218,10 @@ class _RowParser:
 
     def _error(self, field: str, cause: str) -> ValueError:
         return ValueError(f'"{display_name(self._keys[field])}" {cause}')
+
+
+def _place(default_id: str | int) -> str:
+    return f"Row {str(default_id).rpartition(':')[2]}"
 
 
 def _answers(cell: object) -> tuple[str, ...]:

@@ -268,6 +268,8 @@ class Manifest(FrozenModel):
     # Format 3 added the fields below.
     recipe: Recipe | None = omitted(None)
     shape: Shape | None = omitted(None)
+    reason: int | None = omitted(None)
+    """The most tokens that the model reasoned for before the logits that were calibrated."""
     unusable: bool = omitted(False)
     """Whether it could not be told from chance, and was written all the same."""
     probe_scores: tuple[tuple[float, ...], ...] = omitted(())

@@ -32,6 +32,9 @@ class _MethodOption(DataOptions):
 
 
 class AlignOptions(FitOptions, _MethodOption):  # in this order, `method` comes before the other flags in the help
+    recipe_only: bool = False
+    """With like, follow the old delta's recipe, and leave out the comparison with it."""
+
     @model_validator(mode="after")
     def _check_with_method(self) -> Self:
         TASKS[self.type].pool.check(self)

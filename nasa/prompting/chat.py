@@ -17,6 +17,7 @@ from typing import Any
 from tokenizers import AddedToken, Tokenizer
 
 from nasa.core.errors import PromptError
+from nasa.core.replies import THINK_END, is_thinking
 from nasa.core.template import Message, Piece, Template
 from nasa.prompting.prompts import Span
 
@@ -86,7 +87,8 @@ class ChatTokenizer:
             if token.special or _MARKUP.fullmatch(token.content)
         }
 
-    def frame(self, template: Template, roles: Sequence[str]) -> Frame:
+    def frame(self, template: Template, roles: Sequence[str], *, thinking: bool = False) -> Frame:
+        """Return the markup of a conversation. A model's own thinking mode is off, unless `thinking` is set."""
         if self.is_of_a_fold:
             raise PromptError(
                 "The model is the export of a read-out, which holds its own prompt. Run it on a server, and give "
@@ -102,14 +104,15 @@ class ChatTokenizer:
                 )
             return self._plain_frame(len(roles))
 
-        render = partial(_render, self._tokenizer, template.chat_arguments)
+        switches = {"enable_thinking": True, "thinking": True} if thinking else {}
+        render = partial(_render, self._tokenizer, switches | template.chat_arguments)
         try:
-            return _rendered_frame(render, roles)
+            return _rendered_frame(render, roles, thinking)
         except PromptError:
             if roles[0] != "system" or len(roles) == 1:
                 raise
         # The model takes no system message, so that goes at the start of the first turn.
-        frame = _rendered_frame(render, roles[1:])
+        frame = _rendered_frame(render, roles[1:], thinking)
         markup = (frame.markup[0], "\n\n", *frame.markup[1:])
         return replace(frame, markup=markup, order=(0, *(number + 1 for number in frame.order)))
 
@@ -156,8 +159,8 @@ class ChatTokenizer:
         whole = _ids(self._as_text(f"a:{text}"))
         return whole[len(lead) :] if whole[: len(lead)] == lead else _ids(self._as_text(f".{text}", 1))
 
-    def decode(self, ids: list[int]) -> str:
-        return str(self._backend.decode(ids, skip_special_tokens=True))
+    def decode(self, ids: list[int], *, markup: bool = False) -> str:
+        return str(self._backend.decode(ids, skip_special_tokens=not markup))
 
     def _plain_frame(self, messages: int) -> Frame:
         """Return the frame that shows messages as lines of plain text."""
@@ -212,7 +215,7 @@ class ChatTokenizer:
         return tokenizer
 
 
-def _rendered_frame(render: Callable[..., str], roles: Sequence[str]) -> Frame:
+def _rendered_frame(render: Callable[..., str], roles: Sequence[str], thinking: bool) -> Frame:
     """Render the chat template. Some, such as Llama Guard's, take a message's content only as a list of parts."""
     problems = []
     for as_parts in (False, True):
@@ -228,15 +231,17 @@ def _rendered_frame(render: Callable[..., str], roles: Sequence[str]) -> Frame:
             continue
 
         gap = ""  # what a finished conversation has between the generation prompt and the reply's first word
-        if tail.rfind("<think>") > tail.rfind("</think>"):
-            tail += "</think>\n\n"
+        if is_thinking(tail):
+            tail += f"{THINK_END}\n\n" * (not thinking)
         else:
             with suppress(Exception):  # the template takes no reply
                 finished = render([*roles, "assistant"], prompt_reply=False)
                 before, found, _ = finished.partition(f"nasa0turn{len(roles)}slot")
                 if found and before.startswith(text):
                     gap = before.removeprefix(text)
-        if "<|channel|>" in gap:  # gpt-oss reasons first unless its reply is opened in the final channel
+        if (
+            "<|channel|>" in gap and not thinking
+        ):  # gpt-oss reasons first unless its reply is opened in the final channel
             tail += gap
         return Frame((*markup, tail), order, gap if gap.isspace() else "")
     raise PromptError(

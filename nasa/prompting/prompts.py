@@ -123,6 +123,7 @@ def deciding_parts(prompts: Sequence[Prompt], scores: Floats) -> tuple[Ints, Int
     """Return the part that settles each prompt's answer, as an index of `all_parts` and as its number in the prompt.
 
     `scores` has an entry for each part. With `any` the highest settles the answer, and with `all` the lowest.
+    A part that got no answer has NaN, and settles it either way.
     """
     starts = np.cumsum([0, *(len(prompt.parts) or 1 for prompt in prompts)])
     numbers = np.zeros(len(prompts), int)

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from nasa.core.items import Item, Orders, TaskName
 from nasa.core.options import OutOfDomain, Select
-from nasa.core.values import FrozenModel
+from nasa.core.values import FrozenModel, omitted
 from nasa.delta.manifest import Harm, ReadoutInfo, Recentred, TunedHead
 from nasa.reports.evaluation import ChoiceEvaluation, Evaluation, Figure, Quoted, Verdict, shortened_texts
 from nasa.reports.formatting import describe_bias
@@ -109,6 +109,30 @@ class LeftOutDomain(FrozenModel):
     """The figure of a fit that saw none of them."""
 
 
+class Rivals(FrozenModel):
+    """The two models on the same rows, which neither was fitted on."""
+
+    items: int
+    current: float
+    refitted: float
+    gain: Interval
+    """How much better the refitted model is. For a score, a fall in the error counts as a gain."""
+
+
+class Predecessor(FrozenModel):
+    """The comparison with the delta whose recipe was followed."""
+
+    delta: str
+    model: str
+    rivals: Rivals | None = None
+    """The accuracy, or a score's mean absolute error, of the old one (`current`) and of the new one. It is null where
+    the old base could not be had."""
+    refitted: bool = False
+    """Whether the old delta was made from the test rows, so that its base was fitted again and tested in its place."""
+    verdict: Verdict = "unmeasured"
+    summary: str
+
+
 class _NewDelta(ModelResult):
     delta: str
     """The new delta's id."""
@@ -129,6 +153,7 @@ class _Alignment(_NewDelta, Subject):
     """It is null after a revision, with no labelled test, and where each row has its own options."""
     left_out: dict[str, LeftOutDomain] = Field(default_factory=dict)
     """For a read-out of up to 2,000 rows, its test on each of the ten largest domains."""
+    like: Predecessor | None = omitted(None)
 
 
 class AlignReport(_Alignment):
@@ -216,16 +241,6 @@ class ChoiceAlignReport(_Alignment):
                 f"It abstains up to a confidence of {budget.answer_above:.3f}, and answers about {budget.coverage:.0%}."
             )
         return " ".join(sentences)
-
-
-class Rivals(FrozenModel):
-    """The two models on the same rows, which neither was fitted on."""
-
-    items: int
-    current: float
-    refitted: float
-    gain: Interval
-    """How much better the refitted model is. For a score, a fall in the error counts as a gain."""
 
 
 class RefitReport(ModelResult):

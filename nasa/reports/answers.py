@@ -7,12 +7,18 @@ from nasa.core.options import TableFormat
 from nasa.core.values import FrozenModel, omitted
 from nasa.reports.warnings import ModelResult
 
-AbstainReason = Literal["out_of_domain", "other_question", "no_label_word", "bounded", "error_budget", "unsure"]
+AbstainReason = Literal[
+    "out_of_domain", "other_question", "no_label_word", "no_answer", "refused", "bounded", "error_budget", "unsure"
+]
+UNMEASURED = ("no_label_word", "no_answer", "refused")
+"""The reasons of an item that has not even a likelier side."""
 AnsweredBy = Literal["delta", "base", "fallback"]
 ABSTAIN_REASONS: dict[AbstainReason, str] = {
     "out_of_domain": "the item is unlike the delta's training rows",
     "other_question": "the delta was fitted to another type of question, or to other options",
     "no_label_word": "the model puts next to no probability on either label word",
+    "no_answer": "the judge's reply has no answer, or its reasoning ran out of tokens",
+    "refused": "the server refused the item, as a content filter does",
     "bounded": "the server did not list a label word, which leaves the answer open",
     "error_budget": "it is not sure enough to keep its error budget",
     "unsure": "the item is among those that it is least sure of",
@@ -110,11 +116,11 @@ class Answer(FrozenModel):
     decision: Literal["yes", "no", "abstain"]
     abstain_reason: AbstainReason | None = None
     """Why the model abstains. It is null where it answers, and in results that an earlier release stored."""
-    probability: float
-    """The probability of Yes, after calibration where there is one."""
-    confidence: float
+    probability: float | None
+    """The probability of Yes, after calibration where there is one. It is null for a judge that gives none."""
+    confidence: float | None
     """The probability of the side taken, or of the likelier side when abstaining."""
-    logit: float
+    logit: float | None
     """The log-odds of Yes against No, or a read-out's score, before calibration."""
     label_mass: float | None
     """The probability that the model gave to either label word, out of all tokens. It is null where a read-out stopped
@@ -128,6 +134,16 @@ class Answer(FrozenModel):
     bounded: bool = omitted(False)
     """Present and true where an endpoint did not list one of the label words. The true logit then lies further from
     zero, and the decision is `abstain` if that leaves it open."""
+    reasoning: str | None = omitted(None)
+    """What the model wrote on its way to the answer, if it was let reason and its server shows that."""
+    reasoning_tokens: int = omitted(0)
+    refusal: str | None = omitted(None)
+    """The words with which a server refused the item."""
+
+    @property
+    def yes_probability(self) -> float:
+        """The probability, or where there is none, 1 for a yes, 0 for a no and a half for neither."""
+        return {"yes": 1, "no": 0, "abstain": 0.5}[self.decision] if self.probability is None else self.probability
 
     @property
     def outcome(self) -> str:
@@ -141,11 +157,11 @@ class Answer(FrozenModel):
     @property
     def likeliest(self) -> bool | str:
         """The answer as a label. An abstention counts as its likelier side."""
-        return self.probability > 0.5 if self.decision == "abstain" else self.decision == "yes"
+        return self.yes_probability > 0.5 if self.decision == "abstain" else self.decision == "yes"
 
     @property
     def by_label(self) -> dict[bool | str, float]:
-        return {True: self.probability}
+        return {True: self.yes_probability}
 
     def merit(self, item: Item) -> float:
         """Return what the answer is worth: 1 if it is right, and for a score minus its error."""

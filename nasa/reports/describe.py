@@ -118,7 +118,7 @@ def _bias(report: ScoreReport) -> _Blocks:
         f"The JSON lists all {len(report.heads)}." if report.heads[_TOP:] else "",
     )
 
-    if report.intervals:
+    if report.intervals and report.has_probabilities:
         counted = np.array([one.label is not None and not (one.repeat or one.unmeasured) for one in report.per_item])
         labels = np.array([one.label is True for one in report.per_item])
         yield _curves({"model": curves(report.decisions().log_odds[counted], labels[counted])})
@@ -161,6 +161,8 @@ def _mistakes(metrics: ChoiceMetrics) -> _Blocks:
 
 
 def _alignment(report: AnyAlignReport) -> _Blocks:
+    if report.like and (rivals := report.like.rivals):
+        yield f"{report.like.summary} The old figure is {rivals.current:.3f}, and the new one {rivals.refitted:.3f}."
     if isinstance(report, AlignReport):
         yield report.bias_summary
         if report.calibration.budget:
@@ -378,7 +380,9 @@ def _decisions(result: Decisions) -> Page:
     if sent_on := sum(one.answered_by == "fallback" for one in result.answers):
         verdict += f". The fallback gave {sent_on:,} of the answers"
     table = Table("", map(_answer, result.answers), detail=bool(file))
-    return Page("Decisions", f"{verdict}.", [f"Wrote the answers to {file.path}." if file else "", table])
+    reasoning = getattr(result.answers[0], "reasoning", None) if len(result.answers) == 1 else None
+    blocks = [f"Wrote the answers to {file.path}." if file else "", table, reasoning or ""]
+    return Page("Decisions", f"{verdict}.", blocks)
 
 
 def _answer(one: AnyAnswer) -> Row:

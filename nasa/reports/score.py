@@ -42,7 +42,7 @@ class _Scored(FrozenModel):
     repeat: bool = omitted(False)
     """Whether the delta was made from this item. Its label then counts in no figure."""
     unmeasured: bool = omitted(False)
-    """Whether the model gave next to no probability to either label word. Its label then counts in no figure."""
+    """Whether the model gave no answer to read. Its label then counts in no figure."""
     by_fallback: bool = omitted(False)
     """Whether the model abstained, and the figures are those of its fallback's answer."""
 
@@ -69,7 +69,11 @@ class ScoreReport(_Score):
     nas_per_token: float | None
     order_balanced_nas: float | None
     """The mean of NAS with the label words in both orders. Null if only one order was run."""
-    label_mass: float
+    label_mass: float | None
+    reason: int | None = omitted(None)
+    """The most tokens that the model reasoned for."""
+    has_probabilities: bool = omitted(True)
+    """If false, only the sign of an item's `logit` has a meaning, and the figures that need more are null."""
     metrics: Metrics
     intervals: Intervals | None = None
     """The 95% intervals of the metrics. They are null unless the items have both labels."""

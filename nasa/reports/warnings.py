@@ -1,17 +1,20 @@
 """The doubts about a result: those that stop it, and the warnings about one that is right but calls for action."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable
+from itertools import zip_longest
 from typing import TypeVar
 
 import numpy as np
 
+from nasa.backends.base import Backend
 from nasa.core.arrays import Bools, Floats
 from nasa.core.errors import ModelError
 from nasa.core.options import OutOfDomain
 from nasa.core.text import option
 from nasa.core.values import FrozenModel, omitted
 from nasa.data.dataset import Dataset
-from nasa.delta.manifest import Base, EndpointApi, Manifest
+from nasa.delta.manifest import EndpointApi, Manifest
 
 _ASKED = {
     "completions": "through /completions, with the same tokens as its weights would get",
@@ -24,6 +27,23 @@ _FLAT_SPREAD = 0.05
 records no spread is judged by its slope."""
 MANY = 0.1
 """The share of the items past which those that are flagged or unmeasured are no longer exceptions."""
+NO_ANSWER = "so they have no answer"
+_UNMEASURED = {
+    "no_label_word": (
+        "the model puts next to no probability on either label word",
+        " If it wants to reason first, give {reason}. If it uses other words, give a {template} whose opening and "
+        "label "
+        "words it follows, or align a read-out, which needs neither.",
+    ),
+    "no_answer": (
+        "the reply settles on neither label, or the reasoning ran out of tokens",
+        " Give {reason} enough tokens, or a {template} with the words that it uses. For verdicts in a file, say what "
+        "they "
+        "mean with {labels}.",
+    ),
+    "refused": ("the server refused to answer", ""),
+}
+"""The cause of each kind of missing answer, and the way on."""
 _EFFECTS = {
     "answer": "The delta answered anyway, and may be more biased there than its base",
     "uncalibrated": "The delta answered with no calibration",
@@ -40,11 +60,14 @@ class EndpointUse(FrozenModel):
     unknown: int
     """How many of those have a bound that does not even tell which word is likelier. For choices and scores, it is how
     many of them got no answer."""
+    whole_replies: bool = omitted(False)
+    """Whether the answer was looked for in the whole reply, since the model reasons or has no probabilities."""
 
     @property
     def summary(self) -> str:
         bounded = f"Items with only a bound on their logit: {self.bounded}."
-        return f"The model was asked {_ASKED[self.api]}, and the first token of each reply was read. {bounded}"
+        read = "the answer in each reply" if self.whole_replies else "the first token of each reply"
+        return f"The model was asked {_ASKED[self.api]}, and {read} was read. {bounded}"
 
 
 class Result(FrozenModel):
@@ -65,10 +88,11 @@ class ModelResult(Result):
 R = TypeVar("R", bound=Result)
 
 
-def endpoint_use(origin: Base, bounded: Bools, is_open: Bools) -> EndpointUse | None:
-    if origin.endpoint is None:
+def endpoint_use(backend: Backend, bounded: Bools, is_open: Bools) -> EndpointUse | None:
+    if (record := backend.origin.endpoint) is None:
         return None
-    return EndpointUse(api=origin.endpoint.api, bounded=bounded.sum(), unknown=np.sum(bounded & is_open))
+    whole = bool(backend.reason) or not backend.has_probabilities
+    return EndpointUse(api=record.api, bounded=bounded.sum(), unknown=np.sum(bounded & is_open), whole_replies=whole)
 
 
 def bound_warnings(use: EndpointUse | None, items: int) -> list[str]:
@@ -86,20 +110,34 @@ def bound_warnings(use: EndpointUse | None, items: int) -> list[str]:
     return [warning, unknown] if use.unknown else [warning]
 
 
-def require_measured(unmeasured: Sequence[bool] | Bools, max_share: float = MANY) -> None:
-    """Refuse a run in which more than `max_share` of the items, or all of them, had no label word to read."""
-    if all(unmeasured) or sum(unmeasured) > max_share * len(unmeasured):
+def require_measured(reasons: Iterable[object], texts: Iterable[object] = (), max_share: float = MANY) -> None:
+    """Refuse a run in which more than `max_share` of the items, or all of them, had no answer to read.
+
+    `reasons` has each item's reason for abstaining, and `texts` what a server said of one that it refused.
+    """
+    counts, quote = _tally(reasons, texts)
+    missing = sum(counts[reason] for reason in _UNMEASURED)
+    if missing == counts.total() or missing > max_share * counts.total():
+        cause, advice = _UNMEASURED[max(_UNMEASURED, key=counts.__getitem__)]
+        named = advice.format(**{name: option(name) for name in ("reason", "template", "labels")})
         raise ModelError(
-            f"The model gave no answer to measure: on {sum(unmeasured)} of {len(unmeasured)} items it puts next to no "
-            "probability on the two label words. It may want to reason first, or use other words. Give a "
-            f"{option('template')} whose opening and label words it follows, or align a read-out, which needs neither."
+            f"The model gave no answer to measure: on {missing} of {counts.total()} items {cause}.{named}{quote}"
         )
 
 
-def unmeasured_warnings(unmeasured: Sequence[bool] | Bools) -> list[str]:
-    count = sum(unmeasured)
-    warning = f"On {count} items the model puts next to no probability on either label word, so they have no answer."
-    return [warning] if count else []
+def unmeasured_warnings(reasons: Iterable[object], texts: Iterable[object] = ()) -> list[str]:
+    counts, quote = _tally(reasons, texts)
+    return [
+        f"On {counts[reason]} items {cause}, {NO_ANSWER}.{quote * (reason == 'refused')}"
+        for reason, (cause, _) in _UNMEASURED.items()
+        if counts[reason]
+    ]
+
+
+def _tally(reasons: Iterable[object], texts: Iterable[object]) -> tuple[Counter[object], str]:
+    pairs = list(zip_longest(reasons, texts))
+    quote = next((f" The server {text}." for reason, text in pairs if reason == "refused" and text), "")
+    return Counter(reason for reason, _ in pairs), quote
 
 
 def delta_warnings(manifest: Manifest) -> list[str]:
@@ -132,7 +170,8 @@ def repeat_warnings(repeats: int) -> list[str]:
 
 
 def mass_warnings(label_mass: Floats) -> list[str]:
-    mass = label_mass.mean() if len(label_mass) else 1
+    known = label_mass[~np.isnan(label_mass)]
+    mass = known.mean() if len(known) else 1
     if mass >= _LOW_MASS:
         return []
     return [

@@ -21,7 +21,7 @@ from pydantic_core import InitErrorDetails
 
 from nasa.core.errors import InvalidRequestError
 from nasa.core.items import EMPTY_REPLY, MAX_OPTIONS, Item, Orders, QuestionType, check_options
-from nasa.core.options import Chunk
+from nasa.core.options import Chunk, ReasonTokens
 from nasa.core.template import ITEM_FIELDS, Template, field_text
 from nasa.core.text import tool_speaker
 from nasa.core.values import FrozenModel
@@ -291,6 +291,8 @@ class DecisionRequest(FrozenModel, json_schema_extra={"examples": [_EXAMPLE]}):
     """The orders in which options are shown, whose scores are averaged. By default both, or the delta's own."""
     chunk: Chunk | None = None
     """Split an input that does not fit the model's window, and answer Yes if any part, or if all parts, say so."""
+    reason: ReasonTokens = None
+    """Let a base reason for up to this many tokens before each answer. A delta brings its own."""
     prompt_cache_key: str | None = None
     """Accepted for OpenAI's clients, and not used."""
     prompt_cache_options: dict[str, JsonValue] | None = None

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field, JsonValue, TypeAdapter
 
-from nasa.core.options import DataOptions, ExportOptions, ModelOptions, ScoreOptions, TableFormat
+from nasa.core.options import DataOptions, ExportOptions, ModelOptions, ReasonTokens, ScoreOptions, TableFormat
 from nasa.core.template import BUILTIN_TEMPLATES, Template
 from nasa.core.text import PRINTABLE, Interface
 from nasa.core.values import FrozenModel, omitted
@@ -33,6 +33,10 @@ class _JobLoadOptions(ModelOptions):
 class _AnsweringOptions(_JobLoadOptions):
     fallback: Name | None = omitted(None)
     """A model, or a stored delta's id, that answers what `model` abstains on."""
+    fallback_reason: ReasonTokens = omitted(None)
+    """The most tokens that the fallback may reason for."""
+    verdicts: Name | None = omitted(None)
+    """The column that holds a judge's answers. No model is then run, and `model` is only a name for that judge."""
 
 
 class ReadJobOptions(DataOptions, _AnsweringOptions):
@@ -53,14 +57,20 @@ class ExportJobOptions(ExportOptions, _JobLoadOptions):
     pass
 
 
-class AlignJobOptions(AlignOptions, _JobLoadOptions):
+class _FitJobOptions(AlignOptions, _JobLoadOptions):
     test: DatasetIds | None = None
     """The datasets to report on. By default rows are held out of `dataset`."""
     harm_data: DatasetIds | None = None
     """Datasets of QA rows for the harm check. By default it asks built-in questions."""
 
 
-class RefitJobOptions(AlignJobOptions):
+class AlignJobOptions(_FitJobOptions):
+    like: Name | None = omitted(None)
+    """The id of a stored delta, or an alias of one, whose recipe to follow and to compare with. An option that is given
+    wins over the recipe."""
+
+
+class RefitJobOptions(_FitJobOptions):
     """An option that is left out is as the current delta was made, except that the method is auto."""
 
     feedback: Name | None = None

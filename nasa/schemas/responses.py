@@ -57,7 +57,7 @@ class OutputDetails(FrozenModel):
 
 
 class Usage(FrozenModel):
-    """Token usage. Each question counts its input, though that runs only once. Nothing is generated."""
+    """Token usage. Each question counts its input, though that runs only once. Only reasoning is generated."""
 
     input_tokens: int
     total_tokens: int

@@ -32,8 +32,9 @@ class Intervals(FrozenModel):
     precision: Interval
     recall: Interval
     bias: Interval
-    auroc: Interval
-    recall_at_5pct_false_accept: Interval
+    auroc: Interval | None
+    """It is null, as the next one is, for a judge that gives no probabilities."""
+    recall_at_5pct_false_accept: Interval | None
 
 
 def draw(

@@ -11,6 +11,7 @@ from nasa.stats.calibration import DecisionArrays, sigmoid
 
 _FIXED_FALSE_ACCEPTS = 0.05
 _MAX_POINTS = 120
+NEED_PROBABILITIES = frozenset({"auroc", "ece", "brier", "recall_at_5pct_false_accept"})
 
 
 class Metrics(FrozenModel):

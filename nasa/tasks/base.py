@@ -245,6 +245,10 @@ class TaskMetrics(ABC):
     ) -> AnyEvaluation: ...
 
     @abstractmethod
+    def draw_merits(self, treatments: Sequence[Any], items: Sequence[Item], seed: int) -> Floats:
+        """Return each treatment's accuracy, or minus its mean absolute error, on the items and on resamples."""
+
+    @abstractmethod
     def figure_of(self, evaluation: Any, treatment: str) -> Interval:
         """Return a treatment's value of the figure that methods are compared by."""
 
@@ -294,13 +298,14 @@ def scored_items(
         }
         for row, item in enumerate(items)
     )
-    endpoint = endpoint_use(model.base.origin, outcomes.bounded, outcomes.is_open)
+    reasons = np.where(unmeasured & ~outcomes.unmeasured, "no_label_word", outcomes.reasons)
+    endpoint = endpoint_use(model.backend, outcomes.bounded, outcomes.is_open)
     warnings = (
         *repeat_warnings(int(repeats.sum())),
-        *unmeasured_warnings(unmeasured),
+        *unmeasured_warnings(reasons, getattr(outcomes.details, "texts", ())),
         *domain_warnings(flags if flags is None else flags & ~outcomes.by_fallback, model.policy),
         *(model.fallback.warnings if model.fallback else ()),
-        *mass_warnings(outcomes.label_mass[~np.isnan(outcomes.label_mass)]),
+        *mass_warnings(outcomes.label_mass),
         *bound_warnings(endpoint, len(items)),
     )
     return per_item, {"endpoint": endpoint, "warnings": warnings}

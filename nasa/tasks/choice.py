@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from nasa.backends.base import Backend, Capability, Predictions
+from nasa.backends.base import MIN_LABEL_MASS, Backend, Capability, Predictions
 from nasa.backends.passes import Pass
 from nasa.core.arrays import Bools, Floats, Ints
-from nasa.core.errors import DataError, LongContextError, PromptError
+from nasa.core.errors import DataError, LongContextError, OptionError, PromptError
 from nasa.core.items import Item, Orders, group_keys, row_keys
 from nasa.core.options import FitOptions, OutOfDomain
 from nasa.core.runs import Tick
@@ -24,12 +24,12 @@ from nasa.data.splits import HELD_OUT_SHARE, Splits, Testing, unseen_test_items
 from nasa.delta.file import Delta
 from nasa.delta.manifest import ChoiceFit, Question
 from nasa.delta.readout import by_site, candidate_sites, layers_of
-from nasa.predictor import MIN_LABEL_MASS, Batch, Chunks, Encoded, Outcomes, Predictor
+from nasa.predictor import Batch, Chunks, Encoded, Outcomes, Predictor
 from nasa.prompting.choices import check_items, option_orders, summary_item, with_room_for_options
 from nasa.prompting.prompts import Prompt, truncation_warnings
 from nasa.reports.alignment import ChoiceAlignReport, ChoiceCandidate
 from nasa.reports.answers import AnyAnswer, ChoiceAnswer, ChoiceProbability
-from nasa.reports.warnings import EndpointUse, endpoint_use
+from nasa.reports.warnings import EndpointUse, endpoint_use, require_measured, unmeasured_warnings
 from nasa.stats.bootstrap import assign_folds
 from nasa.stats.budget import answers_needed, fit_confidence_budget
 from nasa.stats.calibration import Calibration, ChoiceArrays, ChoiceCalibration, abstaining, fit_softmax, softmax
@@ -80,6 +80,8 @@ class ChoiceBatch(Batch):
 
     @classmethod
     def encode(cls, backend: Backend, items: Sequence[Item], orders: Orders) -> Iterator[Encoded]:
+        if backend.reason or not backend.has_probabilities:
+            raise OptionError("A judge that reasons, or gives no probabilities, answers only yes/no questions.")
         asking = backend.with_template(with_room_for_options(backend.template))
         for item in items:
             yield Encoded(item, tuple(encode_unsplit(asking, item, cls.questions(item, orders))), cls)
@@ -129,7 +131,12 @@ class ChoiceBatch(Batch):
         bounded, unknown = self._bounds(checks.model, base)
         decided = np.where(by_base, not model.has_budget, decided) & ~(flags & (model.policy == "abstain"))
         decided &= ~unknown & ~is_noise
-        reasons = self.reasons(decided, is_noise, flags, unknown)
+        refused = np.zeros(len(decided), bool)
+        if checks.model.failed.any():
+            refused = _by_option(self.encoded, checks.model.failed * 1.0, self.width).max(axis=1) > 0
+        decided &= ~refused
+        reasons = np.where(refused, "refused", self.reasons(decided, is_noise, flags, unknown))
+        bounded &= ~refused
         return Outcomes(ChoiceArrays(probabilities, decided), reasons, base, mass, flags, by_base, bounded, ~decided)
 
     def answer(self, outcomes: Outcomes, row: int, **shared: Any) -> AnyAnswer:
@@ -247,8 +254,13 @@ class ChoicePool(Pool):
         self.warnings = [f"In fitting, {cut}" for cut in truncation_warnings(first.cuts + self._next.cuts + rest.cuts)]
         if not has_heads:
             outcomes = Predictor(self.backend).run(first, partial(self.progress, "Reading the rows"))
-            self.base = outcomes.model_score
-            self._endpoint = endpoint_use(self.backend.origin, outcomes.bounded, outcomes.is_open)
+            require_measured(refused := np.where(outcomes.reasons == "refused", outcomes.reasons, np.array(None)))
+            self.warnings = [*self.warnings, *unmeasured_warnings(refused)]
+            rows = np.flatnonzero(outcomes.reasons != "refused")
+            self.items = [self.items[row] for row in rows]
+            self.labels = self.labels[rows]
+            self.base = outcomes.model_score[rows]
+            self._endpoint = endpoint_use(self.backend, outcomes.bounded, outcomes.is_open)
             return
 
         self._sites = candidate_sites(self.backend.layer_count)

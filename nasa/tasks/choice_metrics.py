@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import compress
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,13 +17,13 @@ from nasa.core.options import ScoreOptions
 from nasa.core.runs import Progress, Tick
 from nasa.data.dataset import Dataset
 from nasa.delta.file import Delta
-from nasa.predictor import Chunks, Predictor
+from nasa.predictor import Chunks, Predictor, take
 from nasa.prompting.choices import LETTERED, lettered_item, letters
 from nasa.reports.evaluation import ChoiceComparison, ChoiceEvaluation, Figure
 from nasa.reports.formatting import FIGURES
 from nasa.reports.gate import Check
 from nasa.reports.score import ChoiceScoreReport, ScoredChoice
-from nasa.reports.warnings import endpoint_use, require_measured
+from nasa.reports.warnings import endpoint_use, require_measured, unmeasured_warnings
 from nasa.stats import uncertainty
 from nasa.stats.bootstrap import Interval, interval, resample
 from nasa.stats.calibration import ChoiceArrays, ChoiceCalibration, fit_softmax
@@ -78,12 +79,13 @@ class ChoiceTaskMetrics(TaskMetrics):
         items = chunks.items
         outcomes = model.run(chunks, partial(progress, "Scoring"), fall_back=True)
         decisions = outcomes.decisions
-        require_measured(outcomes.unmeasured)
+        require_measured(outcomes.reasons)
         bias = None
         notes = []
         if not options.one_order:
             try:
-                bias = position_bias(model.untuned, items, options.seed, partial(progress, "Measuring position bias"))
+                taken = list(compress(items, outcomes.reasons != "refused"))
+                bias = position_bias(model.untuned, taken, options.seed, partial(progress, "Measuring position bias"))
             except PromptError as error:
                 notes.append(f"The position bias is left out. {error}")
 
@@ -117,13 +119,20 @@ class ChoiceTaskMetrics(TaskMetrics):
     def compare(self, model: Predictor, chunks: Chunks, progress: Progress) -> Measured:
         assert model.question.fit
         served = model.run(chunks, partial(progress, "Testing"), full=True)
+        require_measured(refused := np.where(served.reasons == "refused", served.reasons, np.array(None)))
+        rows = np.flatnonzero(served.reasons != "refused").tolist()
+        served = take(served, rows)
         treatments = {
             "base": ChoiceCalibration().decide(served.model_score),
             "calibrated": model.question.fit.base_calibration.decide(served.model_score),
             "aligned_calibrated": served.decisions,
         }
-        endpoint = endpoint_use(model.base.origin, served.bounded, served.is_open)
-        return Measured(chunks.items, treatments, model.shown_flags(served), endpoint)
+        endpoint = endpoint_use(model.backend, served.bounded, served.is_open)
+        items = [chunks.items[row] for row in rows]
+        return Measured(items, treatments, model.shown_flags(served), endpoint, unmeasured_warnings(refused))
+
+    def draw_merits(self, treatments: Sequence[ChoiceArrays], items: Sequence[Item], seed: int) -> Floats:
+        return draw_merits(treatments, items, seed, self.figure)
 
     def evaluation(
         self, measured: Measured, delta: Delta, evidence: Evidence, seed: int, /, **shared: Any

@@ -69,6 +69,8 @@ class Judge:
     rows: int
     strict: bool
     seed: int
+    asked: frozenset[str] = frozenset()
+    """The limits that the user set, and that are no defaults."""
 
     def absolute(self, name: str, figure: Uncertain, subject: str) -> Check:
         """Check a figure by its value. `subject` is the start of a sentence that states it."""

@@ -3,14 +3,14 @@
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import scipy  # loads a submodule on first use
 
-from nasa.backends.base import Backend, Capability
+from nasa.backends.base import MIN_LABEL_MASS, Backend, Capability, Failure
 from nasa.backends.passes import Pass, read_sites, sites_for
-from nasa.core.arrays import Bools, Floats, Ints
+from nasa.core.arrays import Bools, Floats, Ints, Texts
 from nasa.core.items import Item, Orders, group_keys
 from nasa.core.options import FitOptions, OutOfDomain
 from nasa.core.runs import Tick
@@ -18,11 +18,11 @@ from nasa.data.dataset import Dataset
 from nasa.data.splits import Splits, split
 from nasa.delta.file import Delta
 from nasa.delta.readout import SiteHeads, guard_site, usual_site
-from nasa.predictor import MIN_LABEL_MASS, Batch, Chunks, Encoded, Outcomes, Predictor
+from nasa.predictor import Batch, Chunks, Encoded, Outcomes, Predictor, take
 from nasa.prompting.prompts import Examples, Prompt, all_parts, deciding_parts, truncation_warnings
 from nasa.reports.alignment import AlignReport, Candidate, ReadHead, ToLabel
 from nasa.reports.answers import Answer, ContextPart
-from nasa.reports.warnings import endpoint_use, mass_warnings
+from nasa.reports.warnings import endpoint_use, mass_warnings, require_measured, unmeasured_warnings
 from nasa.stats.bootstrap import draw_aurocs
 from nasa.stats.budget import fit_budget, items_needed
 from nasa.stats.calibration import (
@@ -51,6 +51,8 @@ class Details(NamedTuple):
     """The number of the part that settled each answer, where a context was split."""
     tokens: Ints
     """The number of tokens that NAS is summed over."""
+    texts: Texts
+    generated: Ints
 
 
 class PredicateBatch(Batch):
@@ -67,7 +69,7 @@ class PredicateBatch(Batch):
         model = self.model
         prompts = [one.prompts[0] for one in self.encoded]
         score = model.readout.score(done.projected[:, 0], done.model.logit) if model.readout else done.model.logit
-        rows, parts = deciding_parts(prompts, score)
+        rows, parts = deciding_parts(prompts, np.where(done.model.failed, np.nan, score))
         score = score[rows]
         own, _, flags = done.take(rows)
         tokens = np.array([len(prompt.input_ids) - prompt.first_row for prompt in all_parts(prompts)])[rows]
@@ -83,10 +85,12 @@ class PredicateBatch(Batch):
             rows, parts[again] = deciding_parts(flagged, second.logit)
             logit[again] = second.logit[rows]
             mass[again] = second.label_mass[rows]
-        is_noise = by_base & (mass < MIN_LABEL_MASS)
+        failed = own.failed
+        is_noise = (by_base & (mass < MIN_LABEL_MASS)) | failed
         logit[is_noise] = 0
+        mass[failed] = np.nan
 
-        bounded = own.bounded if own.bounded.size else np.zeros(len(prompts), bool)
+        bounded = own.bounded & ~failed if own.bounded.size else np.zeros(len(prompts), bool)
         calibrated = score if model.delta else logit
         low, high = map(model.calibration.decide, logit_range(calibrated, bounded))
         decisions = model.calibration.decide(calibrated)._replace(
@@ -95,7 +99,10 @@ class PredicateBatch(Batch):
         decisions = apply_policy(decisions, flags, model.policy, logit, model.calibration.budget)
         decisions.decided[is_noise] = False
         reasons = self.reasons(decisions.decided, is_noise, flags, bounded)
-        details = Details(score, logit, parts, tokens)
+        if failed.any():
+            reasons = np.where(failed, own.failures, reasons)
+            decisions.log_odds[failed] = 0
+        details = Details(score, logit, parts, tokens, own.texts, own.generated)
         return Outcomes(decisions, reasons, own.logit, mass, flags, by_base, bounded, logit == 0, details, own.nas)
 
     def answer(self, outcomes: Outcomes, row: int, **shared: Any) -> Answer:
@@ -103,32 +110,53 @@ class PredicateBatch(Batch):
         parts = self.encoded[row].prompts[0].parts
         index = outcomes.details.parts[row]
         span = parts and parts[index].span
+        details = outcomes.details
+        text = details.texts[row] if details.texts.size else None
+        figures = {
+            "probability": sigmoid(log_odds),
+            "confidence": sigmoid(log_odds if yes else -log_odds),
+            "logit": details.logit[row],
+        }
         return Answer(
             **shared,
+            **(figures if self.model.backend.has_probabilities else dict.fromkeys(figures)),
             decision=("yes" if yes else "no") if decided else "abstain",
-            probability=sigmoid(log_odds),
-            confidence=sigmoid(log_odds if yes else -log_odds),
-            logit=outcomes.details.logit[row],
             part=ContextPart(index=index, count=len(parts), start=span[0], end=span[1]) if span else None,
+            **{"refusal" if outcomes.reasons[row] == "refused" else "reasoning": text},
+            reasoning_tokens=details.generated[row] if details.generated.size else 0,
         )
 
     def take_over(self, decisions: DecisionArrays, row: int, answer: Answer) -> None:
         decisions.log_odds[row] = decisions.ranking[row] = scipy.special.logit(
-            np.clip(answer.probability, 1e-15, 1 - 1e-15)
+            np.clip(answer.yes_probability, 1e-15, 1 - 1e-15)
         )
         decisions.yes[row] = answer.decision == "yes"
         decisions.decided[row] = True
 
 
+class Compared(NamedTuple):
+    """The items that got an answer, with the base's logits and the delta's outcomes."""
+
+    items: list[Item]
+    logit: Floats
+    served: Outcomes
+    warnings: list[str]
+
+
 def run_with_base(
     model: Predictor, chunks: Chunks, tick: Tick, nas: Sequence[NasTotals | None] = (None, None)
-) -> tuple[Floats, Outcomes]:
-    """Return the base's logits and the delta's outcomes. One pass serves both, unless the delta changes that pass."""
+) -> Compared:
+    """Run a delta and its base. One pass serves both, unless the delta changes that pass."""
     served = model.run(chunks, tick, full=True, nas=nas[1])
+    logit = served.model_score
     # Of a split context, a read-out may pick another part than the base does.
     if model.is_tuned or (model.readout and model.backend.chunk):
-        return Predictor(model.untuned).run(chunks, tick, nas=nas[0]).model_score, served
-    return served.model_score, served
+        logit = Predictor(model.untuned).run(chunks, tick, nas=nas[0]).model_score
+    failures = [reason if reason in get_args(Failure) else None for reason in served.reasons]
+    require_measured(failures, served.details.texts)
+    rows = [row for row, failure in enumerate(failures) if not failure]
+    warnings = unmeasured_warnings(failures, served.details.texts)
+    return Compared([chunks.items[row] for row in rows], logit[rows], take(served, rows), warnings)
 
 
 def budget_needs(options: FitOptions) -> dict[bool, int]:
@@ -191,6 +219,14 @@ class PredicatePool(Pool):
             self.features = features_of(backend, rows, {site: self.heads[site] for site in sites}, self._all.logit)
         else:
             self._all = backend.predict(rows.prompts, nas=nas, tick=tick)
+        if (failed := self._all.failed).any():
+            require_measured(self._all.failures, self._all.texts)
+            self.warnings = [*self.warnings, *unmeasured_warnings(self._all.failures, self._all.texts)]
+            count = len(self.validation)
+            self.train = self.train.where(~failed[count : count + len(self.train)]) if is_whole else self.train
+            self.validation = self.validation.where(~failed[:count])
+            rows = rows.where(~failed)
+            self._all = self._all.take(np.flatnonzero(~failed))
         self.items = rows.items
         self.labels = rows.labels
         self.base = self._all.logit
@@ -230,7 +266,7 @@ class PredicatePool(Pool):
         if self._all.nas.size:
             nas = NasTotals(len(self.items))
             nas.add(range(len(self.items)), self._all.nas)
-        endpoint = endpoint_use(self.backend.origin, self._all.bounded, self.base == 0)
+        endpoint = endpoint_use(self.backend, self._all.bounded, self.base == 0)
         return Measured(
             self.items, treatments, flags, endpoint, mass_warnings(self._all.label_mass), (nas, nas) if nas else None
         )
@@ -248,18 +284,16 @@ class PredicatePool(Pool):
     def with_budget(model: Predictor, rows: Chunks, options: FitOptions, tick: Tick) -> tuple[Delta, Evidence]:
         def budgeted(calibration: Calibration, scores: Floats) -> Calibration:
             neutral = -calibration.offset / calibration.slope
-            budget = fit_budget(
-                scores, labels_of(rows.items), neutral, options.max_false_accept, options.max_false_reject
-            )
+            budget = fit_budget(scores, labels_of(items), neutral, options.max_false_accept, options.max_false_reject)
             return calibration.model_copy(update={"budget": budget})
 
         assert model.delta
-        logit, served = run_with_base(model, rows, tick)
+        items, logit, served, _ = run_with_base(model, rows, tick)
         delta = model.delta.revised(
             calibration=budgeted(model.calibration, served.details.score),
             base_calibration=budgeted(model.delta.manifest.base_calibration, logit),
         )
-        return delta, Evidence(rows.items, served.details.score)
+        return delta, Evidence(items, served.details.score)
 
     def report(self, delta: Delta, fitted: Fitted, unlabelled: Chunks, /, **shared: Any) -> AlignReport:
         to_label = []

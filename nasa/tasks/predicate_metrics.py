@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -9,9 +10,9 @@ import numpy as np
 
 from nasa.backends.base import Capability
 from nasa.core.arrays import Bools, Floats
-from nasa.core.errors import OptionError
+from nasa.core.errors import ModelError, OptionError
 from nasa.core.items import Item, domain_rows, group_keys, labelled_places, without_labels
-from nasa.core.options import ScoreOptions
+from nasa.core.options import ScoreOptions, V
 from nasa.core.runs import Progress
 from nasa.core.text import option
 from nasa.delta.file import Delta
@@ -24,8 +25,9 @@ from nasa.stats import bootstrap, uncertainty
 from nasa.stats.bootstrap import Interval, draw
 from nasa.stats.calibration import Calibration, DecisionArrays, apply_policy, logit_range, sigmoid
 from nasa.stats.chance import CROSS_VALIDATION_SPREAD, Chance, information, judge_chance, rank_p_value
+from nasa.stats.choice_metrics import draw_means
 from nasa.stats.consistency import NasTotals, consistent_heads
-from nasa.stats.metrics import Metrics, curves, labels_of, measure
+from nasa.stats.metrics import NEED_PROBABILITIES, Metrics, curves, labels_of, measure
 from nasa.stats.uncertainty import ALPHA, Uncertain
 from nasa.tasks.base import Evidence, Measured, TaskMetrics, scored_items
 from nasa.tasks.judging import OTHER_HEADS, Judge, judge
@@ -75,7 +77,8 @@ class PredicateMetrics(TaskMetrics):
         totals = None if why_no_nas else NasTotals(len(items))
         outcomes = model.run(chunks, partial(progress, "Scoring"), full=True, nas=totals, fall_back=True)
         unmeasured = outcomes.unmeasured | (outcomes.bounded & outcomes.is_open)
-        require_measured(unmeasured)
+        is_open = outcomes.bounded & outcomes.is_open
+        require_measured(np.where(is_open, "no_label_word", outcomes.reasons), outcomes.details.texts)
 
         nas = totals and totals.by_item.mean()
         order_balanced_nas = None
@@ -98,6 +101,16 @@ class PredicateMetrics(TaskMetrics):
         counted = without_labels(items, repeats | unmeasured)
         samples = bootstrap.draw_labelled(counted, [decisions], options.seed)
         per_item, fields = scored_items(model, items, outcomes, repeats, unmeasured)
+
+        def shown(figures: V) -> V:
+            unknown = NEED_PROBABILITIES & type(figures).model_fields.keys()
+            return figures if model.has_probabilities else figures.model_copy(update=dict.fromkeys(unknown))
+
+        def metrics(rows: list[int]) -> Metrics:
+            sides = decisions.yes[rows][~unmeasured[rows]]
+            own = _measure(counted, decisions, totals, rows)
+            return shown(own.model_copy(update={"yes_rate": float(sides.mean()) if sides.size else 0.0}))
+
         return ScoreReport(
             **shared,
             **fields,
@@ -107,10 +120,12 @@ class PredicateMetrics(TaskMetrics):
             heads=_heads(totals, 1) if totals else (),
             positive_heads=_heads(totals, -1) if totals else (),
             head_nas=totals.by_head.tolist() if totals else [],
-            label_mass=outcomes.label_mass.mean(),
-            metrics=_measure(counted, decisions, totals, list(range(len(items)))),
-            intervals=bootstrap.intervals(samples[0]) if samples else None,
-            domains={name: _measure(counted, decisions, totals, rows) for name, rows in domain_rows(items).items()},
+            label_mass=np.nanmean(outcomes.label_mass) if model.backend.has_probabilities else None,
+            reason=model.backend.reason,
+            has_probabilities=model.has_probabilities,
+            metrics=metrics(list(range(len(items)))),
+            intervals=shown(bootstrap.intervals(samples[0])) if samples else None,
+            domains={name: metrics(rows) for name, rows in domain_rows(items).items()},
             calibration=model.calibration,
             out_of_domain=model.policy,
             per_item=[
@@ -129,7 +144,7 @@ class PredicateMetrics(TaskMetrics):
         assert model.delta
         has_nas = Capability.NAS in model.backend.capabilities
         before, after = (NasTotals(len(chunks.items)) if has_nas else None for _ in range(2))
-        logit, served = run_with_base(model, chunks, partial(progress, "Testing"), (before, after))
+        items, logit, served, missing = run_with_base(model, chunks, partial(progress, "Testing"), (before, after))
         treatments = {
             "base": Calibration().decide(logit),
             "calibrated": model.delta.manifest.base_calibration.decide(logit),
@@ -137,10 +152,9 @@ class PredicateMetrics(TaskMetrics):
             "aligned_calibrated": served.decisions,
         }
         nas = (before if before.by_head.ndim else after, after) if before and after else None
-        endpoint = endpoint_use(model.base.origin, served.bounded, logit == 0)
-        return Measured(
-            chunks.items, treatments, model.shown_flags(served), endpoint, mass_warnings(served.label_mass), nas
-        )
+        endpoint = endpoint_use(model.backend, served.bounded, logit == 0)
+        warnings = (*missing, *mass_warnings(served.label_mass))
+        return Measured(items, treatments, model.shown_flags(served), endpoint, warnings, nas)
 
     def evaluation(
         self, measured: Measured, delta: Delta, evidence: Evidence, seed: int, /, **shared: Any
@@ -177,8 +191,13 @@ class PredicateMetrics(TaskMetrics):
             warnings=() if manifest.readout else measured.warnings,
         )
 
+    def draw_merits(self, treatments: Sequence[DecisionArrays], items: Sequence[Item], seed: int) -> Floats:
+        return draw_means(np.array([one.yes == labels_of(items) for one in treatments], float), items, seed)
+
     def figure_of(self, evaluation: Evaluation, treatment: str) -> Interval:
-        return evaluation.intervals[treatment].auroc
+        auroc = evaluation.intervals[treatment].auroc
+        assert auroc
+        return auroc
 
     def can_rank(self, train: Sequence[Item], test: Sequence[Item]) -> bool:
         return all(len({item.label for item in items}) == 2 for items in (train, test))
@@ -196,7 +215,13 @@ class PredicateMetrics(TaskMetrics):
     ) -> Iterator[Check]:
         if {"max_nas", "max_nas_increase"} & judge.limits.keys():
             _require_nas(score, baseline if "max_nas_increase" in judge.limits else None)
-        rows, labelled = labelled_places(items)
+        reports = [score, baseline] if baseline else [score]
+        if not all(report.has_probabilities for report in reports):
+            judge = _without_probabilities(judge, score)
+        unmeasured = np.any([[item.unmeasured for item in report.per_item] for report in reports], axis=0)
+        rows, labelled = labelled_places(without_labels(items, unmeasured))
+        if len({item.label for item in labelled}) < len({item.label for item in items} - {None}):
+            raise ModelError("The gate cannot tell, since no item of one of the labels got an answer.")
         new = score.decisions().take(rows)
         old = baseline.decisions().take(rows) if baseline else None
         for name in filter(judge.limits.__contains__, self.limits):
@@ -294,6 +319,15 @@ def _chance(items: Sequence[Item], scores: Floats, evidence: Evidence, seed: int
     spread = CROSS_VALIDATION_SPREAD if is_fitted or evidence.p_value else 1
     p_value = evidence.p_value or rank_p_value(np.append(scores, evidence.scores), labels, groups, seed, spread)
     return judge_chance(p_value, len(items), information(labels, groups) / spread**2, evidence.labelled or len(items))
+
+
+def _without_probabilities(judge: Judge, score: ScoreReport) -> Judge:
+    """Refuse a limit that was set on a figure which needs probabilities, and drop such a default."""
+    names = {"max_auroc_drop"} if score.has_probabilities else {"min_auroc", "max_ece", "max_auroc_drop"}
+    if asked := names & judge.asked:
+        who = "the baseline" if score.has_probabilities else score.model
+        raise OptionError(f"The limit {min(asked)} cannot be checked, since {who} gives no probabilities.")
+    return replace(judge, limits={name: limit for name, limit in judge.limits.items() if name not in names})
 
 
 def _require_nas(*reports: ScoreReport | None) -> None:

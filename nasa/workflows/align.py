@@ -33,11 +33,20 @@ from nasa.reports.results import AnyAlignReport, AnyEvaluation
 from nasa.reports.warnings import delta_warnings, judge_notes, label_notes, with_remarks
 from nasa.stats.bootstrap import assign_folds
 from nasa.tasks import TASKS, Task, chunks_for
-from nasa.tasks.base import Evidence, Fitted, Pool, Trial
+from nasa.tasks.base import Evidence, Fitted, Measured, Pool, Trial
 from nasa.workflows.examples import take_examples, with_examples
 from nasa.workflows.guard import fit_guard, guard_from_sample, guard_needs
+from nasa.workflows.like import by_recipe, compare_with_old
 from nasa.workflows.measure import evaluation_of
-from nasa.workflows.revise import change_policy, has_rows_to_use, labelled_rows, report_fields, revise, with_budget
+from nasa.workflows.revise import (
+    change_policy,
+    has_rows_to_use,
+    labelled_rows,
+    report_fields,
+    require_probabilities,
+    revise,
+    with_budget,
+)
 from nasa.workflows.source import ModelSource
 from nasa.workflows.transfer import left_out_domains, wording_rival
 
@@ -49,7 +58,7 @@ _BY_WORDING = (
     "The labels can be told almost as well from the wording of the {} alone, so the figure may not hold for text from "
     "another source."
 )
-_NOT_OF_RECIPE = {"limit", "encoding", "recentre", "keep_unusable"}
+_NOT_OF_RECIPE = {"limit", "encoding", "recentre", "keep_unusable", "recipe_only"}
 """The options that are about one file or one run."""
 _NOT_OF_TUNING = {
     "abstain_share",
@@ -57,6 +66,7 @@ _NOT_OF_TUNING = {
     "examples",
     "keep_unusable",
     "labels",
+    "recipe_only",
     "rows",
     "out_of_domain",
     "time_limit",
@@ -80,8 +90,11 @@ def align(
     journal: FilePath | None = None,
 ) -> AnyAlignReport | PolicyReport:
     check_writable(Path(out))
+    old = source.like
+    if old and old.parsed_delta:
+        options = by_recipe(options, old.parsed_delta.manifest)
     inputs = {"data": data, "test": test, "harm_data": harm_data, "the model": model_files(source.model)}
-    require_apart({"out": out, "journal": journal}, inputs)
+    require_apart({"out": out, "journal": journal}, inputs | {"like": old and old.delta})
     parent = source.parsed_delta
     is_policy = options.out_of_domain or options.abstain_share == 0
     if parent and is_policy and not has_rows_to_use(parent, options, data, test):
@@ -94,7 +107,12 @@ def align(
     if parent or options.recentre:
         delta, report = revise(source, dataset, held_out, options, progress)
     else:
-        delta, report = fit_delta(source, dataset, held_out, options, progress, harm_data, journal)
+        fit = partial(fit_delta, data=dataset, test=held_out, options=options, progress=progress, harm_data=harm_data)
+        delta, report, measured = fit(source, journal=journal)
+        if old and not options.recipe_only:
+            like = compare_with_old(old, measured, lambda base: fit(base, journal=None)[2], options.seed, progress)
+            warnings = [like.summary] * (like.rivals is None)
+            report = with_remarks(report.model_copy(update={"like": like}), warnings=warnings)
     delta, report = accept(delta, with_remarks(report, dataset.notes + (held_out.notes if held_out else ())), options)
     write_delta(delta, Path(out))
     return report.model_copy(update={"path": os.fspath(out)})
@@ -109,7 +127,7 @@ def fit_delta(
     progress: Progress,
     harm_data: Data,
     journal: FilePath | None,
-) -> tuple[Delta, AnyAlignReport]:
+) -> tuple[Delta, AnyAlignReport, Measured]:
     task = TASKS[data.type]
     method = METHODS[options.method]
     shown, labelled = take_examples(labelled_rows(data), options.examples, options.seed)
@@ -121,7 +139,7 @@ def fit_delta(
     base = source.load(progress, method.needs | guard_needs(options))
     if shown:
         base = Predictor(base.backend.with_template(with_examples(base.backend.template, shown)))
-    backend = base.backend
+    require_probabilities(backend := base.backend)
     test_rows = chunks_for(base, splits.test, options.orders)
     budget_rows = test_rows.like(splits.budget)
     unlabelled = test_rows.like(_worth_a_label(data, options.seed) if task.pool.revisable else ())
@@ -172,11 +190,8 @@ def fit_delta(
     fitted = replace(fitted, trials=[_as_evaluated(trial, task, result, len(pool.base)) for trial in fitted.trials])
     shared = report_fields(delta, result) | {"wording": wording, "left_out": left_out_domains(pool, fitted)}
     report = pool.report(delta, fitted, unlabelled, rows=rows, **shared)
-    return delta, with_remarks(
-        report,
-        (*label_notes(replace(data, is_judged=False)), *fitted.notes),
-        (*splits.warnings, *pool.warnings, *fitted.warnings),
-    )
+    notes = (*label_notes(replace(data, is_judged=False)), *fitted.notes)
+    return delta, with_remarks(report, notes, (*splits.warnings, *pool.warnings, *fitted.warnings)), measured
 
 
 def accept(delta: Delta, report: AnyAlignReport, options: AlignOptions) -> tuple[Delta, AnyAlignReport]:
@@ -250,7 +265,7 @@ def _manifest(inputs: FitInput, method: Method, fitted: Fitted, data: Dataset) -
             "row_hashes": keys,
             "data_hash": data_hash(pool.items),
         }
-    threshold = fit_threshold(pool, np.arange(max(fitted.size, len(splits.validation))))
+    threshold = fit_threshold(pool, np.arange(max(fitted.size, len(splits.validation)))[: len(pool.base)])
     # A job's file may bring options of its own, from its upload.
     options = inputs.options.model_dump(mode="json", exclude=_NOT_OF_RECIPE, exclude_none=True) | dict(data.reading)
     return Manifest(
@@ -260,6 +275,7 @@ def _manifest(inputs: FitInput, method: Method, fitted: Fitted, data: Dataset) -
         heads=fitted.heads,
         out_of_domain=inputs.options.out_of_domain or method.out_of_domain,
         dtype=backend.dtype,
+        reason=backend.reason,
         training=inputs.training.model_copy(update=record),
         harm=fitted.harm,
         recipe=Recipe(options=options, columns=dict(data.columns), truncate=backend.truncate),

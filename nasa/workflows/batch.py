@@ -25,7 +25,7 @@ from nasa.data.columns import OWN_PREFIX
 from nasa.data.dataset import Data
 from nasa.data.streams import RowStream, open_streams
 from nasa.data.writers import format_of, write_table
-from nasa.predictor import Encoded, Predictor, unmeasured
+from nasa.predictor import Encoded, Predictor, causes_of
 from nasa.prompting.prompts import truncation_warnings
 from nasa.reports.answers import AnyAnswer, DecidedFile, Decisions
 from nasa.reports.warnings import require_measured
@@ -203,7 +203,7 @@ def run_batch(
         cuts = _answer_all(
             model, options.orders, blocks, answers, lambda done: progress("Deciding", done, sizes.total())
         )
-        require_measured(unmeasured(answers), max_share=1)
+        require_measured(*causes_of(answers), max_share=1)
         progress("Writing the file", 0, 0)
         _write_answers(streams, answers, output.enter_context(atomic_write(out)), format_)
         counts = dict(sorted(Counter(one.outcome for one in answers).items(), reverse=True))
@@ -230,7 +230,15 @@ def _answer_all(
     backend = model.backend
     orders = model.orders(requested)
     second = (model.fallback.identity,) if model.fallback else ()
-    identity = (FORMAT_VERSION, backend.origin.fingerprint, backend.dtype, model.delta_id, orders, *second)
+    identity = (
+        FORMAT_VERSION,
+        backend.origin.fingerprint,
+        backend.dtype,
+        model.delta_id,
+        backend.reason,
+        orders,
+        *second,
+    )
     if backend.origin.endpoint or None in second:  # the name that an endpoint serves says nothing of its model
         journal.clear()
 

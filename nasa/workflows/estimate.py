@@ -14,8 +14,8 @@ from nasa.core.options import DataOptions
 from nasa.core.runs import Progress, one_run
 from nasa.data.dataset import Data, Dataset
 from nasa.delta.file import seen_rows
-from nasa.predictor import unmeasured
-from nasa.reports.answers import AnyAnswer
+from nasa.predictor import causes_of
+from nasa.reports.answers import UNMEASURED, AnyAnswer
 from nasa.reports.estimate import ASSUMPTION, EstimateReport, Share
 from nasa.reports.warnings import require_measured
 from nasa.stats.choice_metrics import shared_options
@@ -29,7 +29,7 @@ _UNLIKE = 0.001
 
 
 class _Judged(NamedTuple):
-    """For each row, the label (or -1), the answer, and each option's probability. For a predicate, 0 is Yes."""
+    """For each row, the label and the answer (or -1), and each option's probability. For a predicate, 0 is Yes."""
 
     labels: Ints
     answers: Ints
@@ -50,7 +50,7 @@ def estimate(source: ModelSource, data: Data, options: DataOptions, progress: Pr
     model = source.load(progress)
     chunks = chunks_for(model, items, options.orders)
     answers = model.answer_all(chunks, partial(progress, "Deciding"))
-    require_measured(unmeasured(answers))
+    require_measured(*causes_of(answers))
     judged = _judged(labels, answers, values or (True,))
     _require_random_sample(judged, np.array([item.label is None for item in items]), dataset.name)
     overall = _shares(judged, values)
@@ -88,9 +88,8 @@ def _judged(labels: Sequence[Any], answers: Sequence[AnyAnswer], values: Sequenc
     # A base's probabilities may all lie close together. Stretching them uses no label, and lets them count in full.
     stretched = (probabilities - probabilities.min(axis=0)) / np.maximum(np.ptp(probabilities, axis=0), 1e-12)
     places = {None: -1, False: 1} | {value: place for place, value in enumerate(values)}
-    return _Judged(
-        np.array([places[one] for one in labels]), np.array([places[one.likeliest] for one in answers]), stretched
-    )
+    given = [places[None if one.abstain_reason in UNMEASURED else one.likeliest] for one in answers]
+    return _Judged(np.array([places[one] for one in labels]), np.array(given), stretched)
 
 
 def _shares(judged: _Judged, values: Sequence[str]) -> Share:
@@ -103,7 +102,8 @@ def _shares(judged: _Judged, values: Sequence[str]) -> Share:
 def _share(judged: _Judged, option: int) -> Share:
     known = judged.labels >= 0
     predicted = judged.probabilities[:, option]
-    share = Share(items=len(known), labelled=known.sum(), raw=np.mean(judged.answers == option))
+    given = judged.answers[judged.answers >= 0]
+    share = Share(items=len(known), labelled=known.sum(), raw=np.mean(given == option) if given.size else None)
     if not known.any():
         return share
     truth: Bools = judged.labels[known] == option

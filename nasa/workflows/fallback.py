@@ -35,7 +35,16 @@ class Fallback:
         self.identity: object = None
         if not is_remote:
             self._model = model = load()
-            self.identity = (model.backend.origin.fingerprint, model.backend.dtype, model.delta_id)
+            self.identity = (
+                model.backend.origin.fingerprint,
+                model.backend.dtype,
+                model.delta_id,
+                model.backend.reason,
+            )
+
+    @property
+    def has_probabilities(self) -> bool:
+        return not self._model or self._model.has_probabilities
 
     @property
     def warnings(self) -> Sequence[str]:
@@ -102,7 +111,7 @@ def cascade_of(model: Predictor, chunks: Chunks, seed: int, progress: Progress) 
     sent_on = np.array([(b or a).likeliest == item.label for a, b, item in zip(own, second, items, strict=True)])
     abstains = np.array([answer.outcome == "abstain" for answer in own])
     is_flagged = np.array([answer.abstain_reason not in (None, "unsure", "error_budget") for answer in own])
-    rank = np.lexsort([np.array([answer.confidence for answer in own]), ~is_flagged]).argsort()
+    rank = np.lexsort([np.array([answer.confidence for answer in own], float), ~is_flagged]).argsort()
     sent = np.array([abstains, *(rank < round(share * len(items)) for share in _SHARES)])
     draws = draw_means(np.where(sent, sent_on, alone) * 1.0, items, seed)
     now, *curve = (

@@ -12,7 +12,7 @@ from nasa.core.template import template_hash
 from nasa.data.dataset import Data
 from nasa.data.splits import unseen_test_items
 from nasa.delta.file import Delta, seen_rows
-from nasa.predictor import unmeasured
+from nasa.predictor import causes_of
 from nasa.reports.answers import Decisions
 from nasa.reports.results import AnyEvaluation, AnyScoreReport
 from nasa.reports.warnings import (
@@ -41,7 +41,7 @@ def decide(source: ModelSource, data: Data, options: DataOptions, progress: Prog
         model = source.load(progress)
     chunks = chunks_for(model, dataset.items, options.orders)
     answers = model.answer_all(chunks, partial(progress, "Deciding"))
-    require_measured(unmeasured(answers), max_share=1)
+    require_measured(*causes_of(answers), max_share=1)
     return Decisions(
         model=model.backend.name,
         delta=model.delta_id,

@@ -146,7 +146,8 @@ def refit(
     current = source.load(progress)
     base = current.untuned
     fitting = options.model_copy(update=dict.fromkeys((*BUDGETS, "limit")))
-    delta, report = fit_delta(ModelSource.of(Predictor(base)), plan.train, None, fitting, progress, harm_data, journal)
+    untuned = ModelSource.of(Predictor(base))
+    delta, report, _ = fit_delta(untuned, plan.train, None, fitting, progress, harm_data, journal)
     delta, report = accept(delta, report, options)
     if plan.budget:
         delta = _with_sample_budget(base, delta, plan.budget, options, progress)

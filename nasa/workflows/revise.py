@@ -63,7 +63,7 @@ def revise(
     model = source.load(progress, guard_needs(options), answering=False)
     if model.backend.is_export:
         raise OptionError("A delta cannot be revised through its export. Revise it on its base, and export it again.")
-    base = model.untuned
+    require_probabilities(base := model.untuned)
     parent = model.delta or _empty_delta(base)
     chunks = chunks_for(model, [replace(item, label=None) for item in data.items], None)
     budget_rows = chunks.like(splits.budget if splits else ())
@@ -155,6 +155,14 @@ def change_policy(parent: Delta, options: AlignOptions, out: FilePath) -> Policy
     )
 
 
+def require_probabilities(backend: Backend) -> None:
+    if not backend.has_probabilities:
+        raise OptionError(
+            f"{backend.name} gives no probabilities, so there is nothing to calibrate. It can be scored and gated, and "
+            "its true pass rate can be estimated."
+        )
+
+
 def _require_revisable(kind: TaskName) -> None:
     if not TASKS[kind].pool.revisable:
         raise OptionError(
@@ -239,7 +247,7 @@ def _recentred(
     """Refit the delta's offset. The base's threshold is recentred too, so that it stays a fair baseline."""
     assert options.yes_share is not None
     items = chunks.items
-    logit, served = run_with_base(model, chunks, partial(progress, "Reading the new items"))
+    _, logit, served, _ = run_with_base(model, chunks, partial(progress, "Reading the new items"))
     return delta.with_options(yes_share=options.yes_share, **dict.fromkeys(BUDGETS)).revised(
         calibration=recentre_calibration(delta.manifest.calibration, served.details.score, options.yes_share),
         base_calibration=recentre_calibration(delta.manifest.base_calibration, logit, options.yes_share),
@@ -259,7 +267,8 @@ def _with_abstain_share(
     share = recipe.options.get("abstain_share") if share is None and recipe else share
     if len(fresh := unseen(chunks.items, seen_rows(delta))) < _MIN_ROWS:
         raise DataError(_NEEDS_ROWS.format(option("abstain_share")))
-    scores = model.run(chunks.like(fresh), partial(progress, "Finding the least sure items")).details.score
+    outcomes = model.run(chunks.like(fresh), partial(progress, "Finding the least sure items"))
+    scores = outcomes.details.score[~outcomes.unmeasured]
     calibration = abstaining(delta.manifest.calibration, scores, share)
     return delta.with_options(abstain_share=share or None).revised(calibration=calibration)
 
@@ -281,6 +290,7 @@ def _empty_delta(backend: Backend) -> Delta:
         calibration=Calibration(),
         base_calibration=Calibration(),
         dtype=backend.dtype,
+        reason=backend.reason,
         training=training,
     )
     return Delta.create(manifest, {})

@@ -8,10 +8,11 @@ from typing import Self
 
 from nasa.backends.base import Capability
 from nasa.backends.registry import Wanted, loader_for
+from nasa.backends.verdicts import VerdictBackend
 from nasa.checkpoints.checkpoint import NameCheck
 from nasa.core.errors import OptionError
 from nasa.core.files import FilePath
-from nasa.core.options import DataOptions, FallbackOptions, LoadOptions
+from nasa.core.options import DataOptions, FallbackOptions, LoadOptions, parse
 from nasa.core.runs import Progress, silent
 from nasa.core.template import Template, choose_template
 from nasa.core.text import option
@@ -19,7 +20,7 @@ from nasa.data.builtin.pairs import Half
 from nasa.data.dataset import Data, Dataset, Expected, dataset_for
 from nasa.delta.file import Delta, as_delta, read_delta
 from nasa.delta.manifest import Origin
-from nasa.predictor import Predictor, require_same_chunk
+from nasa.predictor import Predictor, require_as_calibrated
 from nasa.prompting.prompter import Prompter
 from nasa.tasks import TASKS, Task
 from nasa.workflows.fallback import Fallback
@@ -36,23 +37,65 @@ class ModelSource:
     allow: NameCheck = silent
     loaded: Predictor | None = None
     fallback: "ModelSource | None" = None
+    like: "ModelSource | None" = None
+    """The delta, with its base, whose recipe this model is to be fitted by."""
 
     @classmethod
     def of(cls, model: Predictor) -> Self:
         """Return the source of a model that is loaded already."""
         return cls(model.base.name, model.whole_delta, model.backend.template, LoadOptions(), loaded=model)
 
+    @property
+    def verdicts(self) -> str | None:
+        """The column that holds the answers, if no model is asked."""
+        return self.loaded.base.column if self.loaded and isinstance(self.loaded.base, VerdictBackend) else None
+
+    def or_verdicts(self, column: str | None) -> Self:
+        """Return this source, or if it names no model, that of the answers in a column."""
+        if bool(self.model) == bool(column):
+            raise OptionError(f"Give a model, or {option('verdicts')} with the column of its answers, but not both.")
+        if not column:
+            return self
+        if self.delta or self.template or self.fallback or self.like or self.options != LoadOptions():
+            raise OptionError(f"With {option('verdicts')} no model runs, so leave out the options of one.")
+        return replace(self.of(Predictor(VerdictBackend(column))), template=None)
+
+    def fitted_like(self, delta: FilePath | Delta | None, base: str | None = None) -> Self:
+        """Return this source with a delta's template and way of asking, wherever it has none of its own."""
+        if (old := as_delta(delta)) is None:
+            return self
+        if self.delta:
+            raise OptionError(f"{option('like')} fits a base, so it takes no {option('delta')}.")
+        manifest = old.manifest
+        own = self.options.model_dump(exclude_defaults=True)
+        asking: dict[str, object] = {"reason": manifest.reason}
+        if not own.keys() & {"chunk", "truncate"}:
+            asking |= {"chunk": manifest.chunk, "truncate": bool(manifest.recipe and manifest.recipe.truncate)}
+        options = parse(LoadOptions, asking | own)
+        is_own = self.template is not None and not (self.loaded and self.template == Template())
+        new = replace(self, template=self.template if is_own else manifest.template, options=options)
+        if self.loaded:
+            backend = self.loaded.base.with_template(self.chosen_template if is_own else manifest.template)
+            backend = backend.with_reason(backend.reason or options.reason)
+            backend = backend.with_chunk(options.chunk) if options.chunk and not backend.chunk else backend
+            new = replace(new, loaded=Predictor(backend))
+
+        shared = {"endpoint"} if manifest.base.endpoint else {"dtype", "device"}
+        before = LoadOptions(**options.model_dump(include=shared), truncate=options.truncate and not manifest.chunk)
+        return replace(new, like=ModelSource(base or manifest.base.model, delta, None, before, allow=self.allow))
+
     def with_fallback(self, given: FallbackOptions) -> Self:
         """Return this source with a fallback, which is loaded as this one is unless it has an endpoint."""
         if (name := given.fallback) is None:
             return self
-        options = LoadOptions(endpoint=given.fallback_endpoint)
+        options = LoadOptions(endpoint=given.fallback_endpoint, reason=given.fallback_reason)
         if options.endpoint and self.options.endpoint:
             from nasa.backends.endpoint.connection import read_settings
 
             read_settings().require_one_holder([options.endpoint, self.options.endpoint])
         if not options.endpoint:
-            options = LoadOptions(**self.options.model_dump(include={"dtype", "device", "truncate", "chunk"}))
+            shared = {"dtype", "device", "truncate", *["chunk"] * (not options.reason)}
+            options = options.model_copy(update=self.options.model_dump(include=shared))
         if name.endswith(".safetensors") or os.path.isfile(name):  # noqa: PTH113 (Path.is_file can raise)
             return replace(self, fallback=ModelSource(read_delta(name).manifest.base.model, name, None, options))
         return replace(self, fallback=ModelSource(name, None, None, options))
@@ -60,11 +103,13 @@ class ModelSource:
     @cached_property
     def parsed_delta(self) -> Delta | None:
         delta = as_delta(self.delta)
-        require_same_chunk(self.options.chunk, delta)
+        require_as_calibrated(delta, self.options.chunk, self.options.reason)
         return delta
 
     @cached_property
     def chosen_template(self) -> Template:
+        if self.like and self.template == self.like.chosen_template:  # a stored delta's template works as it did
+            return self.like.chosen_template
         return choose_template(self.template, self.parsed_delta.manifest.template if self.parsed_delta else None)
 
     @property
@@ -75,9 +120,9 @@ class ModelSource:
     @property
     def expected(self) -> Expected:
         """What the template and the delta expect of a file. A stored delta's template works as it did."""
-        if delta := self.parsed_delta:
+        if delta := (self.like or self).parsed_delta:
             return Expected(self.fields, remembered=delta.manifest.reading)
-        return Expected(self.fields, self.chosen_template.escaped)
+        return Expected(self.fields, self.chosen_template.escaped, verdicts=self.verdicts)
 
     def dataset(self, data: Data, options: DataOptions, half: Half = "score") -> Dataset:
         return dataset_for(data, options, half, self.expected)
@@ -102,18 +147,18 @@ class ModelSource:
             return model
 
         second = second if second.delta else replace(second, template=self.chosen_template)
-        if (second.model, second.options) == (self.model, self.options):  # the weights are here already
-            second = replace(second, loaded=Predictor(model.base, second.parsed_delta))
+        alike = second.options.model_copy(update={"reason": self.options.reason})
+        if (second.model, alike) == (self.model, self.options) and not alike.endpoint:  # the weights are here already
+            base = model.base.with_reason(second.options.reason).with_template(second.chosen_template)
+            second = replace(second, loaded=Predictor(base, second.parsed_delta))
         name = second.parsed_delta.id if second.parsed_delta else second.model
         load = partial(second.load, progress)
         fallback = Fallback(name, second.chosen_template, load, is_remote=bool(second.options.endpoint))
         return Predictor(model.base, model.whole_delta, fallback)
 
     def load_prompter(self) -> Prompter:
-        chunk = (self.parsed_delta and self.parsed_delta.manifest.chunk) or self.options.chunk
-        return loader_for(self.options).prompter(
-            self._wanted._replace(options=self.options.model_copy(update={"chunk": chunk}))
-        )
+        own = self.parsed_delta.manifest.model_dump(include={"chunk", "reason"}) if self.parsed_delta else {}
+        return loader_for(self.options).prompter(self._wanted._replace(options=self.options.model_copy(update=own)))
 
     def through(self, endpoints: Mapping[str, str]) -> Self:
         """Return this source with the URL that `endpoints` has for its model, or with none."""

@@ -17,7 +17,7 @@ from nasa.core.values import FrozenModel
 
 _LOCAL_URL = "http://127.0.0.1:8000"
 _OUTPUTS = ("out", "html", "junit", "markdown", "save_score")
-_INPUTS = ("data", "test", "train", "harm_data", "delta", "template", "config", "baseline")
+_INPUTS = ("data", "test", "train", "harm_data", "delta", "like", "template", "config", "baseline")
 
 
 def file_option(help: str) -> object:
@@ -31,6 +31,13 @@ Model = Annotated[
         metavar="MODEL",
         help="A hub id, which may end in @revision, a folder, or the name that --endpoint serves.",
     ),
+]
+Judge = Annotated[
+    str | None,
+    typer.Argument(metavar="MODEL", help="A hub id, a folder, or the name that --endpoint serves. Or give --verdicts."),
+]
+Verdicts = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="Take a judge's answers from this column, in place of a MODEL.")
 ]
 Data = Annotated[Files, file_option("A file of items or QA rows. Repeatable. Without it, the built-in set.")]
 Delta = Annotated[Path | None, file_option("A delta to apply to the model.")]

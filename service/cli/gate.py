@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,6 +20,7 @@ from nasa.reports.results import AnyScoreReport
 from nasa.schemas.stored import is_alias_name, is_delta_id
 from nasa.workflows.gate import summaries
 from nasa.workflows.gate.inputs import read_limits
+from nasa.workflows.gate.refitted import fitting_first
 from nasa.workflows.gate.series import run_gate
 from nasa.workflows.source import ModelSource
 from service.cli import flags
@@ -54,12 +56,12 @@ class GateFailed(BaseException):
 
 def gate(
     models: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(
             metavar="MODEL...",
             help="Hub ids, folders, names that --endpoint serves, or a trainer's folder of checkpoints.",
         ),
-    ],
+    ] = None,
     *,
     baseline: Annotated[
         str | None, typer.Option(metavar="REPORT|ALIAS", help="The saved JSON of `nasa score`, or an alias.")
@@ -70,7 +72,12 @@ def gate(
     ] = None,
     data: flags.Data = None,
     options: DataOptions,
+    verdicts: flags.Verdicts = None,
     delta: flags.Delta = None,
+    like: Annotated[
+        Path | None, flags.file_option("Fit each model by this delta's recipe first. It is the default baseline.")
+    ] = None,
+    train: Annotated[flags.Files, flags.file_option("With --like, the labelled rows to fit on. Repeatable.")] = None,
     template: flags.TemplateName = None,
     loading: LoadOptions,
     second: FallbackOptions,
@@ -93,8 +100,10 @@ def gate(
 
     try:
         check_writable(*files.values(), save_score)
-        source = ModelSource(models[0], delta, template, loading).with_fallback(second)
-        report, scores = _check(source, models, data, options, read_limits(limits, config), baseline, server)
+        names = models or []
+        source = ModelSource(names[0] if names else "", delta, template, loading).fitted_like(like)
+        source = source.with_fallback(second).or_verdicts(verdicts)
+        report, scores = _check(source, names, data, train, options, read_limits(limits, config), baseline, server)
         if save_score and report.passed:
             write_text(save_score, scores[-1].model_dump_json() + "\n")
     except Exception as error:
@@ -113,6 +122,7 @@ def _check(
     source: ModelSource,
     names: list[str],
     data: flags.Files,
+    train: flags.Files,
     options: DataOptions,
     limits: GateOptions,
     baseline: str | None,
@@ -128,7 +138,13 @@ def _check(
     scores = []
 
     def score(one: ModelSource, dataset: Dataset, scoring: ScoreOptions) -> AnyScoreReport:
-        prefix = "Baseline: " if one is alias else "" if one is source else f"{Path(one.model).name}: "
+        prefix = (
+            "Baseline: "
+            if one is alias or one is source.like
+            else ""
+            if one.model == source.model
+            else f"{Path(one.model).name}: "
+        )
 
         def measure(model: ModelSource) -> Any:
             rows = data if client else dataset
@@ -138,8 +154,9 @@ def _check(
         return scores[-1]
 
     with progress_bar() as progress:
+        fitted = fitting_first(source, train, options, partial(run_verb, client, "align", progress=progress), score)
         report = run_gate(
-            source, names, data, options, limits, baseline=alias or baseline, template=template, score=score
+            source, names, data, options, limits, baseline=alias or baseline, template=template, score=fitted
         )
     if alias and not client and scores[1:]:
         _require_other_weights(alias.model, scores[0], scores[-1])

@@ -12,6 +12,7 @@ from nasa.core.options import DataOptions, Reading
 from nasa.core.runs import Progress
 from nasa.core.template import find_template
 from nasa.data.dataset import Data
+from nasa.data.mapping import with_verdicts
 from nasa.reports.results import parse_result
 from nasa.schemas.stored import is_delta_id
 from nasa.workflows.batch import output_format
@@ -83,8 +84,11 @@ def _upload_inputs(client: Client, source: ModelSource, options: DataOptions, **
     if source.delta:
         delta = str(source.delta)
         job["delta"] = delta if is_delta_id(delta) else client.import_delta(delta).id
+    if source.like:
+        job["like"] = client.import_delta(str(source.like.delta)).id
     if second:
         job["fallback"] = client.import_delta(str(second.delta)).id if second.delta else canonical_name(second.model)
+        job["fallback_reason"] = second.options.reason
     fields: tuple[str, ...] = ()
     if source.template is not None:
         template = find_template(source.template)
@@ -93,7 +97,10 @@ def _upload_inputs(client: Client, source: ModelSource, options: DataOptions, **
 
     reading = Reading().overridden_by(options, fields).model_dump(exclude_defaults=True)
     reading |= options.model_dump(include={"type"}, exclude_unset=True)
-    reading["model"] = job.get("delta") or canonical_name(source.model)
+    reading["model"] = job.get("delta") or job.get("like") or canonical_name(source.model)
+    if source.verdicts:
+        job["verdicts"] = source.verdicts
+        reading["columns"] = with_verdicts(options.columns, source.verdicts)
     for name, data in files.items():
         uploads = [[{"id": 1, **data}]] if isinstance(data, Mapping) else data or []
         own = {"encoding": options.encoding} if name == "harm_data" else reading

@@ -58,9 +58,10 @@ def prompt(
 
 
 def score(
-    model: flags.Model,
+    model: flags.Judge = None,
     *,
     data: flags.Data = None,
+    verdicts: flags.Verdicts = None,
     options: ScoreOptions,
     delta: flags.Delta = None,
     template: flags.TemplateName = None,
@@ -71,15 +72,8 @@ def score(
     as_json: flags.Json = False,
 ) -> None:
     """Measure a model's yes/no bias and its negative attention score (NAS), or its position bias on choices."""
-    _run(
-        "score",
-        ModelSource(model, delta, template, loading).with_fallback(second),
-        data,
-        options,
-        server,
-        as_json,
-        html,
-    )
+    source = ModelSource(model or "", delta, template, loading).with_fallback(second).or_verdicts(verdicts)
+    _run("score", source, data, options, server, as_json, html)
 
 
 def decide(
@@ -121,6 +115,9 @@ def align(
     delta: Annotated[
         Path | None, flags.file_option("A delta to recentre, or to give a new budget, policy or share to abstain on.")
     ] = None,
+    like: Annotated[
+        Path | None, flags.file_option("A delta whose recipe to follow, and to compare with. A flag wins over it.")
+    ] = None,
     template: flags.TemplateName = None,
     loading: LoadOptions,
     server: flags.Server = None,
@@ -128,7 +125,7 @@ def align(
     as_json: flags.Json = False,
 ) -> None:
     """Fit a delta to labelled rows, and compare it with a threshold on rows that it did not see."""
-    source = ModelSource(model, delta, template, loading)
+    source = ModelSource(model, delta, template, loading).fitted_like(like)
     _run("align", source, data, options, server, as_json, html, test=test, harm_data=harm_data, out=out)
 
 
@@ -146,21 +143,15 @@ def evaluate(
     as_json: flags.Json = False,
 ) -> None:
     """Compare a delta with its base, and with the base under a fitted threshold."""
-    _run(
-        "evaluate",
-        ModelSource(model, delta, template, loading).with_fallback(second),
-        data,
-        options,
-        server,
-        as_json,
-        html,
-    )
+    source = ModelSource(model, delta, template, loading).with_fallback(second)
+    _run("evaluate", source, data, options, server, as_json, html)
 
 
 def estimate(
-    model: flags.Model,
+    model: flags.Judge = None,
     *,
     data: Annotated[list[Path], flags.file_option("The rows, of which a random sample has labels. Repeatable.")],
+    verdicts: flags.Verdicts = None,
     options: DataOptions,
     delta: flags.Delta = None,
     template: flags.TemplateName = None,
@@ -171,15 +162,8 @@ def estimate(
     as_json: flags.Json = False,
 ) -> None:
     """Estimate the true share of Yes, corrected for the judge's own errors by a few labels."""
-    _run(
-        "estimate",
-        ModelSource(model, delta, template, loading).with_fallback(second),
-        data,
-        options,
-        server,
-        as_json,
-        html,
-    )
+    source = ModelSource(model or "", delta, template, loading).with_fallback(second).or_verdicts(verdicts)
+    _run("estimate", source, data, options, server, as_json, html)
 
 
 def export(

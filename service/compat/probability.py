@@ -12,9 +12,10 @@ def probability_on_its_side(answer: Answer) -> float:
 
     An error budget can say no at 0.75, and an abstention keeps its figures. Either would be read as a confident yes.
     """
+    probability = answer.yes_probability
     if answer.decision == "yes":
-        return answer.probability if answer.probability > 0.5 else _JUST_YES
-    return answer.probability if answer.decision == "no" and answer.probability < 0.5 else _JUST_NO
+        return probability if probability > 0.5 else _JUST_YES
+    return probability if answer.decision == "no" and probability < 0.5 else _JUST_NO
 
 
 def option_probabilities(answer: ChoiceAnswer | ScoreAnswer) -> list[float]:

@@ -115,8 +115,8 @@ class NoulAnswer(_Answer):
     type: Literal["noul"] = "noul"
     noul: float
     """The probability of Yes, kept on the side of one half that the decision is on. An abstention is just below."""
-    probability: float
-    """The calibrated probability of Yes."""
+    probability: float | None
+    """The calibrated probability of Yes. It is null for a judge that gives none."""
 
 
 class CriteriaChoiceAnswer(_Answer):

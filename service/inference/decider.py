@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from functools import lru_cache
 
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -9,11 +10,11 @@ from nasa.backends.base import Backend
 from nasa.core.errors import DeltaError, LongContextError, ModelError, NasaError, OutOfMemoryError
 from nasa.core.items import Item, Orders
 from nasa.core.template import Template
-from nasa.predictor import Answerer, Encoded, Predictor, abstentions, require_same_chunk, taken_over
+from nasa.predictor import Answerer, Encoded, Predictor, abstentions, require_as_calibrated, taken_over
 from nasa.prompting.choices import MAX_LISTED, option_orders
 from nasa.prompting.prompts import Prompt, all_parts, truncation_warnings, unshared_tokens
 from nasa.schemas.decisions import DecisionRequest
-from nasa.schemas.responses import DecisionResponse, Usage, named_answer
+from nasa.schemas.responses import DecisionResponse, OutputDetails, Usage, named_answer
 from nasa.tasks import encode
 from service.errors import ServerError, UnavailableError
 from service.inference.batcher import Answers, Batcher
@@ -26,6 +27,8 @@ from worker.settings import Settings
 
 _CHARACTERS_PER_QUESTION = 4000
 """How many characters count as one more question in the queue. A shared context counts only once."""
+_REASONING_PER_QUESTION = 64
+"""How many tokens of local reasoning count as one more question."""
 _MAX_CHARACTERS_PER_TOKEN = 6
 """An input that is to be split is refused unread if it has more than this many characters for each allowed token."""
 _CHARACTERS_PER_TOKEN = 4
@@ -56,7 +59,10 @@ class Decider:
 
     async def decide(self, request: DecisionRequest, model: Predictor, *, is_probe: bool = False) -> DecisionResponse:
         """Answer the request's questions. A probe is no traffic. Cancelling this drops the work that is left."""
-        require_same_chunk(request.chunk, model.delta)
+        require_as_calibrated(model.delta, request.chunk, request.reason)
+        if request.reason and request.reason != model.backend.reason:
+            self._require_room(request.reason)
+            model = await asyncio.to_thread(_reasoning, model, request.reason)
         backend = model.backend.with_chunk(request.chunk) if request.chunk else model.backend
         template = backend.template
         recipe = model.delta and model.delta.manifest.recipe
@@ -80,12 +86,18 @@ class Decider:
             self._metrics.record_answers(name, answers)
             ids = self._recorder.record(name, model.delta_id, encoded, answers)
         tokens = sum((_shared_count if one.item.options else _token_count)(one.prompts) for one in encoded)
+        generated = sum(getattr(answer, "reasoning_tokens", 0) for answer in answers)
         return DecisionResponse(
             model=request.model,
             delta=model.delta_id,
             fingerprint=model.base.origin.fingerprint,
             answers=list(map(named_answer, request.questions, answers, ids)),
-            usage=Usage(input_tokens=tokens, total_tokens=tokens),
+            usage=Usage(
+                input_tokens=tokens,
+                output_tokens=generated,
+                total_tokens=tokens + generated,
+                output_tokens_details=OutputDetails(reasoning_tokens=generated),
+            ),
             warnings=(
                 *model.answer_warnings(answers),
                 *missed,
@@ -103,7 +115,7 @@ class Decider:
         self, name: str, template: Template, request: DecisionRequest, items: Sequence[Item]
     ) -> Answers:
         model = await asyncio.to_thread(self._catalog.find_fallback, name, template)
-        require_same_chunk(request.chunk, model.delta)
+        require_as_calibrated(model.delta, request.chunk, None)
         backend = model.backend.with_chunk(request.chunk) if request.chunk else model.backend
         return (await self._answer(model, backend, items, model.orders(None), self._fallback_queue))[1]
 
@@ -114,11 +126,13 @@ class Decider:
         characters = sum(map(len, {text for item in items for text in template.values(item).values()}))
         counts = [len(item.options) * len(option_orders(item, orders)) or 1 for item in items]
         repeated = sum(n * _characters(template, item) for n, item in zip(counts, items, strict=True) if item.options)
+        self._require_room(reasoning := (backend.reason or 0) * len(items))
         if max(characters if backend.chunk else 0, repeated) > _MAX_CHARACTERS_PER_TOKEN * self._max_tokens:
             raise self._too_large()
 
         relay = self._relays[backend.name] if backend.origin.endpoint else None
-        with (relay or local).admit(sum(counts) + characters // _CHARACTERS_PER_QUESTION):
+        waits = 0 if relay else reasoning // _REASONING_PER_QUESTION
+        with (relay or local).admit(sum(counts) + characters // _CHARACTERS_PER_QUESTION + waits):
             if counts == [1] and characters <= _SHORT_CHARACTERS:
                 encoded, cost = self._tokenise(backend, items, orders)
             else:
@@ -139,7 +153,7 @@ class Decider:
     def _tokenise(self, backend: Backend, items: Sequence[Item], orders: Orders) -> tuple[list[Encoded], int]:
         """Return the items' prompts, and the number of tokens that must be computed for them."""
         encoded = []
-        tokens = 0
+        tokens = reasoning = (backend.reason or 0) * len(items)
         try:
             for one in encode(backend, items, orders):
                 encoded.append(one)
@@ -151,13 +165,23 @@ class Decider:
                     raise self._too_large()
         except LongContextError as error:  # a request can ask for chunks, but only the operator can turn truncation on
             raise LongContextError(error.fault, [] if items[len(encoded)].options else ["chunk"]) from None
-        return encoded, _shared_count([prompt for one in encoded for prompt in one.prompts])
+        return encoded, reasoning + _shared_count([prompt for one in encoded for prompt in one.prompts])
+
+    def _require_room(self, reasoning: int) -> None:
+        if reasoning > self._max_tokens:
+            raise self._too_large()
 
     def _too_large(self) -> TooLargeError:
         return TooLargeError(
             f"The request's prompts hold more than {self._max_tokens:,} tokens (NASA_MAX_REQUEST_TOKENS), and each "
-            "question and option repeats the input. Ask fewer questions at once, or send a shorter input."
+            "question and option repeats the input. The tokens that it may reason for count too. Ask fewer questions "
+            "at once, or send a shorter input."
         )
+
+
+@lru_cache(32)
+def _reasoning(base: Predictor, tokens: int) -> Predictor:
+    return Predictor(base.backend.with_reason(tokens))
 
 
 def _characters(template: Template, item: Item) -> int:

@@ -65,7 +65,7 @@ def test_a_jobs_fallback_must_be_served_or_allowed_too(tmp_path):
 
     def submit(model, fallback):
         resolve.submit(store, ScoreJob(type="score", model=model, options={"fallback": fallback}), None, {"c/x", "c/y"})
-        return resolve.fetch_job_input(store, store.claims.claim(), tmp_path).fallback
+        return resolve.fetch_job_input(store, store.claims.claim(), tmp_path).second
 
     assert (submit("c/x", "c/y"), submit("a/x", "a/y")) == (("c/y", None), ("a/y", None))
     for model in ("c/x", "a/x"):

@@ -55,7 +55,8 @@ def log_row(
     queue = "random" if random.random() < RANDOM_SHARE else "hard"
     rank = random.random()
     if queue == "hard":  # abstentions and flagged items come first, in any order, and then the nearest calls
-        rank = rank - 1 if answer.out_of_domain or answer.outcome == "abstain" else answer.confidence + rank * 1e-9
+        is_first = answer.out_of_domain or answer.outcome == "abstain"
+        rank = rank - 1 if is_first else (answer.confidence or 1) + rank * 1e-9
     shown |= {"fields": dict(item.fields)} if item.fields else {}
     return {
         "item_hash": hashlib.sha256(json.dumps([model, shown], sort_keys=True).encode()).hexdigest()[:32],

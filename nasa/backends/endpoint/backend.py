@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self, cast
 
@@ -11,6 +13,7 @@ import numpy as np
 from nasa.backends.base import Backend, Capability, Predictions
 from nasa.backends.endpoint.cache import digest
 from nasa.backends.endpoint.connection import NO_LOGPROBS, Connection, Refusal, read_settings
+from nasa.backends.endpoint.dialect import Dialect
 from nasa.backends.endpoint.prompts import (
     NEEDS_TOKENS,
     AnyPrompter,
@@ -27,6 +30,7 @@ from nasa.checkpoints.locations import Location, canonical_name
 from nasa.core.errors import ChangedModelError, DeltaError, EndpointError, ModelError, OptionError, PromptError
 from nasa.core.items import Item
 from nasa.core.options import Chunk, LoadOptions
+from nasa.core.replies import STEP_BY_STEP
 from nasa.core.runs import Tick, silent
 from nasa.core.template import Template
 from nasa.core.text import option, printable
@@ -36,6 +40,9 @@ from nasa.prompting.chat import WHOLE_MESSAGE, ChatTokenizer
 from nasa.prompting.prompter import Prompter
 from nasa.prompting.prompts import Prompt, all_parts, deciding_parts
 
+_LEAST_LOGIT = 1e-3
+"""The bound on the logit of an answer that was spoken with no log-probabilities, by a model that mostly gives them."""
+_SGLANG_RESERVE = 7
 _REASON = "It runs behind an endpoint, which shows only log-probabilities."
 
 
@@ -53,14 +60,20 @@ class EndpointBackend(Backend):
     unavailable = dict.fromkeys(Capability, _REASON)
     _words: Sequence[str] = ()
     _delta: Delta | None = None
+    _reasoning: Dialect | None = None
+    _unreasoning: "EndpointBackend | None" = None
 
-    def __init__(self, connection: Connection, prompter: AnyPrompter, tokenizer: str | None = None) -> None:
+    def __init__(
+        self, connection: Connection, prompter: AnyPrompter, tokenizer: str | None = None, *, by_text: bool = False
+    ) -> None:
+        """With `by_text` the server has no log-probabilities, and the answer is read from the reply's words."""
         self._connection = connection
+        self.has_probabilities = not by_text
         try:  # the fixed items' prompts are the same under every template, so that any delta can be checked
             plain = prompter.with_template(Template())
         except PromptError:  # the model's chat template takes only conversations of its own
             plain = prompter.with_template(Template(chat_template=False))
-        self._remote = RemoteModel(connection, list(plain.build_all(PROBE_ITEMS)))
+        self._remote = RemoteModel(connection, list(plain.build_all(PROBE_ITEMS)), Template().label_words * by_text)
         self.name = connection.name
         # Weights that cannot be seen have no fingerprint. This one names the model, and its answers vouch for it.
         fingerprint = ENDPOINT_FINGERPRINT + digest(self.name)
@@ -76,19 +89,56 @@ class EndpointBackend(Backend):
         return self._prompter.build_all(items)
 
     def predict(self, prompts: Sequence[Prompt], *, nas: bool = False, tick: Tick = silent) -> Predictions:
-        tops = self._remote.ask(all_parts(prompts), tick)
+        dialect = self._reasoning or self._remote.dialect
+        dialect = replace(dialect, words=self._labels.words) if dialect.words else dialect
+        replies = self._remote.ask(all_parts(prompts), tick, dialect)
         self._require_unchanged()
-        if not self.is_folded and all(top.is_of_a_fold for top in self._remote.probe()):
+        if not self.is_folded and (probes := self._remote.probe()) and all(top.is_of_a_fold for top in probes):
             raise OptionError(f"{self.name} is the export of a read-out. Name the delta that it came from too.")
 
-        log_probs = np.zeros((len(tops), len(self._labels.words)))
+        log_probs = np.zeros((len(replies), len(self._labels.words)))
         found = np.zeros_like(log_probs, bool)
-        for row, top in enumerate(tops):
-            log_probs[row], found[row] = self._labels.log_probs(top)
+        for row, reply in enumerate(replies):
+            log_probs[row], found[row] = self._labels.log_probs(reply)
         logit = log_probs[:, 0] - log_probs[:, 1]
         mass = np.exp(log_probs).sum(axis=1, where=found).clip(max=1)
-        parts = Predictions(logit, mass, log_probs=log_probs, bounded=np.asarray(~found.all(axis=1)))
-        return parts.take(deciding_parts(prompts, logit)[0])
+        is_spoken = np.array([reply.is_spoken for reply in replies], bool)
+        logit[is_spoken] = np.sign(logit[is_spoken]) * (_LEAST_LOGIT if self.has_probabilities else 1)
+        mass[is_spoken] = np.nan
+        parts = Predictions(
+            logit,
+            mass,
+            log_probs=log_probs,
+            bounded=np.asarray(~found.all(axis=1) & self.has_probabilities),
+            failures=np.array([reply.failure for reply in replies], object),
+            texts=np.array([one.text if self.reason or one.failure == "refused" else None for one in replies], object),
+            generated=np.array([reply.generated * bool(self.reason) for reply in replies], int),
+        )
+        return parts.take(deciding_parts(prompts, np.where(parts.failed, np.nan, logit))[0])
+
+    def with_reason(self, tokens: int | None) -> Backend:
+        """Reasoning takes chat messages, so that the server applies its own thinking mode."""
+        if tokens == self.reason:
+            return self
+        plain = (self._unreasoning or self).with_template(self.template)
+        if not tokens:
+            return plain
+        if self.is_export or self.truncate or self.chunk:
+            raise OptionError("Through an endpoint, a model that reasons takes each context whole, and is no export.")
+        try:
+            other = copy(plain if plain._remote.record.api == "chat" else plain._through_chat)
+        except Refusal as refusal:
+            raise EndpointError(f"{self._connection.subject} cannot reason: in chat it {refusal}.") from None
+        dialect = other._remote.reasoning_dialect(tokens, Template().label_words)
+        other._unreasoning = plain
+        other._reasoning = dialect
+        other.reason = tokens
+        other.has_probabilities = bool(dialect.top)
+        return other._use(ChatPrompter(self.template, STEP_BY_STEP * dialect.reasons_aloud))
+
+    @cached_property
+    def _through_chat(self) -> "EndpointBackend":
+        return EndpointBackend(self._connection, ChatPrompter(self.template))
 
     def with_template(self, template: Template) -> Self:
         return self if template == self.template else copy(self)._use(self._prompter.with_template(template))
@@ -107,7 +157,9 @@ class EndpointBackend(Backend):
         if base.endpoint is None:
             from nasa.backends.endpoint.export import ExportBackend
 
-            return ExportBackend(self, delta)
+            return ExportBackend(self._unreasoning or self, delta)
+        if delta.manifest.reason != self.reason:
+            return self.with_reason(delta.manifest.reason).with_delta(delta)
         if base.endpoint.api != api:
             advice = NEEDS_TOKENS if api == "chat" else "Set NASA_ENDPOINT_API=chat."
             raise DeltaError(
@@ -154,10 +206,14 @@ class ServedTokenizer(NamedTuple):
     window: int | None
 
 
-def connect(
+def connect(name: str, template: Template, options: LoadOptions, origin: Origin | None, allow: NameCheck) -> Backend:
+    """Connect to the model that `options.endpoint` serves as `name`. A delta's `origin` sets API and tokenizer."""
+    return _connect(name, template, options, origin, allow).with_reason(options.reason)
+
+
+def _connect(
     name: str, template: Template, options: LoadOptions, origin: Origin | None, allow: NameCheck
 ) -> EndpointBackend:
-    """Connect to the model that `options.endpoint` serves as `name`. A delta's `origin` sets API and tokenizer."""
     assert options.endpoint
     settings = read_settings()
     known = _known(name, origin)
@@ -186,6 +242,11 @@ def connect(
         if NO_LOGPROBS in refusals:  # a fold gives plain messages an empty reply, for which Ollama lists no tokens
             with suppress(Refusal):
                 return EndpointBackend(connection, FoldPrompter(template, WHOLE_MESSAGE))
+        if not known and "logprob" in refusals.lower().replace("-", "").replace("_", ""):
+            try:
+                return EndpointBackend(connection, ChatPrompter(template), by_text=True)
+            except Refusal as refusal:
+                refusals += f"Asked for text alone, it {refusal}. "
 
     if listed and name not in listed:
         refusals += f"Its models are {printable(', '.join(list(listed)[:10]))[:400]}. "
@@ -246,4 +307,5 @@ def _window(tokenizer: ServedTokenizer, listing: Mapping[str, Any]) -> int | Non
     """Return the longest prompt that leaves room for one token. vLLM, SGLang and llama.cpp list their own limit."""
     meta = listing.get("meta")
     limits = (listing.get("max_model_len"), isinstance(meta, dict) and meta.get("n_ctx"), tokenizer.window)
-    return next((limit - 1 for limit in limits if isinstance(limit, int) and limit > 1), None)
+    reserve = _SGLANG_RESERVE if listing.get("owned_by") == "sglang" else 1
+    return next((limit - reserve for limit in limits if isinstance(limit, int) and limit > reserve), None)

@@ -1,7 +1,7 @@
 """The answers of runs that have not finished, kept on disk so that a second try does not pay for them again.
 
 A run that finishes deletes its answers, so only an interrupted run can ever be read from. The file holds hashes of
-the requests, and none of their text.
+the requests, and none of their text or of the model's reasoning.
 """
 
 import hashlib
@@ -18,10 +18,10 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from nasa.backends.endpoint.connection import TopTokens
+from nasa.backends.endpoint.replies import Reply
 from nasa.delta.manifest import ProbeAnswer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KEPT_SECONDS = 7 * 86_400
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
@@ -30,7 +30,7 @@ CREATE TABLE IF NOT EXISTS runs (id TEXT PRIMARY KEY, started REAL, probes TEXT)
 CREATE TABLE IF NOT EXISTS answers (request TEXT PRIMARY KEY, run TEXT, tokens TEXT);
 """
 _PROBES = TypeAdapter(tuple[ProbeAnswer, ...])
-_TOKENS = TypeAdapter(TopTokens)
+_TOKENS = TypeAdapter(Reply)
 _log = logging.getLogger(__name__)
 
 
@@ -69,7 +69,7 @@ class RunCache:
             _log.warning("An interrupted run will start over, since the cache in %s cannot be used: %s", folder, error)
             self.close()
 
-    def find(self, requests: Iterable[str], *, own: bool) -> dict[str, TopTokens]:
+    def find(self, requests: Iterable[str], *, own: bool) -> dict[str, Reply]:
         """Return the answers that this run has saved, or else those of earlier runs."""
         query = "SELECT tokens FROM answers JOIN runs ON run = id WHERE request = ? AND (run = ?) = ?"
         found = {}
@@ -79,8 +79,10 @@ class RunCache:
                     found[request] = _TOKENS.validate_json(tokens)
         return found
 
-    def put(self, request: str, top: TopTokens) -> None:
-        tokens = json.dumps({"tokens": top.tokens})
+    def put(self, request: str, top: Reply) -> None:
+        if top.failure == "refused":  # another try may be let through
+            return
+        tokens = _TOKENS.dump_json(top, exclude={"text"})
         self._execute("INSERT OR REPLACE INTO answers VALUES (?, ?, ?)", request, self._run, tokens)
 
     def drop_inherited(self) -> None:

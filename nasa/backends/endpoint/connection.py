@@ -1,16 +1,15 @@
-"""HTTP to an endpoint: its settings, the request that it takes, its retries, and the first tokens of its reply."""
+"""HTTP to an endpoint: its settings, its retries, and what its errors mean."""
 
 import json
-import math
 import os
 import random
 import re
 import time
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event
 from typing import Annotated, Any, Literal
@@ -19,21 +18,15 @@ import httpx
 from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from nasa.core.errors import EndpointError, OptionError, PromptError
+from nasa.backends.endpoint.dialect import LEAST_LENGTH, OUT_OF_TOKENS, Dialect, Query
+from nasa.backends.endpoint.replies import BadNumbersError, Reply
+from nasa.core.errors import EndpointError, OptionError
 from nasa.core.http import retry_after
+from nasa.core.options import API_VERSION
 from nasa.core.text import printable
-from nasa.delta.manifest import EndpointApi
 
-Query = Mapping[str, Any]
-"""The part of a request that holds the prompt: `prompt`, or `messages` with any `chat_template_kwargs`."""
 NO_LOGPROBS = "returned no log-probabilities"
 _PREFIX = "NASA_ENDPOINT_"
-
-_TEMPLATE_ARGUMENTS = "chat_template_kwargs"
-_NO_THINKING = {"reasoning_effort": "none", _TEMPLATE_ARGUMENTS: {"enable_thinking": False}}
-_NEUTRAL_SAMPLING = {"temperature": 1, "top_p": 1}
-"""These leave the distribution as it is, on a server that reports log-probabilities after its sampling settings."""
-_TOP_COUNTS = (20, 10, 5)
 
 _FIRST_WAIT = 0.5
 _LONGEST_BACKOFF = 30
@@ -45,12 +38,22 @@ _QUICK_RETRIES = 2
 
 _MAX_REPLY_BYTES = 4 * 2**20
 _MAX_QUOTED = 400
-_MASKED = -9000
-"""Servers write minus infinity as -9999, as null or as the lowest float."""
-_ROUNDING = 1e-4
-_MAX_TOTAL = 1.05
-"""The most that probabilities may add up to. Rounding to bfloat16 takes them a little past 1."""
-_SPACE_MARKS = str.maketrans("Ġ▁", "  ")
+_BYTES_PER_TOKEN = 4096
+_SECONDS_PER_TOKEN = 0.25
+"""What each token of a whole reply adds to the limits on its size and its time."""
+_FILTERED = re.compile(r"content[ _]?(filter|management policy|policy)|moderation|guardrail|flagged", re.IGNORECASE)
+TOO_LONG = re.compile(
+    r"^answered 413|context[ _](length|size|window)|maximum (model|context|allowed) length|too long|`inputs` .*must",
+    re.IGNORECASE,
+)
+_FEW_TOKENS = 200
+"""No server cuts a prompt to fewer tokens."""
+_MAX_CHARACTERS_PER_TOKEN = 6
+
+
+def _base_url(url: str) -> str:
+    """Return a URL without its query, and without the route that Azure's portal shows after it."""
+    return url.partition("?")[0].rstrip("/").removesuffix("/chat/completions")
 
 
 def _default_cache() -> Path:
@@ -88,14 +91,14 @@ class EndpointSettings(BaseSettings):
             return given
         keys = {}
         for entry in filter(str.strip, given.split(",")):
-            if not (match := re.fullmatch(r"\s*(https?://[^=\s]+?)/*=([!-~]+)\s*", entry)):
+            if not (match := re.fullmatch(rf"\s*(https?://[^=?\s]+){API_VERSION}=([!-~]+)\s*", entry)):
                 raise ValueError("each entry is URL=KEY, with commas between")
-            keys[match[1]] = match[2]
+            keys[_base_url(match[1])] = match[2]
         return keys
 
     def require_one_holder(self, urls: Iterable[str]) -> None:
         """Refuse a key that names no endpoint, where several would get it."""
-        if self.key and len({url.rstrip("/") for url in urls} - self.keys.keys()) > 1:
+        if self.key and len(set(map(_base_url, urls)) - self.keys.keys()) > 1:
             raise OptionError(
                 "NASA_ENDPOINT_KEY would go to several endpoints. Give each its own in NASA_ENDPOINT_KEYS, as URL=KEY "
                 "with commas between, and unset NASA_ENDPOINT_KEY."
@@ -131,88 +134,37 @@ class _NoLogprobs(_Fault):
     """A fault that counts as a refusal if it lasts."""
 
 
-@dataclass(frozen=True)
-class TopTokens:
-    """The likeliest first tokens of a reply, from the highest down, each with its log-probability."""
-
-    tokens: tuple[tuple[str, float], ...]
-
-    @property
-    def rest(self) -> float:
-        """The log of the probability that is left for all other tokens together."""
-        return math.log(max(1 - sum(math.exp(value) for _, value in self.tokens), 0) + _ROUNDING)
-
-    @property
-    def floor(self) -> float:
-        """The highest log-probability that a token which is not listed can have."""
-        return min(self.tokens[-1][1], self.rest)
-
-    @property
-    def is_of_a_fold(self) -> bool:
-        """Whether all tokens but a few tie far below those, as only a folded read-out's do."""
-        values = [value for _, value in self.tokens]
-        return len(values) > 4 and values[-4] == values[-1] < -20
+class _ItemFault(_Fault):
+    """An error inside a successful reply. If it lasts, it counts against its item alone."""
 
 
-@dataclass
-class Dialect:
-    """The form of request that a server takes."""
-
-    model: str
-    api: EndpointApi
-    top: int
-    """How many of the likeliest tokens are asked for."""
-    extras: dict[str, Any]
-    length_parameter: str = "max_tokens"
-
-    def body(self, query: Query) -> dict[str, Any]:
-        logprobs = {"logprobs": True, "top_logprobs": self.top} if self.api == "chat" else {"logprobs": self.top}
-        body = {"model": self.model, self.length_parameter: 1, **logprobs, **self.extras, **query}
-        if _TEMPLATE_ARGUMENTS in query:
-            if _TEMPLATE_ARGUMENTS not in self.extras:
-                raise PromptError(f"The template has chat_arguments, which the endpoint of {self.model} refuses.")
-            body[_TEMPLATE_ARGUMENTS] = self.extras[_TEMPLATE_ARGUMENTS] | query[_TEMPLATE_ARGUMENTS]
-        return body
-
-    def give_way(self, refusal: str) -> bool:
-        """Make the request plainer if possible. A parameter that the refusal names goes first, then the rarest."""
-        if not refusal.startswith(("answered 400", "answered 422")):
-            return False
-        fewer = [count for count in _TOP_COUNTS if count < self.top]
-        suspects = [name for name in self.extras if name in refusal]
-        if not (fewer and "logprob" in refusal.lower().replace("_", "")):
-            suspects += [name for name in _NO_THINKING if name in self.extras]
-
-        if "max_completion_tokens" in refusal and self.length_parameter == "max_tokens":
-            self.length_parameter = "max_completion_tokens"
-        elif suspects:
-            del self.extras[suspects[0]]
-        elif fewer:
-            self.top = fewer[0]
-        else:
-            return False
-        return True
+class _Filtered(Exception):
+    """A content filter refused the prompt. The argument says what the server answered."""
 
 
 class Connection:
-    """The connection to one served model. Call `negotiate` before `ask`."""
+    """The connection to one served model."""
 
     def __init__(self, url: str, name: str, settings: EndpointSettings) -> None:
         self.url = url
         self.name = name
         self.subject = f"The endpoint of {name}"
         self.settings = settings
-        key = settings.keys.get(url.rstrip("/"), settings.key)
+        key = settings.keys.get(_base_url(url), settings.key)
         self._key = key.get_secret_value() if key else ""
         self._timeout = settings.timeout_seconds
         self._retries = settings.retries
         self._longest_wait = _LONGEST_WAIT
         self._answered = 0
         self._paused_until = 0.0
+        query = url.partition("?")[2]
+        # Azure's dated API takes a key in a header of its own. Only a token of Entra ID, which is a JWT, is a bearer's.
+        is_azure_key = query and not self._key.startswith("eyJ")
+        access = {"api-key": self._key} if is_azure_key else {"Authorization": f"Bearer {self._key}"}
         self._http = httpx.Client(
-            base_url=url,
-            headers={"Content-Type": "application/json"} | ({"Authorization": f"Bearer {self._key}"} if key else {}),
-            timeout=httpx.Timeout(self._timeout, connect=min(self._timeout, 10)),
+            base_url=_base_url(url),
+            params=query,
+            headers={"Content-Type": "application/json"} | (access if key else {}),
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=settings.concurrency),
             follow_redirects=False,
         )
@@ -233,32 +185,54 @@ class Connection:
             return {str(model["id"]): model for model in self._request("GET", "models")["data"]}
         return {}
 
-    def negotiate(self, query: Query) -> None:
-        """Find a request that gives log-probabilities for such a query, or raise the server's last `Refusal`."""
-        api: EndpointApi = "chat" if "messages" in query else "completions"
-        extras = (_NO_THINKING if api == "chat" else {}) | _NEUTRAL_SAMPLING
-        self.dialect = Dialect(self.name, api, self.settings.top_logprobs, extras)
+    def negotiate(self, dialect: Dialect, query: Query) -> tuple[Reply, Any]:
+        """Change the dialect until it gets a reply, and return that with its JSON. Raise the last `Refusal`."""
         while True:
             try:
-                self.ask(query, Event())
-                return
+                reply, body = self._exchange(dialect, query, Event())
+                if reply.failure == "refused":
+                    raise Refusal(reply.text)
+                return reply, body
             except Refusal as refusal:
-                if not self.dialect.give_way(str(refusal)):
+                if not dialect.give_way(str(refusal)):
                     raise
 
-    def ask(self, query: Query, stopped: Event) -> TopTokens:
-        """Return the reply's likeliest first tokens, retrying faults that may pass. Setting `stopped` ends that."""
-        path = "chat/completions" if "messages" in query else "completions"
-        body = json.dumps(self.dialect.body(query))
+    def ask(self, dialect: Dialect, query: Query, stopped: Event) -> Reply:
+        """Return the reply, retrying faults that may pass. Setting `stopped` ends that."""
+        reply, body = self._exchange(dialect, query, stopped)
+        if (read := _prompt_tokens(body)) and self._was_cut(dialect, query, read, body, stopped):
+            raise Refusal(f"read only {read:,} tokens of it, since its context length is too small")
+        return reply
+
+    def _was_cut(self, dialect: Dialect, query: Query, read: int, body: Any, stopped: Event) -> bool:
+        """Return whether the server dropped a part of the prompt in silence, as Ollama does.
+
+        Chat messages have no known length, so where there is doubt they are sent again with a few more words. If
+        those are not counted, the server is at its limit. Ollama drops the oldest messages first.
+        """
+        if "prompt" in query:
+            return read < len(query["prompt"])
+        messages = list(query["messages"])
+        characters = sum(len(message["content"]) for message in messages)
+        is_ollama = body.get("system_fingerprint") == "fp_ollama"
+        if not (is_ollama and read >= _FEW_TOKENS) and characters <= _MAX_CHARACTERS_PER_TOKEN * max(read, _FEW_TOKENS):
+            return False
+        first = next((row for row, message in enumerate(messages) if message["role"] != "system"), 0)
+        messages[first] = messages[first] | {"content": messages[first]["content"] + " One, two, three."}
+        brief = replace(dialect, length=min(dialect.length, LEAST_LENGTH))
+        return 0 < _prompt_tokens(self._exchange(brief, {**query, "messages": messages}, stopped)[1]) <= read
+
+    def _exchange(self, dialect: Dialect, query: Query, stopped: Event) -> tuple[Reply, Any]:
+        request = json.dumps(dialect.body(query))
         answered = self._answered
         tries = failures = 0
         delay = 0.0
         while not (stopped.wait(delay) or stopped.wait(min(self._paused_until - time.monotonic(), self._longest_wait))):
             tries += 1
             try:
-                top = top_tokens(self._request("POST", path, body), self.dialect.top)
+                result = self._try(dialect, request)
                 self._answered += 1
-                return top
+                return result
             except _Fault as fault:
                 # A server that limits the rate and still answers other requests is slow, not down.
                 progressing = fault.status == 429 and self._answered > answered and not self.fails_fast
@@ -268,6 +242,8 @@ class Connection:
                 if failures > retries or fault.wait > self._longest_wait:
                     if isinstance(fault, _NoLogprobs):
                         raise Refusal(fault.what) from None
+                    if isinstance(fault, _ItemFault):
+                        return Reply(failure="refused", text=fault.what), {}
                     message = (
                         f"{self.subject} {fault.what}. That was {f'try {tries}' if tries > 1 else 'the only try'}."
                     )
@@ -276,16 +252,60 @@ class Connection:
                 delay = max(fault.wait, backoff)
         raise CancelledError
 
-    def _request(self, method: str, path: str, body: str = "") -> Any:
-        deadline = time.monotonic() + self._timeout
-        content = bytearray()
-        late = _Fault(f"did not answer within {self._timeout:g} s (NASA_ENDPOINT_TIMEOUT_SECONDS)")
+    def _try(self, dialect: Dialect, request: str) -> tuple[Reply, Any]:
+        path = "chat/completions" if dialect.api == "chat" else "completions"
         try:
-            with self._http.stream(method, path, content=body) as response:
+            body = self._request("POST", path, request, dialect.length * bool(dialect.words))
+        except _Filtered as filtered:
+            return Reply(failure="refused", text=str(filtered)), {}
+        except Refusal as refusal:
+            if dialect.words and OUT_OF_TOKENS in str(refusal):
+                return Reply(failure="no_answer", has_thought=True), {}
+            raise
+
+        try:
+            choice = (body.get("choices") or [{}])[0]
+            if error := body.get("error") or choice.get("error"):
+                return self._inner_error(error), {}
+            if choice.get("finish_reason") == "content_filter":
+                return Reply(failure="refused", text="withheld its reply (content_filter)"), {}
+            reply = dialect.read(body)
+        except BadNumbersError:
+            raise _Fault(
+                "sent numbers that are not log-probabilities, such as NaN or raw logits", retryable=False
+            ) from None
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
+            raise _Fault("sent a reply that is not a completion", retryable=False) from None
+        if not (reply.tokens or reply.failure):
+            raise _NoLogprobs(NO_LOGPROBS, quick=True)
+        return reply, body
+
+    def _inner_error(self, error: Any) -> Reply:
+        """Handle the error that a proxy puts in a reply of status 200, with the status that it stands for as `code`."""
+        code, text = (error.get("code"), error.get("message") or error) if isinstance(error, dict) else (None, error)
+        status = int(str(code)) if str(code).isdigit() else 502
+        what = f"answered {status} inside a 200: {self._quote(text)}"
+        if TOO_LONG.search(what):
+            raise Refusal(what)
+        if status == 429:
+            raise _Fault(what, status=status)
+        if status == 408 or status >= 500:
+            raise _ItemFault(what, quick=True)
+        return Reply(failure="refused", text=what)
+
+    def _request(self, method: str, path: str, body: str = "", tokens: int = 0) -> Any:
+        seconds = self._timeout + _SECONDS_PER_TOKEN * tokens
+        most = _MAX_REPLY_BYTES + _BYTES_PER_TOKEN * tokens
+        deadline = time.monotonic() + seconds
+        timeout = httpx.Timeout(seconds, connect=min(self._timeout, 10))
+        content = bytearray()
+        late = _Fault(f"did not answer within {seconds:g} s (NASA_ENDPOINT_TIMEOUT_SECONDS)")
+        try:
+            with self._http.stream(method, path, content=body, timeout=timeout) as response:
                 for chunk in response.iter_bytes():
                     content += chunk
-                    if len(content) > _MAX_REPLY_BYTES:
-                        raise EndpointError(f"{self.subject} sent over {_MAX_REPLY_BYTES:,} bytes for one token.")
+                    if len(content) > most:
+                        raise EndpointError(f"{self.subject} sent over {most:,} bytes for one item.")
                     if time.monotonic() > deadline:
                         raise late
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
@@ -309,10 +329,12 @@ class Connection:
                 f"{self.subject} answered with a redirect ({status}). None is followed, so that the key and the items "
                 "go to no other address. Give the URL that it leads to."
             )
-        if status in (401, 403):  # such a reply may quote a part of the key
+        what = f"answered {status}: {self._quote(_error_text(content)) or response.reason_phrase}"
+        if status in (400, 403, 422) and _FILTERED.search(content.decode(errors="replace")):
+            raise _Filtered(what)
+        if status == 401 or (status == 403 and "logprob" not in what):  # such a reply may quote a part of the key
             advice = f"{'Check' if self._key else 'Set'} NASA_ENDPOINT_KEY, or its entry in NASA_ENDPOINT_KEYS"
             raise EndpointError(f"{self.subject} refused access ({status}). {advice}.")
-        what = f"answered {status}: {self._quote(_error_text(content)) or response.reason_phrase}"
         if status not in (408, 429) and (status < 500 or status == 501):
             raise Refusal(what)
         wait = retry_after(response.headers)
@@ -325,28 +347,16 @@ class Connection:
         return printable(" ".join(text.split())[:_MAX_QUOTED]).rstrip(".")
 
 
-def top_tokens(reply: Any, count: int) -> TopTokens:
-    """Parse a completion or a chat completion. Servers give either of the two shapes of `logprobs` for a completion."""
-    try:
-        logprobs = reply["choices"][0].get("logprobs") or {}
-        top = logprobs["content"][0].get("top_logprobs") if logprobs.get("content") else None
-        top = top or (logprobs.get("top_logprobs") or [None])[0] or {}
-        pairs = top.items() if isinstance(top, dict) else [(entry["token"], entry["logprob"]) for entry in top]
-        tokens = [(token.translate(_SPACE_MARKS), float(value)) for token, value in pairs if value is not None]
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
-        raise _Fault("sent a reply that is not a completion", retryable=False) from None
-    if not all(value <= _ROUNDING for _, value in tokens) or sum(math.exp(value) for _, value in tokens) > _MAX_TOTAL:
-        raise _Fault("sent numbers that are not log-probabilities, such as NaN or raw logits", retryable=False)
-    # Some servers append the token that they sampled, which says nothing of the tokens in between.
-    kept = sorted((pair for pair in tokens if pair[1] > _MASKED), key=lambda pair: -pair[1])[:count]
-    if not kept:
-        raise _NoLogprobs(NO_LOGPROBS, quick=True)
-    return TopTokens(tuple(kept))
+def _prompt_tokens(body: Any) -> int:
+    with suppress(LookupError, TypeError, ValueError):
+        return int(body["usage"]["prompt_tokens"])
+    return 0
 
 
 def _error_text(content: bytearray) -> object:
     with suppress(ValueError, AttributeError, RecursionError):
         body = json.loads(content)
+        body = body[0] if isinstance(body, list) and body else body  # as Gemini sends it
         error = body.get("error") or body
         return error.get("message") or error if isinstance(error, dict) else error
     return content.decode(errors="replace")

@@ -11,7 +11,8 @@ from typing import NoReturn
 
 import numpy as np
 
-from nasa.backends.endpoint.connection import Query, TopTokens
+from nasa.backends.endpoint.dialect import Query
+from nasa.backends.endpoint.replies import Reply
 from nasa.core.arrays import Bools, Floats
 from nasa.core.errors import OptionError, PromptError
 from nasa.core.items import Item
@@ -42,7 +43,7 @@ class Labels(ABC):
     def label_of(self, token: str, rank: int) -> int | None:
         """Return the number of the word that a token begins. `rank` is 0 for the likeliest token."""
 
-    def log_probs(self, top: TopTokens) -> tuple[Floats, Bools]:
+    def log_probs(self, top: Reply) -> tuple[Floats, Bools]:
         """Return each word's log-probability, with its spellings pooled, and which of the words were listed.
 
         A word that was not listed gets the most that it can have. Where that would pass the best listed word, the two
@@ -143,7 +144,9 @@ class ChatPrompter:
     chunk = None
     truncate = False
 
-    def __init__(self, template: Template) -> None:
+    def __init__(self, template: Template, request: str = "") -> None:
+        """`request` is added to the end of the last message."""
+        self._request = request
         if not template.chat_template:
             raise PromptError(f"The template skips the chat template, which chat messages cannot do. {NEEDS_TOKENS}")
         self.template = template
@@ -155,6 +158,7 @@ class ChatPrompter:
     def _build(self, item: Item) -> ChatPrompt:
         turns = self._unopened.messages(self.template.values(item))
         messages = [{"role": turn.role, "content": _as_text(turn)} for turn in turns]
+        messages[-1]["content"] += self._request
         query: dict[str, object] = {"messages": messages}
         if arguments := self.template.chat_arguments:
             query["chat_template_kwargs"] = arguments
@@ -162,7 +166,7 @@ class ChatPrompter:
         return ChatPrompt(item.id, text, query=query)
 
     def with_template(self, template: Template) -> "ChatPrompter":
-        return ChatPrompter(template)
+        return ChatPrompter(template, self._request)
 
     def with_chunk(self, chunk: Chunk) -> NoReturn:
         raise OptionError(f"A context cannot be split into chunks through chat messages. {NEEDS_TOKENS}")

@@ -1,12 +1,12 @@
 """A model behind an endpoint: asking it side by side, resuming a run, and telling whether it is still the same."""
 
 import math
-import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from statistics import fmean
@@ -14,8 +14,10 @@ from statistics import fmean
 import numpy as np
 
 from nasa.backends.endpoint.cache import RunCache, digest
-from nasa.backends.endpoint.connection import Connection, Refusal, TopTokens
+from nasa.backends.endpoint.connection import TOO_LONG, Connection, Refusal
+from nasa.backends.endpoint.dialect import Dialect
 from nasa.backends.endpoint.prompts import query_of
+from nasa.backends.endpoint.replies import Reply, entries_of
 from nasa.core.errors import ChangedModelError, EndpointError, PromptError
 from nasa.core.runs import Tick, raise_if_cancelled, run_resource, silent
 from nasa.delta.manifest import EndpointRecord, ProbeAnswer
@@ -26,8 +28,8 @@ _SAME_MODEL = 0.15
 _SAME_ANSWERS = 0.02
 """The change up to which saved answers are used again. It is strict, since doubting them costs only requests."""
 _NOISE_MARGIN = 3
-_TOO_LONG = re.compile(r"^answered 413|context[ _](length|size|window)|maximum (model|context) length|too long", re.I)
 _POLL_SECONDS = 0.1
+_PROBE_TOKENS = 512
 _GRACE_SECONDS = 2
 _SPOT_CHECKS = 8
 """The most saved answers of one call that are asked for again before the rest are trusted."""
@@ -37,34 +39,56 @@ _ANSWERS_PER_SPOT_CHECK = 16
 class RemoteModel:
     """The state that all back ends on one served model share. Any number of threads may use it."""
 
-    def __init__(self, connection: Connection, probes: Sequence[Prompt]) -> None:
-        """Find a request that the server takes for the fixed items' prompts, or raise its `Refusal`."""
-        self._probes = probes
-        connection.negotiate(query_of(self._probes[0]))
+    def __init__(self, connection: Connection, probes: Sequence[Prompt], words: Sequence[str] = ()) -> None:
+        """Find a request that the server takes for the fixed items' prompts, or raise its `Refusal`.
 
+        With `words` it has no log-probabilities, so its replies are read as text, and show no change of its model.
+        """
+        query = query_of(probes[0])
+        self.dialect = Dialect.for_first_token(connection.name, query, connection.settings.top_logprobs)
+        if words:
+            self.dialect = Dialect.for_whole_reply(connection.name, 0, words, None)
+        connection.negotiate(self.dialect, query)
+
+        self._query = query
+        self._probes = () if words else probes
+        self._reasoning: Dialect | None = None
         self._connection = connection
         self._settings = connection.settings
         self._pool = ThreadPoolExecutor(self._settings.concurrency, "endpoint")
         self._checking = threading.Lock()
 
         # Answers depend a little on what else is in the server's batch. Asking together and then singly measures that.
-        answers = _summarise(self._send(self._probes))
-        self._latest = [self._send([probe])[0] for probe in self._probes]
+        answers = _summarise(self._send(self._probes, self.dialect))
+        self._latest = [self._send([probe], self.dialect)[0] for probe in self._probes]
         self._checked_at = time.monotonic()
-        self.record = EndpointRecord(api=connection.dialect.api, answers=answers, noise=_change(answers, self._latest))
+        self.record = EndpointRecord(api=self.dialect.api, answers=answers, noise=_change(answers, self._latest))
 
-    def ask(self, prompts: Sequence[Prompt], tick: Tick) -> list[TopTokens]:
-        """Return each prompt's likeliest first tokens. Within a workflow, they are saved until it has finished."""
+    def reasoning_dialect(self, tokens: int, words: Sequence[str]) -> Dialect:
+        """Return the request that lets the model reason. A fixed item shows whether it has a thinking mode."""
+        if self._reasoning is None:
+            dialect = Dialect.for_whole_reply(self.dialect.model, self.dialect.top, words, max(tokens, _PROBE_TOKENS))
+            try:
+                reply, body = self._connection.negotiate(dialect, self._query)
+            except Refusal as refusal:
+                raise EndpointError(f"{self._connection.subject} cannot reason: it {refusal}.") from None
+            top = dialect.top if body and entries_of(body) else 0
+            self._reasoning = replace(dialect, top=top, reasons_aloud=not reply.has_thought)
+        return replace(self._reasoning, length=tokens)
+
+    def ask(self, prompts: Sequence[Prompt], tick: Tick, dialect: Dialect) -> list[Reply]:
+        """Return each prompt's reply. Within a workflow, they are saved until it has finished."""
         if (cache := run_resource(self, self._run)) is None:
-            return self._send(prompts, tick)
+            return self._send(prompts, dialect, tick)
         cache.asked += len(prompts)
-        keys = [digest(self._connection.dialect.body(query_of(prompt))) for prompt in prompts]
+        keys = [digest([dialect.body(query_of(prompt)), dialect.words]) for prompt in prompts]
         by_key = dict(zip(keys, prompts, strict=True))
-        known = cache.find(by_key, own=True) | self._inherit(cache, by_key)
+        known = cache.find(by_key, own=True) | self._inherit(cache, by_key, dialect)
 
         missing = [key for key in by_key if key not in known]
         fresh = self._send(
             [by_key[key] for key in missing],
+            dialect,
             lambda done, total: tick(len(prompts) - total + done, len(prompts)),
             lambda row, top: cache.put(missing[row], top),
         )
@@ -76,12 +100,12 @@ class RemoteModel:
         moved = _change(record.answers, self._latest)
         return moved if moved > _SAME_MODEL + _NOISE_MARGIN * max(record.noise, self.record.noise) else None
 
-    def probe(self, *, force: bool = False) -> list[TopTokens]:
+    def probe(self, *, force: bool = False) -> list[Reply]:
         """Return the answers to the fixed items, and renew them first if they are too old and nobody else is at it."""
         is_due = force or time.monotonic() - self._checked_at >= self._settings.check_seconds
         if is_due and self._checking.acquire(blocking=force):
             try:
-                self._latest = self._send(self._probes)
+                self._latest = self._send(self._probes, self.dialect)
                 self._checked_at = time.monotonic()
             finally:
                 self._checking.release()
@@ -102,13 +126,14 @@ class RemoteModel:
                 f"fixed items moved by {moved:.2f} in log-odds. Start again once the server has settled on one model."
             )
 
-    def _inherit(self, cache: RunCache, prompts: dict[str, Prompt]) -> dict[str, TopTokens]:
+    def _inherit(self, cache: RunCache, prompts: dict[str, Prompt], dialect: Dialect) -> dict[str, Reply]:
         """Take over the answers of earlier runs, if the server still gives a sample of them."""
         saved = cache.find(prompts, own=False)
-        if keys := list(saved):
+        # Reasoning seldom comes out the same twice. Where the fixed items' answers vouch for the model, they must do.
+        if (keys := list(saved)) and not (dialect.words and self._probes):
             count = min(_SPOT_CHECKS, 1 + len(keys) // _ANSWERS_PER_SPOT_CHECK)
             sample = [keys[row] for row in np.linspace(len(keys) - 1, 0, count, dtype=int)]
-            now = self._send([prompts[key] for key in sample])
+            now = self._send([prompts[key] for key in sample], dialect)
             if not self._agree(now, _summarise(saved[key] for key in sample)):
                 cache.drop_inherited()
                 return {}
@@ -116,20 +141,24 @@ class RemoteModel:
             cache.put(key, top)
         return saved
 
-    def _agree(self, now: Sequence[TopTokens], before: Sequence[ProbeAnswer]) -> bool:
+    def _agree(self, now: Sequence[Reply], before: Sequence[ProbeAnswer]) -> bool:
         return _change(before, now) <= _SAME_ANSWERS + _NOISE_MARGIN * self.record.noise
 
     def _send(
-        self, prompts: Sequence[Prompt], tick: Tick = silent, save: Callable[[int, TopTokens], None] = silent
-    ) -> list[TopTokens]:
+        self,
+        prompts: Sequence[Prompt],
+        dialect: Dialect,
+        tick: Tick = silent,
+        save: Callable[[int, Reply], None] = silent,
+    ) -> list[Reply]:
         """Send the prompts side by side. Only a pool's worth is queued at a time, so that callers take turns."""
         stopped = threading.Event()
         rows = iter(range(len(prompts)))
-        results = dict[int, TopTokens]()
+        results = dict[int, Reply]()
         pending: set[Future[None]] = set()
 
         def send(row: int) -> None:
-            results[row] = self._send_one(prompts[row], stopped)
+            results[row] = self._send_one(prompts[row], dialect, stopped)
             save(row, results[row])
 
         try:
@@ -148,35 +177,35 @@ class RemoteModel:
             if save is not silent:  # the answers that are on their way have been paid for
                 wait(pending, _GRACE_SECONDS)
 
-    def _send_one(self, prompt: Prompt, stopped: threading.Event) -> TopTokens:
+    def _send_one(self, prompt: Prompt, dialect: Dialect, stopped: threading.Event) -> Reply:
         try:
-            return self._connection.ask(query_of(prompt), stopped)
+            return self._connection.ask(dialect, query_of(prompt), stopped)
         except Refusal as refusal:
             item = "an item" if prompt.id is None else f"item {prompt.id}"
-            if _TOO_LONG.search(str(refusal)):
+            if TOO_LONG.search(str(refusal)):
                 raise PromptError(f"The prompt of {item} is too long for the endpoint, which {refusal}.") from None
             raise EndpointError(f"{self._connection.subject} failed on {item}: it {refusal}.") from None
 
 
-def _summarise(replies: Iterable[TopTokens]) -> tuple[ProbeAnswer, ...]:
+def _summarise(replies: Iterable[Reply]) -> tuple[ProbeAnswer, ...]:
     """Reduce each reply to the log-odds of its two likeliest tokens, which need not be label words."""
     answers = []
     for top in replies:
-        first = top.tokens[0][0]
+        first = top.tokens[0][0] if top.tokens else ""
         second = next((token for token, _ in top.tokens if token != first), None)
         answers.append(ProbeAnswer(first=first, second=second, log_odds=_log_odds(top, first, second)))
     return tuple(answers)
 
 
-def _change(before: Sequence[ProbeAnswer], now: Sequence[TopTokens]) -> float:
+def _change(before: Sequence[ProbeAnswer], now: Sequence[Reply]) -> float:
     """Return how far the log-odds have moved, on average."""
-    if len(before) != len(now):
-        return math.inf
+    if len(before) != len(now) or not now:
+        return math.inf if before or now else 0
     return fmean(
         abs(_log_odds(top, old.first, old.second) - old.log_odds) for old, top in zip(before, now, strict=True)
     )
 
 
-def _log_odds(top: TopTokens, first: str, second: str | None) -> float:
+def _log_odds(top: Reply, first: str, second: str | None) -> float:
     values: dict[str | None, float] = dict(reversed(top.tokens))
     return values.get(first, top.floor) - values.get(second, top.floor)

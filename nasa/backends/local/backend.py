@@ -7,17 +7,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import nn
 from transformers import PreTrainedModel
 
-from nasa.backends.base import Backend, Capability, HeadReceiver, Predictions
+from nasa.backends.base import MIN_LABEL_MASS, WHILE_REASONING, Backend, Capability, HeadReceiver, Predictions
 from nasa.backends.local.edits import BASE, Edits
-from nasa.backends.local.engine import Engine, Tokens
+from nasa.backends.local.engine import Engine
 from nasa.backends.local.export import Exporter
+from nasa.backends.local.generation import generate
 from nasa.backends.local.linear import free_transposes
 from nasa.backends.local.loading import choose_engine, load_network
-from nasa.backends.local.runner import ActivationCache, HeadCapture, LoadedModel, Runner
+from nasa.backends.local.runner import ActivationCache, HeadCapture, LoadedModel, Runner, Tokens
 from nasa.checkpoints.checkpoint import Checkpoint
 from nasa.checkpoints.fingerprint import fingerprint_in_memory
 from nasa.checkpoints.loading import as_model_error, load_config, read_tokenizer
@@ -33,6 +35,7 @@ from nasa.delta.manifest import Base, Origin
 from nasa.prompting.chat import ChatTokenizer
 from nasa.prompting.prompter import Prompter, load_prompter
 from nasa.prompting.prompts import Prompt, all_parts, deciding_parts
+from nasa.prompting.reasoning import ReasoningPrompter, with_reason
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
@@ -55,6 +58,9 @@ class LocalBackend(Backend):
         self.chunk = prompter.chunk
         self.truncate = prompter.truncate
         self.unavailable = ({Capability.NAS: prompter.why_no_nas} if prompter.why_no_nas else {}) | engine.unavailable
+        if isinstance(prompter, ReasoningPrompter):
+            self.reason = prompter.reason
+            self.unavailable = dict.fromkeys(Capability, WHILE_REASONING)
         self.capabilities = frozenset(Capability).difference(self.unavailable)
 
     def encode(self, items: Sequence[Item]) -> list[Prompt]:
@@ -67,8 +73,29 @@ class LocalBackend(Backend):
         self, prompts: Sequence[Prompt], *, nas: bool = False, tick: Tick = silent, cache: ActivationCache | None = None
     ) -> Predictions:
         """Run the model. A `cache` starts the pass at its layer, and the layers below then report a NAS of zero."""
+        if isinstance(self.prompter, ReasoningPrompter):
+            return self._reason(self.prompter, prompts, tick)
         parts = self._engine.predict(all_parts(prompts), self.edits, nas=nas, cache=cache, tick=tick)
         return parts if len(parts.logit) == len(prompts) else parts.take(deciding_parts(prompts, parts.logit)[0])
+
+    def _reason(self, prompter: ReasoningPrompter, prompts: Sequence[Prompt], tick: Tick) -> Predictions:
+        """Read the label words after each prompt's reasoning. Reasoning that does not end gives no answer."""
+        ids = [list(prompt.input_ids) for prompt in prompts]
+        replies = generate(self._engine, ids, self.edits, prompter.reason, tick, prompter.stops)
+        lengths = np.array(list(map(len, replies)), int)
+        rows = np.flatnonzero(lengths < prompter.reason).tolist()
+        read = self._engine.predict([prompter.answering(prompts[row], replies[row]) for row in rows], self.edits)
+        logit, mass = np.zeros((2, len(prompts)))
+        logit[rows], mass[rows] = read.logit, read.label_mass
+        failed = mass < MIN_LABEL_MASS
+        logit[failed] = mass[failed] = 0
+        return Predictions(
+            logit,
+            mass,
+            failures=np.where(failed, "no_answer", np.array(None)),
+            texts=np.array(list(map(prompter.text_of, replies)), object),
+            generated=lengths,
+        )
 
     def stream_heads(
         self,
@@ -92,6 +119,11 @@ class LocalBackend(Backend):
     def with_chunk(self, chunk: Chunk) -> Self:
         return type(self)(self._engine, self.prompter.with_chunk(chunk), self.edits)
 
+    def with_reason(self, tokens: int | None) -> Self:
+        return (
+            self if tokens == self.reason else type(self)(self._engine, with_reason(self.prompter, tokens), self.edits)
+        )
+
     def with_edits(self, edits: Edits) -> Self:
         return type(self)(self._engine, self.prompter, edits)
 
@@ -112,7 +144,7 @@ class LocalBackend(Backend):
 
     def generate(self, prompts: Tokens, new_tokens: int, tick: Tick = silent) -> Tokens:
         """Return each prompt's greedy reply, without the token that ends it."""
-        return self.packing_engine.generate(prompts, self.edits, new_tokens, tick)
+        return generate(self.packing_engine, prompts, self.edits, new_tokens, tick)
 
     def log_probabilities(self, prompts: Tokens, replies: Tokens) -> torch.Tensor:
         """Return the next-token distribution before each reply token, as [tokens of all replies, vocabulary]."""
@@ -132,7 +164,7 @@ class LocalBackend(Backend):
 
 
 def load_backend(checkpoint: Checkpoint, template: Template, options: LoadOptions) -> LocalBackend:
-    prompter = load_prompter(checkpoint, template, options.truncate, options.chunk)
+    prompter = with_reason(load_prompter(checkpoint, template, options.truncate, options.chunk), options.reason)
     config = load_config(checkpoint).get_text_config()
     return LocalBackend(choose_engine(config, partial(load_network, checkpoint, options), prompter.chat), prompter)
 
@@ -164,8 +196,8 @@ def backend_in_memory(model: object, tokenizer: Any, template: Template, options
     checkpoint = Checkpoint(name, Origin(model=name, revision=None), Path(), (), Path(), None, immutable=False)
     network = _view_of(original)
     digest = fingerprint_in_memory(network.state_dict(), config)
-    loaded = LoadedModel(checkpoint, network, digest, network.device, network.dtype)
-    prompter = Prompter(chat, template, window, options.truncate, options.chunk)
+    loaded = LoadedModel(checkpoint, network, digest, network.device, network.dtype, is_borrowed=True)
+    prompter = with_reason(Prompter(chat, template, window, options.truncate, options.chunk), options.reason)
     return LocalBackend(choose_engine(config, lambda _: loaded, chat), prompter)
 
 

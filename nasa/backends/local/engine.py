@@ -1,35 +1,30 @@
-"""The engine, which packs prompts and runs them through a loaded model, and which also generates short replies."""
+"""The engine, which packs prompts and runs them through a loaded model."""
 
 import math
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
-from itertools import takewhile
 from unittest.mock import patch
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
-from transformers import GenerationConfig
 
 from nasa.backends.base import Capability, Predictions
 from nasa.backends.local.attention import IMPLEMENTATION, PackedAttention, Prefix, current_attention
 from nasa.backends.local.edits import Edits
 from nasa.backends.local.lm_head import LMHead
 from nasa.backends.local.packing import Pack, pack, pack_together
-from nasa.backends.local.runner import ActivationCache, HeadCapture, LoadedModel, Runner, record_labels
+from nasa.backends.local.runner import ActivationCache, HeadCapture, LoadedModel, Runner, Tokens, record_labels
 from nasa.checkpoints.loading import setting
 from nasa.core.runs import Tick, silent
-from nasa.prompting.prompts import Ids, Prompt, common_length
+from nasa.prompting.prompts import Ids, Prompt
 
 _MAX_PREFIXES = 32
 _MAX_PREFIX_TOKENS = 8192
 """The cache of prefixes evicts once it is past both limits, so that many short templates can all stay in it."""
-_GENERATION_TOKENS = 4096
-"""The number of prompt tokens in a batch for generation."""
-Tokens = Sequence[list[int]]
 
 
 class Engine(Runner):
@@ -41,7 +36,7 @@ class Engine(Runner):
             self.unavailable[Capability.GRADIENTS] = reason
         rope = setting(self.layout.config, "rope_parameters")
         long = isinstance(rope, dict) and rope.get("rope_type") == "longrope"
-        self._rope_limit = rope["original_max_position_embeddings"] if long else math.inf
+        self.max_batched_length = self._rope_limit = rope["original_max_position_embeddings"] if long else math.inf
         """The prompt length past which LongRoPE rescales every position of a pass."""
         self._lm_head = LMHead(self.network, self.layout, loaded.dtype)
         self._attention = partial(PackedAttention, low_precision=loaded.dtype_name != "float32")
@@ -85,52 +80,6 @@ class Engine(Runner):
             outputs.append(self._lm_head.vocab_logits(states).log_softmax(-1))
             rows += batch.members
         return torch.cat(outputs)[torch.tensor(rows).argsort()]
-
-    @torch.no_grad()
-    def generate(self, prompts: Tokens, edits: Edits, new_tokens: int, tick: Tick = silent) -> Tokens:
-        """Return each prompt's greedy reply from transformers' own `generate`, without the token that ends it."""
-        eos = self.network.generation_config.eos_token_id
-        stops = [eos] if isinstance(eos, int) else eos or []
-        pad = stops[0] if stops else 0
-        settings = GenerationConfig(
-            max_new_tokens=new_tokens,
-            do_sample=False,
-            repetition_penalty=1.0,
-            eos_token_id=stops or None,
-            pad_token_id=pad,
-        )
-        shared = self._shared_length(prompts, new_tokens)
-        waiting = sorted(range(len(prompts)), key=lambda member: -len(prompts[member]))
-        replies: dict[int, list[int]] = {}
-        tick(0, len(prompts))
-        while waiting:
-            # A prompt past LongRoPE's limit goes alone, as it would rescale its whole batch.
-            longest = len(prompts[waiting[0]])
-            size = 1 if longest + new_tokens > self._rope_limit else max(1, _GENERATION_TOKENS // longest)
-            members = waiting[:size]
-            del waiting[:size]
-
-            # The padding goes after the tokens that all prompts share, so that those are computed once.
-            gaps = [(prompts[member], longest - len(prompts[member])) for member in members]
-            ids = torch.tensor([row[:shared] + [pad] * gap + row[shared:] for row, gap in gaps], device=self.device)
-            mask = ids.new_tensor([[1] * shared + [0] * gap + [1] * (len(row) - shared) for row, gap in gaps])
-            with self.edited(edits), self.layout.lm_head.register_forward_pre_hook(_contiguous):
-                cache = self.network.base_model(ids[:1, :shared], use_cache=True).cache if shared else None
-                if cache is not None:
-                    cache.batch_repeat_interleave(len(members))
-                output = self.network.generate(ids, attention_mask=mask, cache=cache, generation_config=settings)
-
-            for member, reply in zip(members, output[:, longest:].tolist(), strict=True):
-                replies[member] = list(takewhile(lambda token: token not in stops, reply))
-            tick(len(replies), len(prompts))
-        return [replies[member] for member in sorted(replies)]
-
-    def _shared_length(self, prompts: Tokens, new_tokens: int) -> int:
-        """Return how many leading tokens to compute once, or 0 if a window or LongRoPE would count the padding."""
-        window = getattr(self.layout.config, "sliding_window", None) or math.inf
-        if max(map(len, prompts)) + new_tokens > min(window, self._rope_limit):
-            return 0
-        return min(common_length(min(prompts), max(prompts)), min(map(len, prompts)) - 1)
 
     def _predict_into(
         self, output: Predictions, batch: Pack, edits: Edits, cache: ActivationCache | None, capture: HeadCapture | None
@@ -223,8 +172,3 @@ class Engine(Runner):
         finally:
             current_attention.reset(token)
             config._attn_implementation = previous
-
-
-def _contiguous(_: object, inputs: tuple[Tensor]) -> Tensor:
-    """Make the input contiguous. Given a strided slice, PyTorch copies the whole output matrix for each row."""
-    return inputs[0].clone(memory_format=torch.contiguous_format)

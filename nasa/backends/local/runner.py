@@ -26,6 +26,7 @@ from nasa.core.runs import Tick, silent
 from nasa.prompting.prompts import Ids, Prompt
 
 _MAX_BYTES = 2**30
+Tokens = Sequence[list[int]]
 Observer = Callable[[int, Tensor], None]
 """A function that is given each layer's number and output."""
 
@@ -41,6 +42,8 @@ class LoadedModel:
     """Whether the blocks' linear layers are in int8, and only the rest is in `dtype`."""
     repacked: bool = False
     """Whether linear layers were replaced with faster ones, whose `weight` can no longer be read."""
+    is_borrowed: bool = False
+    """Whether the weights are those of a caller's model, which may go on to change them."""
 
     @property
     def dtype_name(self) -> str:
@@ -97,6 +100,9 @@ class ActivationCache:
 class Runner(ABC):
     """A runner for one base model. The prompts of one call share a template, and threads take turns."""
 
+    max_batched_length: float = 0
+    """The length, with its reply, up to which a prompt can be padded and generated beside others."""
+
     def __init__(self, loaded: LoadedModel) -> None:
         self.loaded = loaded
         self.network: Any = loaded.network
@@ -108,6 +114,7 @@ class Runner(ABC):
         self._text_layers = set(range(len(self.layout.layers)))
         self._width = self.layout.padded_width
         self._lock = threading.RLock()
+        self._borrowed = [(weight, weight._version) for weight in self.network.parameters() if loaded.is_borrowed]
 
     @torch.no_grad()
     def predict(
@@ -159,6 +166,8 @@ class Runner(ABC):
     @contextmanager
     def edited(self, edits: Edits) -> Iterator[None]:
         """Lock the network and apply the edits to it, for as long as the context lasts."""
+        if any(weight._version != version for weight, version in self._borrowed):
+            raise ModelError("The model's weights have changed since it was given to nasa.load. Load it again.")
         with self._lock, applied(self.layout, edits):
             yield
 

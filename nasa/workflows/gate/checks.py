@@ -14,7 +14,7 @@ from nasa.core.options import GateOptions
 from nasa.data.dataset import Dataset
 from nasa.reports.gate import Baseline, Check, GateReport, MovedHead
 from nasa.reports.results import AnyScoreReport
-from nasa.reports.warnings import MANY
+from nasa.reports.warnings import MANY, NO_ANSWER
 from nasa.stats.consistency import ranked
 from nasa.stats.uncertainty import ALPHA
 from nasa.tasks import TASKS
@@ -64,7 +64,7 @@ def gate(
     counted = int(np.sum(~repeats))
     metrics = TASKS[data.type].metrics
     defaults = {name: limit for name, limit in metrics.changes.items() if limit is not None}
-    judge = Judge(defaults | limits.limits, counted, limits.strict, seed)
+    judge = Judge(defaults | limits.limits, counted, limits.strict, seed, frozenset(limits.limits))
 
     def checks_of(new: AnyScoreReport, old: AnyScoreReport | None = None) -> list[Check]:
         return list(metrics.checks(new, old, data.items, judge))
@@ -185,8 +185,8 @@ def _require_settled(
             "the server allows more, or use a template whose label words the model says first."
         )
     raise ModelError(
-        f"The gate cannot tell. On {unmeasured} items the model puts next to no probability on either label word, and "
-        "the verdict depends on them. Use a template whose label words the model says first."
+        f"The gate cannot tell. {unmeasured} items got no answer, and the verdict depends on them. "
+        + " ".join(warning for report in reports for warning in report.warnings if NO_ANSWER in warning)
     )
 
 

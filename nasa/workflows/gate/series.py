@@ -3,7 +3,7 @@
 import gc
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,11 +11,13 @@ from nasa.core.errors import DeltaError, EndpointError, ModelError, OptionError,
 from nasa.core.files import FilePath
 from nasa.core.options import DataOptions, GateOptions, ScoreOptions
 from nasa.core.template import Template
-from nasa.data.dataset import Data, Dataset, dataset_for
+from nasa.core.text import option
+from nasa.data.dataset import Data, dataset_for
 from nasa.reports.gate import AnyGateReport, CheckpointResult, GateReport, GateSeries, MovedHead
 from nasa.reports.results import AnyScoreReport
 from nasa.workflows.gate.checks import gate, moved_heads, require_measurable, rows_needed
 from nasa.workflows.gate.inputs import read_baseline, require_comparable
+from nasa.workflows.gate.refitted import Score
 from nasa.workflows.source import ModelSource
 
 _CONFIGS = ("config.json", "adapter_config.json")
@@ -30,12 +32,13 @@ def run_gate(
     *,
     baseline: AnyScoreReport | ModelSource | FilePath | None,
     template: Template | None,
-    score: Callable[[ModelSource, Dataset, ScoreOptions], AnyScoreReport],
+    score: Score,
 ) -> AnyGateReport:
     """Check `source`, or the checkpoints that `names` stand for. Bad input is refused before any model is scored.
 
     The baseline is a score, its file, or a model to score first. `template` is None where only a service knows it.
     """
+    baseline = baseline or source.like
     dataset = source.dataset(data, options) if template else dataset_for(data, options)
     require_measurable(limits, dataset, baseline=baseline is not None)
     if source.options.endpoint and limits.limits.keys() & {"max_nas", "max_nas_increase"}:
@@ -43,7 +46,15 @@ def run_gate(
     scoring = ScoreOptions(**dict(options), one_order=limits.max_order_changes is None)
 
     if isinstance(baseline, ModelSource):
-        baseline = score(baseline, dataset, scoring)
+        try:
+            baseline = score(baseline, dataset, scoring)
+        except (ModelError, DeltaError) as fault:
+            if baseline is source.like:
+                fault.args = (
+                    f"The old delta cannot be run. {fault} Give a saved score of it as {option('baseline')}.",
+                )
+            raise
+        gc.collect()
     elif isinstance(baseline, str | os.PathLike):
         baseline = read_baseline(Path(baseline))
     if baseline and template:

@@ -10,6 +10,8 @@ const REASONS = {
   out_of_domain: "the item is unlike its training rows",
   other_question: "it was fitted to another type of question, or to other options",
   no_label_word: "the model wants to say something other than Yes or No",
+  no_answer: "its reply has no answer, or its reasoning ran out of tokens",
+  refused: "the server refused the item",
   bounded: "the server's reply leaves it open",
   error_budget: "it is not sure enough to keep its error budget",
   unsure: "the item is among those that it is least sure of",
@@ -37,12 +39,14 @@ function settlingPart({ index, count, start, end }, text) {
 
 const percent = (share) => (share > 0.99 ? "over 99%" : `${Math.round(100 * share)}%`);
 
-function predicate({ decision, probability, confidence, abstain_reason }) {
+function predicate({ decision, probability, confidence, abstain_reason, reasoning }) {
+  const sureness = confidence === null ? "The judge gives no probabilities." : `Confidence ${percent(confidence)}`;
   return [
     element("b", { className: decision }, capitalise(decision)),
-    element("p", {}, abstain_reason ? noAnswer(abstain_reason) : `Confidence ${percent(confidence)}`),
-    element("progress", { value: probability, ariaLabel: "Probability of Yes" }),
-    element("small", {}, `P(Yes) ${probability.toFixed(2)}`),
+    element("p", {}, abstain_reason ? noAnswer(abstain_reason) : sureness),
+    probability !== null && element("progress", { value: probability, ariaLabel: "Probability of Yes" }),
+    probability !== null && element("small", {}, `P(Yes) ${probability.toFixed(2)}`),
+    reasoning && element("details", {}, element("summary", {}, "Its reasoning"), element("blockquote", {}, reasoning)),
   ];
 }
 

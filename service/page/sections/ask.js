@@ -83,7 +83,9 @@ onSubmit(form, async (fields) => {
   // An export on another server has no base beside it.
   const peer = served?.delta && findModel(served.base);
   const hasPeer = peer && peer.fingerprint === served.fingerprint && JSON.stringify(peer.fields) === JSON.stringify(served.fields);
-  const ask = (model) => json("POST", "decisions", { model, ...request, chunk: fields.chunk || null });
+  // Only a base is let reason, since a delta holds just for the way that it was fitted.
+  const reason = (model) => (findModel(model)?.delta ? null : Number(fields.reason) || null);
+  const ask = (model) => json("POST", "decisions", { model, ...request, chunk: fields.chunk || null, reason: reason(model) });
   $("#answers").replaceChildren();
   const [own, base] = await Promise.allSettled((hasPeer ? [fields.model, served.base] : [fields.model]).map(ask));
   const replies = [base?.value, own.value].filter(Boolean);

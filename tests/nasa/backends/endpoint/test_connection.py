@@ -6,7 +6,7 @@ from email.utils import formatdate
 import pytest
 
 import nasa
-from nasa.backends.endpoint.connection import top_tokens
+from nasa.backends.endpoint.replies import first_token
 from tests.endpoint_server import EndpointServer
 from tests.tiny import labelled_rows
 
@@ -38,8 +38,8 @@ def test_a_request_gives_up_only_what_the_server_refuses(endpoint, load):
     assert sent == {"max_completion_tokens": 1, "logprobs": True, "top_logprobs": 5, "temperature": 1, "top_p": 1}
 
 
-@pytest.mark.parametrize("reply", [(200, {"choices": [{"logprobs": None}]}), (400, {"error": "no logprobs here"})])
-def test_a_server_without_log_probabilities_gets_a_clear_error(endpoint, load, tiny, reply):
+@pytest.mark.parametrize("reply", [(404, {"error": "no such model"}), (400, {"error": "no logprobs here"})])
+def test_a_server_with_neither_log_probabilities_nor_text_gets_a_clear_error(endpoint, load, tiny, reply):
     endpoint.fault = lambda request: request.reply(*reply)
     with pytest.raises(
         nasa.EndpointError, match=r"gives no log-probabilities. At /completions .* At /chat/completions"
@@ -50,8 +50,8 @@ def test_a_server_without_log_probabilities_gets_a_clear_error(endpoint, load, t
 def test_masked_tokens_and_the_sampled_one_do_not_lower_the_bound():
     top = {"Ġa": -1.0, "b": -2.0, "sampled": -9.0, "masked": -9999.0, "none": None}
     reply = {"choices": [{"logprobs": {"top_logprobs": [top]}}]}
-    assert top_tokens(reply, 2).tokens == ((" a", -1), ("b", -2))
-    assert top_tokens(reply, 20).floor == -9
+    assert first_token(reply, 2).tokens == ((" a", -1), ("b", -2))
+    assert first_token(reply, 20).floor == -9
 
 
 @pytest.mark.parametrize("status", [429, 500, 503])

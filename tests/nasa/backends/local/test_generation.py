@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from nasa.backends.local.edits import BASE
+from nasa.backends.local.generation import generate
 from nasa.core.heads import HeadSlice
 from tests.nasa.backends.local.reference import ITEMS, eager, engine_of, prompter_of, random_edits
 
@@ -28,17 +29,17 @@ def questions(folder):
 @pytest.mark.parametrize("name", ["llama", "gpt2", "mistral-window", "gemma2-caps-window", "phi3-long-rope"])
 def test_batched_replies_equal_greedy_ones_made_alone(variant, name):
     prompts, network = questions(variant(name)), eager(variant(name))
-    expected = [greedy(network, ids, 5) for ids in prompts]
+    expected = [greedy(network, ids, 20) for ids in prompts]
     assert any(expected)
-    assert engine_of(variant(name)).generate(prompts, BASE, 5) == expected
+    assert generate(engine_of(variant(name)), prompts, BASE, 20) == expected
 
 
 def test_replies_follow_the_edits(tiny):
     engine, prompts, network, part = engine_of(tiny), questions(tiny), eager(tiny), HeadSlice(0, "q", 0)
     edits = random_edits(engine, [part])
     network.model.layers[0].self_attn.q_proj.weight.data[:8] += edits.tensors[part]
-    actual = engine.generate(prompts, edits, 5)
-    assert actual == [greedy(network, ids, 5) for ids in prompts] != engine.generate(prompts, BASE, 5)
+    actual = generate(engine, prompts, edits, 5)
+    assert actual == [greedy(network, ids, 5) for ids in prompts] != generate(engine, prompts, BASE, 5)
 
 
 def test_a_checkpoints_own_generation_settings_are_ignored(tiny, tmp_path):
@@ -46,4 +47,4 @@ def test_a_checkpoints_own_generation_settings_are_ignored(tiny, tmp_path):
     settings = {"use_cache": False, "num_beams": 3, "no_repeat_ngram_size": 1, "return_dict_in_generate": True}
     path.write_text(json.dumps(json.loads(path.read_text()) | settings))
     prompts = questions(tiny)
-    assert engine_of(path.parent).generate(prompts, BASE, 5) == engine_of(tiny).generate(prompts, BASE, 5)
+    assert generate(engine_of(path.parent), prompts, BASE, 20) == generate(engine_of(tiny), prompts, BASE, 20)
