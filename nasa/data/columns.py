@@ -12,7 +12,7 @@ from nasa.core.items import QuestionType
 from nasa.core.text import option, printable
 from nasa.data.cells import Row, get_cell, is_text, is_written_list, parse_cell
 from nasa.data.labels import MAX_VALUES, MINUS_ONE, Labels, OptionReader, parse_options, spelling
-from nasa.data.mapping import FIELDS, as_expression, expression, format_columns, parse_columns
+from nasa.data.mapping import FIELDS, Expression, as_expression, expression, format_columns, parse_columns
 
 # For each field, the names that it goes by, in ranks. A name of a higher rank wins, and two of one rank are ambiguous.
 FIELD_NAMES = {
@@ -312,7 +312,7 @@ class Columns:
     def evaluated(self, row: Row) -> Row:
         """Return the row with a column for each expression, and for the other values of the objects that those open."""
         found = {
-            one.text: one.search(row)
+            one.text: self._search(one, row)
             for one in self._expressions
             if one.text not in row and (not one.roots or not one.roots.isdisjoint(row))
         }
@@ -328,6 +328,14 @@ class Columns:
                     if not any(path in text for text in found):
                         flat[path] = value
         return flat | found
+
+    def _search(self, one: Expression, row: Row) -> object:
+        try:
+            return one.search(row)
+        except ValueError:
+            if self.has_verdicts and one.text == self.mapping["verdicts"]:  # such as N/A among a judge's scores
+                return None
+            raise
 
     @property
     def reads_a_judge(self) -> bool:

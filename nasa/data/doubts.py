@@ -53,6 +53,8 @@ _LABEL_NAMES = " ".join((*FIELD_NAMES["label"], *FIELD_NAMES["answer"], *GOLD_NA
 _NEGATIVE = re.compile(r"halluc|incorrect|wrong|error|mistake|fail|invalid|unsupp|unfaith|exit|(?<![a-z])bad")
 _OPTION_COLUMN = re.compile(r"[A-J]|(?i:(?:op|opt|option|choice|ending|sol)[ _]?[a-j\d])")
 _SOURCE = re.compile(r"source|article|doc|passage|context|evidence|knowledge|reference|^text$")
+_TRUTH = re.compile(r"label|gold|truth|human|expected|target|ideal|annotat|manual|expert|is_correct")
+_OF_A_JUDGE = re.compile(r"judge|model|llm|gpt|pred|auto")
 
 
 class OtherTypeError(ValueError):
@@ -70,7 +72,7 @@ def require_plain(columns: Columns, sample: Sequence[object]) -> None:
         return
     unused = _paths({key: cells[:_ROWS] for key, cells in columns.unused.items()})
     if columns.has_verdicts:  # what a model would be shown plays no part
-        _guessed_label(columns, unused)
+        _truth_beside_verdicts(columns, unused)
         return
     _question_in_json(columns, rows, unused)
     series = _series(columns, unused)
@@ -242,6 +244,19 @@ def _answers(columns: Columns, rows: Sequence[Row], unused: _Cells) -> None:
         _stop(f'"{answered[0]}" says which rows have an answer', readings | as_truth)
     if grades and not is_truth:
         _stop(f'"{answer}" may be graded by "{grades[0]}"', _judged_by(columns, answer, grades) | as_truth)
+
+
+def _truth_beside_verdicts(columns: Columns, unused: _Cells) -> None:
+    """Stop unless the labels are plainly the truth. The file may hold another judge's answers, or the judged ones."""
+    if "label" in columns.mapping or "label" not in columns.keys:
+        return
+    label = str(columns.keys["label"])
+    others = [path for path, cells in unused.items() if columns.labels.are_labels(map(spelling, cells), spare=1)][:3]
+    name = normalise_name(label)
+    is_plain = name in ("label", "answer") or (_TRUTH.search(name) and not _OF_A_JUDGE.search(name))
+    if not is_plain or any(name == "answer" or _TRUTH.search(normalise_name(path)) for path in others):
+        readings = {f'"{path}" holds the true labels': columns.flag(label=path) for path in (*others, label)}
+        _stop("it is not plain which column is the truth", readings | {"none does": columns.flag(label="")})
 
 
 def _guessed_label(columns: Columns, unused: _Cells) -> None:

@@ -1,6 +1,7 @@
 """The options `columns` and `rows`, whose values are columns' names or JMESPath expressions."""
 
 import json
+import math
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -36,6 +37,8 @@ class _Interpreter(TreeInterpreter):
             sides = [str(side).lower() for side in sides]
         elif any(isinstance(side, int | float) for side in sides):
             sides = list(map(float, sides))
+            if any(map(math.isnan, sides)):
+                return None
         literals = [{"type": "literal", "value": side} for side in sides]
         node = {**node, "children": literals}
         return super().visit_comparator(node, value)

@@ -82,7 +82,7 @@ def subject(report: Any) -> str:
         text += f" with {report.delta}"
     if hasattr(report, "data"):
         text += f", on {report.items} items of {report.data}"
-    if hasattr(report, "dtype"):
+    if not getattr(report, "dtype", "unknown").startswith("unknown"):
         text += f", in {report.dtype}"
     return text
 

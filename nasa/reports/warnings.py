@@ -36,10 +36,9 @@ _UNMEASURED = {
         "words it follows, or align a read-out, which needs neither.",
     ),
     "no_answer": (
-        "the reply settles on neither label, or the reasoning ran out of tokens",
-        " Give {reason} enough tokens, or a {template} with the words that it uses. For verdicts in a file, say what "
-        "they "
-        "mean with {labels}.",
+        "the judge settles on neither label, or ran out of tokens",
+        " For a model, give {reason} enough tokens, or a {template} with the words that it uses. For verdicts in a "
+        "file, say what their values mean with {labels}, or give a threshold, as in {threshold}.",
     ),
     "refused": ("the server refused to answer", ""),
 }
@@ -119,7 +118,8 @@ def require_measured(reasons: Iterable[object], texts: Iterable[object] = (), ma
     missing = sum(counts[reason] for reason in _UNMEASURED)
     if missing == counts.total() or missing > max_share * counts.total():
         cause, advice = _UNMEASURED[max(_UNMEASURED, key=counts.__getitem__)]
-        named = advice.format(**{name: option(name) for name in ("reason", "template", "labels")})
+        flags = {name: option(name) for name in ("reason", "template", "labels")}
+        named = advice.format(**flags, threshold=option("verdicts", "score > `0.5`"))
         raise ModelError(
             f"The model gave no answer to measure: on {missing} of {counts.total()} items {cause}.{named}{quote}"
         )

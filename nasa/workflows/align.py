@@ -191,6 +191,8 @@ def fit_delta(
     shared = report_fields(delta, result) | {"wording": wording, "left_out": left_out_domains(pool, fitted)}
     report = pool.report(delta, fitted, unlabelled, rows=rows, **shared)
     notes = (*label_notes(replace(data, is_judged=False)), *fitted.notes)
+    if shown:
+        notes += (f"{len(shown)} rows are worked examples in the prompt, so their text is in the delta.",)
     return delta, with_remarks(report, notes, (*splits.warnings, *pool.warnings, *fitted.warnings)), measured
 
 

@@ -78,16 +78,19 @@ def whole_reply(body: Any, count: int, words: Sequence[str], *, reasons_aloud: b
     }
 
     labels = {word.lower(): number for number, word in enumerate(words)}
-    said = read_answer(content, labels, may_open=not reasons_aloud)
+    said = read_answer(content, labels, is_reasoning=reasons_aloud)
     if choice.get("finish_reason") == "length":  # its last word is no conclusion, but a reply may begin with one
-        start = re.match(r"\W*\w[^.,!:;\n]*[.,!:;\n]", content)
-        said = read_answer(start[0], labels, may_open=True) if start and not (reasons_aloud or has_thought) else None
+        start = re.match(r"\W*\w[^.,!:;\n]*(?=[.,!:;\n])", content)
+        said = (
+            read_answer(start[0], labels, is_reasoning=False) if start and not (reasons_aloud or has_thought) else None
+        )
         said = said if said and not re.search(r"\w", content[: said.start]) else None
     if said is None:
         return Reply(failure="no_answer", **shared)
 
     entry = _entry_at(entries_of(body), content[said.start :].rstrip())
-    tokens, last_ranked = _ranked(entry, count) if entry else ((), 0.0)
+    is_word = content[said.start :].lower().startswith(words[said.label].lower())  # and no boolean of JSON
+    tokens, last_ranked = _ranked(entry, count) if entry and is_word else ((), 0.0)
     if tokens:
         return Reply(tokens, last_ranked, **shared)
     return Reply(((words[said.label], 0.0),), is_spoken=True, **shared)

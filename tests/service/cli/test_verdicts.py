@@ -58,4 +58,25 @@ def test_what_cannot_be_read_is_refused(cli, file, tiny, tmp_path):
     ]:
         run = cli("score", *flags)
         assert (run.status, words in run.err) == (2, True), run.err
+    untidy = [{"human": True, "p": cell} for cell in ("N/A", "nan")]
+    write_rows(numbers, [{"human": gold, "p": 0.3 + 0.4 * gold} for gold in GOLD] + untidy)
     assert cli("score", "--verdicts", "p > `0.5`", "--data", numbers, "--json").json["metrics"]["accuracy"] == 1
+
+
+@pytest.mark.parametrize("others", [("answer", "Human label"), ("judge_b",), ("label", "annotator")])
+def test_no_column_is_taken_for_the_truth_on_a_guess(others):
+    rows = [{"said": gold} | dict.fromkeys(others, ("no", "yes")[gold]) for gold in GOLD]
+    with pytest.raises(nasa.DataError, match="not plain which column is the truth"):
+        nasa.gate(data=rows, verdicts="said", min_accuracy=0.9)
+    assert nasa.gate(data=rows, verdicts="said", min_accuracy=0.9, columns={"label": others[-1]}).passed
+
+
+def test_a_verdict_is_read_only_where_it_is_plain():
+    cells = {
+        "GRADE: INCORRECT": "no",
+        "The answer is correct.": "yes",
+        "It is impossible for it to be true.": "abstain",
+    }
+    cells |= {"Error: rate limit, retry=true": "abstain", "5": "yes", "1": "abstain"}
+    answers = nasa.load(verdicts="said").decide([{"said": cell} for cell in cells], labels="5=yes,2=no").answers
+    assert [one.decision for one in answers] == list(cells.values())
