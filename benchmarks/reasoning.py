@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import subprocess
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -21,11 +22,14 @@ from benchmarks.speed.timing import ratio, time_in_turns
 from benchmarks.targets import Targets
 from nasa.backends.local.gguf_file import write_gguf
 from nasa.core.host import tune_process
+from nasa.data.builtin import short_answer_items
 from nasa.data.dataset import load_dataset
 from nasa.reports.answers import UNMEASURED
 from nasa.stats.bootstrap import draw_labelled, interval
 from nasa.stats.calibration import Calibration
 from nasa.stats.metrics import labels_of
+from service.cli.output import show
+from service.cli.terminal import progress_bar
 from tests.tiny import backend_of
 
 _ITEMS, _SLOTS, _TIMED, _TIMED_TOKENS = 60, 20, 16, 128
@@ -105,6 +109,23 @@ def on(out: Path, tokens: int) -> None:
                 _show(f"on, with the open ones as {side:+}", items, np.where(is_open, side, logits))
 
 
+def paper(out: Path, _: int) -> None:
+    """The paper's tuner, with thinking off, on StrategyQA's training rows. It is tested before any calibration."""
+    test = [replace(item, domain=name) for name, items in tasks().items() for item in items]
+    files = {"out": out / "paper.safetensors", "journal": out / "paper.journal"}
+    options = {"limit": 150, "heads": 6, "harm_data": short_answer_items()[:20], "keep_unusable": True}
+    with progress_bar() as progress:
+        report = nasa.load(JUDGE).align(
+            yesno("strategyqa", "train"), test=test, method="paper", progress=progress, **files, **options
+        )
+    (out / "paper.json").write_text(report.model_dump_json())
+    show(report)
+    for name, one in report.evaluation.domains.items():
+        for treatment in ("base", "calibrated", "aligned"):
+            intervals = one.intervals[treatment]
+            print(name, treatment, f"NAS {getattr(one, treatment).nas:.1f}", intervals.bias, intervals.accuracy)
+
+
 def speed(_: Path, __: int) -> None:
     """Ours includes reading the answer after the reasoning. transformers gets the same tokens, in one batch."""
     model, targets = nasa.load(SMALL, dtype="float32", reason=_TIMED_TOKENS), Targets()
@@ -133,7 +154,7 @@ def speed(_: Path, __: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (off, on, speed)}
+    parts = {part.__name__: part for part in (off, on, paper, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=parts, help=", ".join(parts))
     parser.add_argument("--out", type=Path, required=True)
