@@ -50,7 +50,7 @@ def test_the_public_surface_is_the_promised_one():
         "PromptError",
         "UnusableError",
     }
-    assert set(nasa.__all__) == {"gate", "load", "Model", "Item", "Template"} | errors
+    assert set(nasa.__all__) == {"gate", "load", "Model", "Item", "Template", "BiasCallback"} | errors
     assert all(getattr(nasa, name).__doc__ for name in nasa.__all__)
 
 

@@ -39,7 +39,7 @@ def cached_model(name: str, folder: Path) -> nasa.Model:
         for start in range(0, len(prompts), _BATCH):
             result, heads = read_sites(plain, batch := prompts[start : start + _BATCH], sites, nas=True)
             path, keys = folder / f"{_key(batch[0])}.npz", list(map(_key, batch))
-            np.savez(path, keys=keys, heads=heads[sites[0]], turn=heads[sites[1]], **vars(result))
+            np.savez(path, keys=keys, heads=heads[sites[0]], turn=heads[sites[1]], **result.arrays())
             remember(path)
 
     class CachedBackend(LocalBackend):

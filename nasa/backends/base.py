@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -57,6 +57,10 @@ class Predictions:
     @property
     def failed(self) -> Bools:
         return self.failures.astype(bool) if self.failures.size else np.zeros(len(self.logit), bool)
+
+    def arrays(self) -> dict[str, Any]:
+        """Return the parts that are not empty, by name."""
+        return {name: part for name, part in vars(self).items() if part.size}
 
     def take(self, rows: Ints) -> "Predictions":
         return Predictions(**{name: part[rows] if part.size else part for name, part in vars(self).items()})

@@ -118,9 +118,9 @@ class StudyContext:
         if missing:
             name = next((name for name, test in self.tests.items() if test is items), f"{len(items)} items")
             tick = partial(self.progress, f"Reading {name}")
-            added = vars(self.backend.with_edits(edits).predict(list(missing.values()), nas=True, tick=tick))
+            added = self.backend.with_edits(edits).predict(list(missing.values()), nas=True, tick=tick).arrays()
             cached = {
-                k: np.concatenate([cached[k], rows]) if cached else rows for k, rows in added.items() if len(rows)
+                k: np.concatenate([cached[k], rows]) if cached else rows for k, rows in added.items()
             }
             known += missing
             self.cache.save(key, cached | {_HASHES: list(map(bytearray, known))})
@@ -160,7 +160,8 @@ class StudyContext:
         def compute() -> Arrays:
             probing = probe(self.backend, train, self.sign, self.rng(), self.progress, ask_all=True)
             rows = list(map(self.train.index, probing.examples.items))
-            return {"rows": rows, "warnings": bytearray("\n".join(probing.notes).encode()), **vars(probing.predictions)}
+            notes = bytearray("\n".join(probing.notes).encode())
+            return {"rows": rows, "warnings": notes, **probing.predictions.arrays()}
 
         cached = self.cache.get_or_compute(["probe", self.tuning_key], compute)
         pool = train.take(cached.pop("rows"))

@@ -79,7 +79,7 @@ def test_the_services_take_a_checkpoint_on_s3_to_a_decision(tmp_path, postgres, 
         hosts["inference:8000"] = inference.url.removeprefix("http://")
         gateway, out = start("gateway"), tmp_path / "delta"
         monkeypatch.setitem(gateway.http.headers, "Authorization", f"Bearer {SECRETS['NASA_API_KEYS']}")
-        flags = ["--data", data, "--out", out, "--epochs", 1, "--json", "--server", gateway.url]
+        flags = ["--data", data, "--out", out, "--keep-unusable", "--json", "--server", gateway.url]
         worker.wait_for_log("Ready")
         run = run_nasa("align", model, *flags, api_key=SECRETS["NASA_API_KEYS"])
         assert run.returncode == 0, run.stderr

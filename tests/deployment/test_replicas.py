@@ -37,7 +37,7 @@ def replicas(tmp_path_factory, tiny, postgres, s3):
 
 def test_reviews_drift_and_alias_moves_agree_between_gateways(replicas):
     first, second, (old, new) = replicas.first, replicas.second, replicas.deltas
-    questions = [f"Context the {row['question']}" for row in learnable_rows(100)]
+    questions = [f"{'zq ' * 40}{row['question']}" for row in learnable_rows(100)]
     eventually(lambda: "judge" in [one.id for one in second.models()])
     first.decide("judge", questions)
     eventually(lambda: [one.drifted for one in second.drift()] == [True])

@@ -32,7 +32,7 @@ def test_few_own_items_and_all_others_are_flagged(out, count):
 
 def test_on_request_a_flagged_item_gets_the_bases_own_answer_and_only_it_takes_a_second_pass(out):
     base, model, backend = aligned(out, out_of_domain="base")
-    result = model.decide(OWN[:3] + OTHER)
+    result = model.decide(OWN[3:6] + OTHER)
     assert backend.passes == [(43, True), (40, False)]
     assert [one.answered_by for one in result.answers] == ["delta"] * 3 + ["base"] * 40
     fields = {"decision", "probability", "logit", "label_mass"}
