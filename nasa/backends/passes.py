@@ -54,8 +54,8 @@ class _Reader:
         self.stops_early = bool(self._readout and not self._readout.info.logit_weight and not request.full)
         turn_end = bool(self._delta and self._delta.manifest.at_turn_end)
         self.prompts = [prompt.until(turn_end) for prompt in request.prompts]
-        """The prompts that it reads. If those end early and the model's logits are wanted, the whole ones follow."""
-        if self.prompts != list(request.prompts) and not self.stops_early:
+        """The prompts that it reads. If those end early, the whole ones follow, for the guard and the logits."""
+        if self.prompts != list(request.prompts) and (self._guard or not self.stops_early):
             self.prompts += request.prompts
 
     def receive(self, rows: Ints, heads: Floats, layers: range) -> None:
@@ -64,11 +64,13 @@ class _Reader:
         width = (self._part.weight if isinstance(self._part, Readout) else self._part.means).shape[-1]
         if heads.shape[-1] != width:
             raise DeltaError(f"The delta {self._delta.id} reads {width} values a layer, not {heads.shape[-1]}.")
-        is_read = rows < len(self._flags)
-        rows = rows[is_read]
-        own = heads[is_read, within(self.layers, layers)]
-        self._projected[rows] = self._readout.project(own) if self._readout else 0
-        self._flags[rows] = self._guard.flags(own) if self._guard else False
+        own = heads[:, within(self.layers, layers)]
+        if self._readout:
+            is_read = rows < len(self._flags)
+            self._projected[rows[is_read]] = self._readout.project(own[is_read])
+        if self._guard:
+            wholes = rows - (len(self.prompts) - len(self._flags))
+            self._flags[wholes[wholes >= 0]] = self._guard.flags(own[wholes >= 0])
 
     def result(self, model: Predictions) -> Pass:
         if len(self.prompts) > len(self._flags):

@@ -185,7 +185,7 @@ class ReadoutInfo(Band):
     strength: float
     """The ridge penalty that cross-validation chose."""
     at_turn_end: bool = omitted(False)
-    """Whether it and its guard read the token that ends the user's turn. The tokens after that are then not run."""
+    """Whether it reads the token that ends the user's turn, and not the last one, which its guard always reads."""
 
 
 class GuardInfo(Band):

@@ -48,8 +48,11 @@ def usual_site(layer_count: int) -> Site:
 
 
 def guard_site(layer_count: int, readout: "Readout | None") -> Site:
-    """Return where a guard reads. That is the read-out's site if there is one, so that one pass serves both."""
-    return readout.site if readout else Site(_band(_GUARD_DEPTHS, layer_count))
+    """Return where a guard reads. It takes a read-out's layers, so that one pass serves both.
+
+    It always reads the last token. At the end of the turn, items vary so much that another task's pass for known ones.
+    """
+    return Site(readout.info.layers if readout else _band(_GUARD_DEPTHS, layer_count))
 
 
 def layers_of(sites: Collection[Site]) -> range:

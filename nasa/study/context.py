@@ -119,9 +119,7 @@ class StudyContext:
             name = next((name for name, test in self.tests.items() if test is items), f"{len(items)} items")
             tick = partial(self.progress, f"Reading {name}")
             added = self.backend.with_edits(edits).predict(list(missing.values()), nas=True, tick=tick).arrays()
-            cached = {
-                k: np.concatenate([cached[k], rows]) if cached else rows for k, rows in added.items()
-            }
+            cached = {k: np.concatenate([cached[k], rows]) if cached else rows for k, rows in added.items()}
             known += missing
             self.cache.save(key, cached | {_HASHES: list(map(bytearray, known))})
         row_of = {hash_: row for row, hash_ in enumerate(known)}

@@ -17,7 +17,7 @@ from nasa.core.runs import Tick
 from nasa.data.dataset import Dataset
 from nasa.data.splits import Splits, split
 from nasa.delta.file import Delta
-from nasa.delta.readout import SiteHeads, guard_site, usual_site
+from nasa.delta.readout import Site, SiteHeads, guard_site, usual_site
 from nasa.predictor import Batch, Chunks, Encoded, Outcomes, Predictor, take
 from nasa.prompting.prompts import Examples, Prompt, all_parts, deciding_parts, truncation_warnings
 from nasa.reports.alignment import AlignReport, Candidate, ReadHead, ToLabel
@@ -214,7 +214,7 @@ class PredicatePool(Pool):
         tick = partial(self.progress, "Measuring the bias")
         if is_whole and Capability.HEAD_OUTPUTS in backend.capabilities:
             sites = sites_for(backend, rows.prompts) if reads == "heads" else []
-            with_guard = [*sites, guard_site(backend.layer_count, None)]
+            with_guard = [*sites, *(Site(site.layers) for site in sites), guard_site(backend.layer_count, None)]
             self._all, self.heads = read_sites(backend, rows.prompts, with_guard, nas=nas, tick=tick)
             self.features = features_of(backend, rows, {site: self.heads[site] for site in sites}, self._all.logit)
         else:

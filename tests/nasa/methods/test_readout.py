@@ -167,16 +167,18 @@ def test_a_cheaper_site_that_only_luck_favours_is_not_kept():
 
 
 @pytest.mark.parametrize("pool", [2000, 110])
-def test_a_read_out_at_the_end_of_the_turn_runs_no_later_token_and_answers_as_reported(pool, model, out, monkeypatch):
+def test_a_read_out_at_the_end_of_the_turn_has_its_guard_at_the_last_token_and_answers_as_reported(pool, model, out, monkeypatch):
     monkeypatch.setattr("nasa.methods.ridge.cheapest_site", lambda scores, *_: next(iter(scores)))
     monkeypatch.setattr("nasa.tasks.predicate.MAX_POOL", pool)
     rows = learnable_rows(190)
     report = model.align(rows[:160], test=rows[160:], out=out, method="readout", keep_unusable=True)
     assert "at the end of the user's turn" in report.fit_summary
-    verifier, engine, seen = model.with_delta(out), backend_of(model)._engine, []
-    with engine.network.model.embed_tokens.register_forward_pre_hook(lambda _, ids: seen.extend(ids[0][0].tolist())):
-        answers = verifier.decide(rows[160:]).answers
-    assert "assistant" not in backend_of(model).prompter.chat.decode(seen)
+    verifier, backend, guard = model.with_delta(out), backend_of(model), read_delta(out).guard
+    answers = verifier.decide(rows[160:]).answers
+    items = [nasa.Item(row["question"]) for row in rows[160:]] + [nasa.Item("Why? " * n) for n in range(1, 20)]
+    flags = guard.flags(head_outputs(backend, backend.encode(items), guard.info.layers)[1])
+    assert [one.out_of_domain for one in verifier.decide(items).answers] == flags.tolist()
+    assert flags[:30].mean() < 0.2 < flags[30:].mean()
     brier = np.mean([(one.probability - row["label"]) ** 2 for one, row in zip(answers, rows[160:], strict=True)])
     assert brier == pytest.approx(report.evaluation.aligned_calibrated.brier, abs=1e-4)
     assert sum(one.out_of_domain for one in answers) == report.evaluation.out_of_domain
