@@ -167,7 +167,9 @@ def test_a_cheaper_site_that_only_luck_favours_is_not_kept():
 
 
 @pytest.mark.parametrize("pool", [2000, 110])
-def test_a_read_out_at_the_end_of_the_turn_has_its_guard_at_the_last_token_and_answers_as_reported(pool, model, out, monkeypatch):
+def test_a_read_out_at_the_end_of_the_turn_has_its_guard_at_the_last_token_and_answers_as_reported(
+    pool, model, out, monkeypatch
+):
     monkeypatch.setattr("nasa.methods.ridge.cheapest_site", lambda scores, *_: next(iter(scores)))
     monkeypatch.setattr("nasa.tasks.predicate.MAX_POOL", pool)
     rows = learnable_rows(190)
