@@ -28,6 +28,7 @@ _NOT_INHERITED = {
     "feedback",
     "feedback_only",
     "like",
+    "examples",
 }
 
 

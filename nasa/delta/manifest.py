@@ -25,7 +25,7 @@ ChosenBy = Literal["nas", "effect", "random"]
 
 
 class Wording(FrozenModel):
-    """A run of words, known only by its hash, since a delta holds none of its rows' text."""
+    """A run of words, known only by its hash, since a delta holds its rows' text only on request."""
 
     words: int
     hash: str

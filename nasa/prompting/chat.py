@@ -239,9 +239,8 @@ def _rendered_frame(render: Callable[..., str], roles: Sequence[str], thinking: 
                 before, found, _ = finished.partition(f"nasa0turn{len(roles)}slot")
                 if found and before.startswith(text):
                     gap = before.removeprefix(text)
-        if (
-            "<|channel|>" in gap and not thinking
-        ):  # gpt-oss reasons first unless its reply is opened in the final channel
+        # gpt-oss reasons first unless its reply is opened in the final channel.
+        if "<|channel|>" in gap and not thinking:
             tail += gap
         return Frame((*markup, tail), order, gap if gap.isspace() else "")
     raise PromptError(

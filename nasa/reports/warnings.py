@@ -27,13 +27,13 @@ _FLAT_SPREAD = 0.05
 records no spread is judged by its slope."""
 MANY = 0.1
 """The share of the items past which those that are flagged or unmeasured are no longer exceptions."""
+UNUSABLE = "The delta could not be told from chance when it was fitted, and was kept on request. Do not rely on it."
 NO_ANSWER = "so they have no answer"
 _UNMEASURED = {
     "no_label_word": (
         "the model puts next to no probability on either label word",
         " If it wants to reason first, give {reason}. If it uses other words, give a {template} whose opening and "
-        "label "
-        "words it follows, or align a read-out, which needs neither.",
+        "label words it follows, or align a read-out, which needs neither.",
     ),
     "no_answer": (
         "the judge settles on neither label, or ran out of tokens",
@@ -142,9 +142,7 @@ def _tally(reasons: Iterable[object], texts: Iterable[object]) -> tuple[Counter[
 
 def delta_warnings(manifest: Manifest) -> list[str]:
     if manifest.unusable:
-        return [
-            "The delta could not be told from chance when it was fitted, and was kept on request. Do not rely on it."
-        ]
+        return [UNUSABLE]
     spread = manifest.spread
     if not (manifest.calibration.slope < _FLAT_SLOPE if spread is None else spread < _FLAT_SPREAD):
         return []

@@ -76,8 +76,11 @@ class PredicateMetrics(TaskMetrics):
             swapped = chunks.like(items, model.backend.with_template(template.swapped()))
         totals = None if why_no_nas else NasTotals(len(items))
         outcomes = model.run(chunks, partial(progress, "Scoring"), full=True, nas=totals, fall_back=True)
-        unmeasured = outcomes.unmeasured | (outcomes.bounded & outcomes.is_open)
         is_open = outcomes.bounded & outcomes.is_open
+        unmeasured = outcomes.unmeasured | is_open
+        has_mass = ~np.isnan(outcomes.label_mass)
+        spoken = np.sum(outcomes.bounded & ~has_mass)
+        has_probabilities = model.has_probabilities and not spoken
         require_measured(np.where(is_open, "no_label_word", outcomes.reasons), outcomes.details.texts)
 
         nas = totals and totals.by_item.mean()
@@ -104,13 +107,16 @@ class PredicateMetrics(TaskMetrics):
 
         def shown(figures: V) -> V:
             unknown = NEED_PROBABILITIES & type(figures).model_fields.keys()
-            return figures if model.has_probabilities else figures.model_copy(update=dict.fromkeys(unknown))
+            return figures if has_probabilities else figures.model_copy(update=dict.fromkeys(unknown))
 
         def metrics(rows: list[int]) -> Metrics:
             sides = decisions.yes[rows][~unmeasured[rows]]
             own = _measure(counted, decisions, totals, rows)
             return shown(own.model_copy(update={"yes_rate": float(sides.mean()) if sides.size else 0.0}))
 
+        notes = [f"{NO_NAS} {why_no_nas}"] if why_no_nas else []
+        if spoken:
+            notes.append(f"{spoken} answers came with no probability, so the figures that need one are left out.")
         return ScoreReport(
             **shared,
             **fields,
@@ -120,9 +126,9 @@ class PredicateMetrics(TaskMetrics):
             heads=_heads(totals, 1) if totals else (),
             positive_heads=_heads(totals, -1) if totals else (),
             head_nas=totals.by_head.tolist() if totals else [],
-            label_mass=np.nanmean(outcomes.label_mass) if model.backend.has_probabilities else None,
+            label_mass=outcomes.label_mass[has_mass].mean() if has_mass.any() else None,
             reason=model.backend.reason,
-            has_probabilities=model.has_probabilities,
+            has_probabilities=has_probabilities,
             metrics=metrics(list(range(len(items)))),
             intervals=shown(bootstrap.intervals(samples[0])) if samples else None,
             domains={name: metrics(rows) for name, rows in domain_rows(items).items()},
@@ -137,7 +143,7 @@ class PredicateMetrics(TaskMetrics):
                 )
                 for row, own in enumerate(per_item)
             ],
-            notes=[f"{NO_NAS} {why_no_nas}"] if why_no_nas else (),
+            notes=notes,
         )
 
     def compare(self, model: Predictor, chunks: Chunks, progress: Progress) -> Measured:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nasa.backends.base import Backend
-from nasa.core.errors import DataError
+from nasa.core.errors import DataError, OptionError
 from nasa.core.items import Item, group_keys, item_hash, row_keys, unseen
 from nasa.core.options import FitOptions
 from nasa.core.runs import Progress, Tick, one_run
@@ -138,6 +138,8 @@ def refit(
     journal: Path | None = None,
 ) -> RefitReport:
     """Fit a delta to `feedback` and to the original rows, which are `data`, and write it to `out`."""
+    if options.examples:
+        raise OptionError("A refit keeps the delta's worked examples, since new ones could show logged decisions.")
     original = source.dataset(data, options) if data else None
     held_out = source.test_set(test, options)
     labelled = source.dataset(feedback, options.model_copy(update={"limit": None}))

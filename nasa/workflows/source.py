@@ -78,7 +78,7 @@ class ModelSource:
             backend = self.loaded.base.with_template(self.chosen_template if is_own else manifest.template)
             backend = backend.with_reason(backend.reason or options.reason)
             backend = backend.with_chunk(options.chunk) if options.chunk and not backend.chunk else backend
-            new = replace(new, loaded=Predictor(backend))
+            new = replace(new, loaded=Predictor(backend, None, self.loaded.fallback))
 
         shared = {"endpoint"} if manifest.base.endpoint else {"dtype", "device"}
         before = LoadOptions(**options.model_dump(include=shared), truncate=options.truncate and not manifest.chunk)
@@ -96,9 +96,10 @@ class ModelSource:
         if not options.endpoint:
             shared = {"dtype", "device", "truncate", *["chunk"] * (not options.reason)}
             options = options.model_copy(update=self.options.model_dump(include=shared))
+        second = ModelSource(name, None, None, options)
         if name.endswith(".safetensors") or os.path.isfile(name):  # noqa: PTH113 (Path.is_file can raise)
-            return replace(self, fallback=ModelSource(read_delta(name).manifest.base.model, name, None, options))
-        return replace(self, fallback=ModelSource(name, None, None, options))
+            second = ModelSource(read_delta(name).manifest.base.model, name, None, options)
+        return replace(self, fallback=second, like=self.like and replace(self.like, fallback=second))
 
     @cached_property
     def parsed_delta(self) -> Delta | None:

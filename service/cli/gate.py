@@ -138,13 +138,9 @@ def _check(
     scores = []
 
     def score(one: ModelSource, dataset: Dataset, scoring: ScoreOptions) -> AnyScoreReport:
-        prefix = (
-            "Baseline: "
-            if one is alias or one is source.like
-            else ""
-            if one.model == source.model
-            else f"{Path(one.model).name}: "
-        )
+        prefix = "" if one.model == source.model else f"{Path(one.model).name}: "
+        if one is alias or one is source.like:
+            prefix = "Baseline: "
 
         def measure(model: ModelSource) -> Any:
             rows = data if client else dataset

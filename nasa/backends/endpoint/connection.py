@@ -220,7 +220,8 @@ class Connection:
         first = next((row for row, message in enumerate(messages) if message["role"] != "system"), 0)
         messages[first] = messages[first] | {"content": messages[first]["content"] + " One, two, three."}
         brief = replace(dialect, length=min(dialect.length, LEAST_LENGTH))
-        return 0 < _prompt_tokens(self._exchange(brief, {**query, "messages": messages}, stopped)[1]) <= read
+        again = _prompt_tokens(self._exchange(brief, {**query, "messages": messages}, stopped)[1])
+        return again <= read if again else is_ollama
 
     def _exchange(self, dialect: Dialect, query: Query, stopped: Event) -> tuple[Reply, Any]:
         request = json.dumps(dialect.body(query))

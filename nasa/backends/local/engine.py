@@ -36,7 +36,7 @@ class Engine(Runner):
             self.unavailable[Capability.GRADIENTS] = reason
         rope = setting(self.layout.config, "rope_parameters")
         long = isinstance(rope, dict) and rope.get("rope_type") == "longrope"
-        self.max_batched_length = self._rope_limit = rope["original_max_position_embeddings"] if long else math.inf
+        self.max_batched_length = rope["original_max_position_embeddings"] if long else math.inf
         """The prompt length past which LongRoPE rescales every position of a pass."""
         self._lm_head = LMHead(self.network, self.layout, loaded.dtype)
         self._attention = partial(PackedAttention, low_precision=loaded.dtype_name != "float32")
@@ -46,7 +46,7 @@ class Engine(Runner):
         """Pack apart the prompts that LongRoPE scales differently, and those that have different label words."""
         alike: dict[object, dict[int, Prompt]] = defaultdict(dict)
         for row, prompt in prompts.items():
-            alike[len(prompt.input_ids) > self._rope_limit, prompt.spellings][row] = prompt
+            alike[len(prompt.input_ids) > self.max_batched_length, prompt.spellings][row] = prompt
         for group in alike.values():
             yield from pack(group, budget)
 
@@ -143,7 +143,7 @@ class Engine(Runner):
         first = batch.prompts[0]
         ids = first.input_ids[: first.first_row]
         is_shared = all(shared >= len(ids) for shared in batch.shared[1:])
-        if edits.id is None or not ids or not is_shared or max(batch.positions) >= self._rope_limit:
+        if edits.id is None or not ids or not is_shared or max(batch.positions) >= self.max_batched_length:
             return None
         key = (edits.id, ids)
         if key not in self._prefixes:

@@ -28,7 +28,9 @@ def fitting_first(
         raise OptionError(f"{option('like')} and {option('train')}, the labelled rows to fit on, go together.")
     if not old:
         return score
-    # A fit at chance must fail the gate, and not stop it. The old examples stay, so that both have the same prompt.
+    if source.loaded and source.loaded.fallback:
+        raise OptionError("Give the fallback to nasa.gate, and not to nasa.load, so that the old delta gets it too.")
+    # A fit at chance is scored too, so that it can fail. The old examples stay, so that both have the same prompt.
     given = reading.model_dump(exclude_unset=True, exclude={"limit"})
     given |= {"keep_unusable": True, "examples": None, "recipe_only": True}
     options = by_recipe(AlignOptions.model_construct(**given), old.manifest)
@@ -39,7 +41,7 @@ def fitting_first(
         with TemporaryDirectory() as folder:
             out = Path(folder, "delta.safetensors")
             align(replace(one, fallback=None), train, options, test=None, harm_data=None, out=out)
-            loaded = one.loaded and Predictor(one.loaded.base, read_delta(out), one.loaded.fallback)
+            loaded = one.loaded and Predictor(one.loaded.base, read_delta(out))
             return score(replace(one, delta=out, like=None, loaded=loaded), data, scoring)
 
     return fit_and_score

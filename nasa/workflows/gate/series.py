@@ -15,6 +15,7 @@ from nasa.core.text import option
 from nasa.data.dataset import Data, dataset_for
 from nasa.reports.gate import AnyGateReport, CheckpointResult, GateReport, GateSeries, MovedHead
 from nasa.reports.results import AnyScoreReport
+from nasa.reports.warnings import UNUSABLE
 from nasa.workflows.gate.checks import gate, moved_heads, require_measurable, rows_needed
 from nasa.workflows.gate.inputs import read_baseline, require_comparable
 from nasa.workflows.gate.refitted import Score
@@ -61,7 +62,10 @@ def run_gate(
         require_comparable(baseline, dataset, template)
 
     def check(one: ModelSource) -> GateReport:
-        return gate(score(one, dataset, scoring), dataset, limits, baseline, options.seed)
+        report = gate(score(one, dataset, scoring), dataset, limits, baseline, options.seed)
+        if one.like and report.passed and UNUSABLE in report.warnings:
+            raise ModelError(f"The fit of {one.model} cannot be told from chance, so the gate has not passed.")
+        return report
 
     if not (series := _find_series(names)):
         return check(source)

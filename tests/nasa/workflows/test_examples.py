@@ -1,7 +1,10 @@
 import pytest
 
 import nasa
+from nasa.core.runs import silent
 from nasa.delta.file import read_delta
+from nasa.methods.registry import AlignOptions
+from nasa.workflows.refit import refit
 from tests.tiny import labelled_rows
 
 ROWS = labelled_rows(90)
@@ -26,3 +29,9 @@ def test_no_row_enters_a_delta_unasked_and_too_many_examples_are_refused(model, 
     assert not any(row["question"].encode() in out.read_bytes() for row in ROWS[:60])
     with pytest.raises(nasa.DataError, match="too few labelled rows to spare 32"):
         model.align(ROWS[:60], examples=32, out=out)
+
+
+def test_a_refit_draws_no_examples_from_logged_decisions(model, out):
+    files = {"feedback": ROWS, "test": None, "harm_data": None, "out": out}
+    with pytest.raises(nasa.OptionError, match="could show logged decisions"):
+        refit(model._source, None, AlignOptions(examples=4), silent, **files)

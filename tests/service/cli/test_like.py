@@ -59,3 +59,18 @@ def test_one_gate_tells_whether_a_checkpoint_makes_as_good_a_verifier(cli, tiny,
     assert cli("gate", blind, *flags, "--server", service.url).status == 1
     assert nasa.gate(nasa.load(tiny), files[1], like=old, train=files[0]).passed
     assert "go together" in cli("gate", tiny, "--like", old, "--data", files[1]).err
+
+
+def test_a_fit_at_chance_passes_no_gate(old, files, tmp_path):
+    blind = save_tiny(tmp_path / "blind", "mistral", sliding_window=2)
+    with pytest.raises(nasa.ModelError, match="cannot be told from chance"):
+        nasa.gate(blind, files[1], like=old, train=files[0], max_bias_increase=1, max_auroc_drop=1)
+
+
+def test_the_old_delta_gets_the_gates_fallback_too(tiny, other_tiny, files, tmp_path):
+    nasa.load(tiny).align(files[0], out=(old := tmp_path / "unsure.safetensors"), abstain_share=0.5, **READING)
+    report = nasa.gate(tiny, files[1], like=old, train=files[0], fallback=other_tiny)
+    assert report.baseline.metrics == report.metrics
+    assert report.metrics.coverage > 0.9
+    with pytest.raises(nasa.OptionError, match="Give the fallback to"):
+        nasa.gate(nasa.load(tiny, fallback=other_tiny), files[1], like=old, train=files[0])

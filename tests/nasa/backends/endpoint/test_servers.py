@@ -219,3 +219,15 @@ def test_a_reasoning_judge_with_no_probabilities_is_a_fallback(endpoint, model, 
         questions = [{"type": "predicate", "instructions": row["question"]} for row in ROWS]
         answers = service.http.post("/v1/decisions", json={"model": "v", "questions": questions}).json()["answers"]
         assert sum(one["probability"] is None for one in answers) == len(sent_on)
+
+
+def test_answers_that_come_with_no_probability_null_the_figures_that_need_one(endpoint, load):
+    def judge(request):
+        if not request.is_row:
+            return reasoner(request, thinks=True)
+        content = f'{{"pass": {str(verdict(request) == "Yes").lower()}}}'
+        return request.reply(200, chat([entry(content, {content: -0.1})], content=content, reasoning="Hmm."))
+
+    endpoint.fault = judge
+    score = load(reason=300).score(ROWS)
+    assert (score.metrics.accuracy, score.metrics.auroc, score.metrics.ece, score.label_mass) == (1, None, None, None)
