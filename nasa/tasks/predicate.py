@@ -11,6 +11,7 @@ import scipy  # loads a submodule on first use
 from nasa.backends.base import MIN_LABEL_MASS, Backend, Capability, Failure
 from nasa.backends.passes import Pass, read_sites, sites_for
 from nasa.core.arrays import Bools, Floats, Ints, Texts
+from nasa.core.errors import ModelError
 from nasa.core.items import Item, Orders, group_keys
 from nasa.core.options import FitOptions, OutOfDomain
 from nasa.core.runs import Tick
@@ -22,7 +23,7 @@ from nasa.predictor import Batch, Chunks, Encoded, Outcomes, Predictor, take
 from nasa.prompting.prompts import Examples, Prompt, all_parts, deciding_parts, truncation_warnings
 from nasa.reports.alignment import AlignReport, Candidate, ReadHead, ToLabel
 from nasa.reports.answers import Answer, ContextPart
-from nasa.reports.warnings import endpoint_use, mass_warnings, require_measured, unmeasured_warnings
+from nasa.reports.warnings import MANY, endpoint_use, mass_warnings, require_measured, unmeasured_warnings
 from nasa.stats.bootstrap import draw_aurocs
 from nasa.stats.budget import fit_budget, items_needed
 from nasa.stats.calibration import (
@@ -154,9 +155,19 @@ def run_with_base(
         logit = Predictor(model.untuned).run(chunks, tick, nas=nas[0]).model_score
     failures = [reason if reason in get_args(Failure) else None for reason in served.reasons]
     require_measured(failures, served.details.texts)
+    _require_logits(served.bounded, served.label_mass)
     rows = [row for row, failure in enumerate(failures) if not failure]
     warnings = unmeasured_warnings(failures, served.details.texts)
     return Compared([chunks.items[row] for row in rows], logit[rows], take(served, rows), warnings)
+
+
+def _require_logits(bounded: Bools, label_mass: Floats) -> None:
+    """Stop if many answers were read from the reply's text alone, since no calibration can rest on those."""
+    if (count := np.sum(bounded & np.isnan(label_mass))) > MANY * len(bounded):
+        raise ModelError(
+            f"{count} of {len(bounded)} answers came with no probability, as a JSON boolean does, so a calibration "
+            "cannot be fitted or tested on them. Ask for the label word itself, or score the judge with no delta."
+        )
 
 
 def budget_needs(options: FitOptions) -> dict[bool, int]:
@@ -227,6 +238,8 @@ class PredicatePool(Pool):
             self.validation = self.validation.where(~failed[:count])
             rows = rows.where(~failed)
             self._all = self._all.take(np.flatnonzero(~failed))
+        if self._all.bounded.size:
+            _require_logits(self._all.bounded, self._all.label_mass)
         self.items = rows.items
         self.labels = rows.labels
         self.base = self._all.logit

@@ -221,13 +221,19 @@ def test_a_reasoning_judge_with_no_probabilities_is_a_fallback(endpoint, model, 
         assert sum(one["probability"] is None for one in answers) == len(sent_on)
 
 
-def test_answers_that_come_with_no_probability_null_the_figures_that_need_one(endpoint, load):
+def test_answers_that_come_with_no_probability_null_the_figures_that_need_one(endpoint, load, tmp_path):
     def judge(request):
         if not request.is_row:
             return reasoner(request, thinks=True)
         content = f'{{"pass": {str(verdict(request) == "Yes").lower()}}}'
         return request.reply(200, chat([entry(content, {content: -0.1})], content=content, reasoning="Hmm."))
 
+    endpoint.fault = lambda request: reasoner(request, thinks=True)
+    load(reason=300).align(labelled_rows(100)[40:], out=tmp_path / "delta", keep_unusable=True)
     endpoint.fault = judge
+    with pytest.raises(nasa.ModelError, match="came with no probability"):
+        load(reason=300).align(ROWS, out=tmp_path / "other", keep_unusable=True)
+    with pytest.raises(nasa.ModelError, match="40 of 40 answers came with no probability"):
+        load(reason=300).with_delta(tmp_path / "delta").evaluate(ROWS)
     score = load(reason=300).score(ROWS)
     assert (score.metrics.accuracy, score.metrics.auroc, score.metrics.ece, score.label_mass) == (1, None, None, None)
