@@ -108,7 +108,8 @@ class AsyncClient:
     ) -> DecisionResponse:
         """Answer questions. Each is a text, or a mapping in the request's shape, whose `type` is by default predicate.
 
-        `input` is a text, a list of messages, or a mapping that fills the fields of the model's layout.
+        A mapping's own `model` answers that question. `input` is a text, a list of messages, or a mapping that fills
+        the fields of the model's layout.
         """
         questions = [questions] if isinstance(questions, str) else questions
         typed = [{"type": "predicate", **({"instructions": q} if isinstance(q, str) else q)} for q in questions]
@@ -139,7 +140,7 @@ class AsyncClient:
         await self._request("DELETE", "drift", params={"model": model})
 
     async def access(self) -> Access:
-        """Return whether the service asks for keys, and the scopes of this client's key."""
+        """Return whether the service asks for keys, and the name and scopes of this client's key."""
         return await self._fetch(Access, "GET", "access")
 
     async def upload(

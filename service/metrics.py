@@ -42,6 +42,14 @@ class Metrics(Collector):
             buckets=_LATENCIES,
             registry=registry,
         )
+        self.caller_requests = Histogram(
+            "nasa_caller_request_seconds",
+            "Time to answer each named key.",
+            ["caller", "status"],
+            buckets=_LATENCIES,
+            registry=registry,
+        )
+        self._asked = Counter("nasa_caller_answers", "Answers to each named key.", ["caller"], registry=registry)
         self.batches = Histogram("nasa_batch_questions", "Questions run together.", buckets=_SIZES, registry=registry)
         self.queued = Gauge("nasa_queued_questions", "Questions waiting or being answered.", registry=registry)
         self._decisions = Counter(
@@ -58,7 +66,9 @@ class Metrics(Collector):
             "nasa_confidence", "Of each answer.", ["model"], buckets=_LEVELS, registry=registry
         )
 
-    def record_answers(self, model: str, answers: Sequence[AnyAnswer]) -> None:
+    def record_answers(self, model: str, answers: Sequence[AnyAnswer], caller: str | None) -> None:
+        if caller:
+            self._asked.labels(caller).inc(len(answers))
         self._keep_series(model)
         outcomes = [answer.outcome for answer in answers]
         for decision in _DECISIONS:

@@ -15,9 +15,9 @@ import uvicorn
 
 from nasa.core.errors import OptionError
 from nasa.workflows.source import ModelSource
-from service.api.access import ApiKeys
 from service.api.app import create_app
 from service.api.context import AppState
+from service.api.keys import ApiKeys
 from service.connections import TimedProtocol
 from service.errors import UnavailableError
 from service.inference.catalog import Catalog
@@ -55,10 +55,14 @@ def serving(store: Store, sources: Sequence[ModelSource], host: str, port: int) 
     settings = store.settings
     keys = ApiKeys(settings)
     with ExitStack() as stack:
-        listener = stack.enter_context(_listen(host, port, may_be_public=bool(keys) or settings.allow_open_access))
+        listener = stack.enter_context(
+            _listen(host, port, may_be_public=keys.are_required or settings.allow_open_access)
+        )
         if settings.allowed_models is None and not _is_loopback(listener.getsockname()[0]):
             store.settings = settings.model_copy(update={"allowed_models": ""})  # only what is served
         state = _start_components(stack, store, sources)
+        if settings.api_keys_file:
+            stack.enter_context(every(_REFRESH_SECONDS, keys.reload_keys))
         config = uvicorn.Config(
             create_app(state, keys),
             http=cast("type[asyncio.Protocol]", partial(TimedProtocol, timeout=settings.client_timeout_seconds)),
@@ -101,8 +105,8 @@ def _listen(host: str, port: int, *, may_be_public: bool) -> socket.socket:
         family, kind, protocol, _, address = min(addresses, key=lambda entry: entry[0] != socket.AF_INET)
         if not (_is_loopback(str(address[0])) or may_be_public):
             raise OptionError(
-                f"{host} is reachable from other machines, and the service has no keys. Set NASA_API_KEYS, "
-                "or NASA_ALLOW_OPEN_ACCESS=1 if something in front of it checks callers."
+                f"{host} is reachable from other machines, and the service has no keys. Set NASA_API_KEYS or "
+                "NASA_API_KEYS_FILE, or NASA_ALLOW_OPEN_ACCESS=1 if something in front of it checks callers."
             )
         # asyncio turns Nagle's delay off only on sockets that name their protocol.
         listener = socket.create_server(address, family=family, backlog=2048)

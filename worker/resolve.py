@@ -38,6 +38,7 @@ def submit(
     loaded: Mapping[str, Base] = {},
     *,
     may_read_log: bool = True,
+    caller: str | None = None,
 ) -> Job:
     """Check a job and queue it. `served` holds the canonical names given to --model. `loaded` says where each was
     loaded from, so that a job on it need not name its tokenizer or adapter base."""
@@ -75,6 +76,7 @@ def submit(
     from_log = spec.type == "refit" or any(map(is_from_log, used))
     require_review_scope(may_read_log or not from_log)
     deps = JobDependencies(
+        caller=caller or "",
         from_log=from_log,
         datasets={dataset.id for dataset in used},
         deltas={one.id for _, one in models if one},

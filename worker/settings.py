@@ -23,6 +23,7 @@ class Settings(BaseSettings):
     inference_url: str | None = Field(None, pattern=r"^https?://.+")
 
     api_keys: SecretStr | None = None
+    api_keys_file: Path | None = None
     allow_open_access: bool = False
     allowed_models: str | None = None
     endpoints: Annotated[dict[str, str], NoDecode] = {}

@@ -11,6 +11,9 @@ Progress = Callable[[str, int, int], None]
 Tick = Callable[[int, int], None]
 """A `Progress` that is bound to one stage."""
 _is_cancelled: ContextVar[Callable[[], bool]] = ContextVar("is_cancelled", default=bool)
+Interruption = Callable[[], Callable[[], None] | None]
+"""A function that returns more urgent work for the model, if some is waiting."""
+_interruption: ContextVar[Interruption] = ContextVar("interruption", default=lambda: None)
 T = TypeVar("T")
 _run: ContextVar[tuple[ExitStack, dict[object, Any]] | None] = ContextVar("run", default=None)
 _MAX_ITEMS = 8
@@ -34,6 +37,20 @@ def cancellable(is_cancelled: Callable[[], bool]) -> Iterator[None]:
 def raise_if_cancelled() -> None:
     if _is_cancelled.get()():
         raise CancelledError
+
+
+@contextmanager
+def interruptible(interruption: Interruption) -> Iterator[None]:
+    """Let a forward pass in this block pause at any layer, for the work that `interruption` returns."""
+    token = _interruption.set(interruption)
+    try:
+        yield
+    finally:
+        _interruption.reset(token)
+
+
+def urgent_work() -> Callable[[], None] | None:
+    return _interruption.get()()
 
 
 @contextmanager

@@ -151,7 +151,8 @@ def _turn(message: Row) -> tuple[str, str]:
 
     content = message.get("content", message.get("value", message.get("parts")))
     blocks: list[Any] = [*(content if isinstance(content, list) else [content]), message.get("refusal")]
-    blocks += [{**call, "type": _CALLS[0]} for call in message.get("tool_calls") or ()]
+    calls = filter(None, [*(message.get("tool_calls") or ()), message.get("function_call")])
+    blocks += [{**call, "type": _CALLS[0]} for call in calls]
     kinds = [block.get("type") if isinstance(block, Mapping) else None for block in blocks]
     lines = [
         _tool_line(block) if kind in _CALLS + _RESULTS else block for block, kind in zip(blocks, kinds, strict=True)
@@ -163,7 +164,7 @@ def _tool_line(block: Row) -> str:
     id_ = next(filter(None, map(block.get, ("call_id", "tool_call_id", "tool_use_id", "id"))), None)
     if block.get("type") in _RESULTS:
         return f"{tool_speaker(None, id_ or block.get('name'))}: {_as_said(block.get('content', block.get('output')))}"
-    call = block["function"] if isinstance(block.get("function"), Mapping) else block
+    call = next(one for one in (block.get("function"), block.get("custom"), block) if isinstance(one, Mapping))
     arguments = next((call[key] for key in ("arguments", "input", "args") if key in call), None)
     return f"{tool_speaker(call.get('name') or call.get('function') or 'a tool', id_)}: {_as_said(arguments)}"
 

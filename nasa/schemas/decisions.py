@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
+    AliasChoices,
     BeforeValidator,
     Discriminator,
     FailFast,
@@ -30,6 +31,7 @@ from nasa.data.mapping import format_columns
 from nasa.schemas.jobs import Name
 
 MAX_QUESTIONS = 400
+MAX_MODELS = 32
 _PARAMS = {"question": "instructions", "context": "input", "candidate": "candidate"}
 """The request's name for each of an item's own fields."""
 _QUESTION_FIELDS = ("question", "candidate")
@@ -118,14 +120,16 @@ def content_text(content: Content) -> str:
 
 class Function(LenientModel):
     name: str
-    arguments: Text | dict[str, JsonValue] = ""
+    arguments: Text | dict[str, JsonValue] = Field("", validation_alias=AliasChoices("arguments", "input"))
+    """A custom tool's are its `input`."""
 
 
 class ToolCall(LenientModel):
     """A call of a tool, within a message of the Chat Completions shape."""
 
     id: str | None = None
-    function: Function
+    function: Function = Field(validation_alias=AliasChoices("function", "custom"))
+    """A call of a custom tool has `custom` in its place."""
 
 
 class Turn(LenientModel):
@@ -142,13 +146,15 @@ class Turn(LenientModel):
     output: Content | None = None
     refusal: str | None = None
     tool_calls: list[ToolCall] | None = None
+    function_call: Function | None = None
     call_id: str | None = None
     tool_call_id: str | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         field = _TURN_FIELDS[self.type]
-        if getattr(self, field) is None and not (field == "content" and (self.tool_calls or self.refusal)):
+        may_be_empty = self.tool_calls or self.function_call or self.refusal or self.role == "function"
+        if getattr(self, field) is None and not (field == "content" and may_be_empty):
             raise ValueError(f"an entry of type {self.type} needs {field}")
         if self.type == "message" and not self.role:
             raise ValueError("an entry of type message needs role")
@@ -163,10 +169,8 @@ class Turn(LenientModel):
             return [(tool_speaker(None, id_ or self.name), text)]
         if self.type != "message":
             return [(tool_speaker(self.name or "a tool", id_), text)]
-        calls = [
-            (tool_speaker(call.function.name, call.id), input_text(call.function.arguments))
-            for call in self.tool_calls or ()
-        ]
+        called = [*((call.function, call.id) for call in self.tool_calls or ()), (self.function_call, None)]
+        calls = [(tool_speaker(one.name, call_id), input_text(one.arguments)) for one, call_id in called if one]
         return calls if calls and not text else [(str(self.role).capitalize(), text), *calls]
 
 
@@ -217,6 +221,8 @@ def _descriptions(options: Sequence[Choice | Level]) -> tuple[str, ...]:
 
 class _Question(FrozenModel):
     name: str | None = None
+    model: Name | None = None
+    """The served name that answers this question. By default it is the request's `model`."""
     instructions: Content | None = None
     """The question, or a statement to verify. It may be left out if the template's layout shows none."""
     candidate: Text | int | float | None = None
@@ -300,6 +306,15 @@ class DecisionRequest(FrozenModel, json_schema_extra={"examples": [_EXAMPLE]}):
     safety_identifier: str | None = None
     """Accepted for OpenAI's clients, and not used."""
 
+    def by_model(self) -> dict[str, list[int]]:
+        """Return the numbers of the questions that each name is to answer."""
+        numbers: dict[str, list[int]] = {}
+        for number, question in enumerate(self.questions):
+            numbers.setdefault(question.model or self.model, []).append(number)
+        if len(numbers) > MAX_MODELS:
+            raise invalid_field("questions", f"They name {len(numbers)} models, and a request may ask {MAX_MODELS}.")
+        return numbers
+
     def in_terms_of(self, template: Template, columns: Mapping[str, str]) -> tuple[Self, bool]:
         """Return the request with an input's keys renamed from a delta's columns to its fields, and whether they are.
 
@@ -319,13 +334,15 @@ class DecisionRequest(FrozenModel, json_schema_extra={"examples": [_EXAMPLE]}):
         others = {key: value for key, value in given.items() if key not in texts.values()}
         return self.model_copy(update={"input": others | found}), True
 
-    def items(self, template: Template, *, by_field: bool = False) -> list[Item]:
-        """Return an item for each question. With a layout or `by_field`, an input object's keys fill its fields."""
+    def items(self, template: Template, numbers: Sequence[int], *, by_field: bool = False) -> list[Item]:
+        """Return the items of one model's questions. With a layout or `by_field`, an input object fills the fields."""
         layout = template.fields
         shared = self._shared_texts(layout or ITEM_FIELDS * by_field)
+        first = next(filter(None, (self.questions[number].texts().get("question") for number in numbers)), None)
         items = []
-        for number, question in enumerate(self.questions):
-            texts = shared | self._own_texts(number, shared, layout)
+        for number in numbers:
+            question = self.questions[number]
+            texts = shared | self._own_texts(number, shared, layout, first)
             for name in layout or ("question",):
                 if name not in texts:
                     raise _missing(name, number, layout)
@@ -341,19 +358,15 @@ class DecisionRequest(FrozenModel, json_schema_extra={"examples": [_EXAMPLE]}):
             )
         return items
 
-    def unused(self, template: Template, *, by_field: bool = False) -> tuple[str, ...]:
-        """Return a warning that names what the request holds and the template's layout does not show."""
+    def unused(self, template: Template, numbers: Sequence[int], *, by_field: bool = False) -> list[str]:
+        """Return what the input and one model's questions hold, and the template's layout does not show."""
         if not (template.has_layout or by_field):
-            return ()
+            return []
         given = dict(self.input) if isinstance(self.input, dict) else {}
-        for question in self.questions:
-            given |= question.texts()
-        names = [
-            _PARAMS.get(name, f"input.{name[:60]}") for name in given if name not in (template.fields or ITEM_FIELDS)
-        ]
-        return (
-            (f"The model's template does not show {', '.join(names[:10])}, so that played no part.",) if names else ()
-        )
+        for number in numbers:
+            given |= self.questions[number].texts()
+        shown = template.fields or ITEM_FIELDS
+        return [_PARAMS.get(name, f"input.{name[:60]}") for name in given if name not in shown]
 
     def _shared_texts(self, layout: Sequence[str]) -> dict[str, str]:
         if layout and isinstance(self.input, dict):
@@ -367,10 +380,12 @@ class DecisionRequest(FrozenModel, json_schema_extra={"examples": [_EXAMPLE]}):
             )
         return {"context": text}
 
-    def _own_texts(self, number: int, shared: Mapping[str, str], layout: Sequence[str]) -> dict[str, str]:
+    def _own_texts(
+        self, number: int, shared: Mapping[str, str], layout: Sequence[str], first: str | None
+    ) -> dict[str, str]:
         """Return a question's texts. One that would be dropped is refused, since another question would be answered.
 
-        Some clients must send instructions. So a layout with no question takes them, if they are the same throughout.
+        Some clients must send instructions. So a layout with no question takes those that equal the `first`.
         """
         texts = self.questions[number].texts()
         if texts.get("candidate") == "" and ("candidate" in shared or (layout and "candidate" not in layout)):
@@ -382,7 +397,7 @@ class DecisionRequest(FrozenModel, json_schema_extra={"examples": [_EXAMPLE]}):
                 continue
             elif name == "candidate":
                 cause = "The model's template does not show a candidate, so it would play no part."
-            elif text != next(content_text(one.instructions) for one in self.questions if one.instructions):
+            elif text != first:
                 cause = "The model's template holds its own question, so it cannot answer two. Leave instructions out."
             else:
                 continue

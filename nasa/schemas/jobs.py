@@ -165,6 +165,8 @@ class Job(JobState):
     type: str
     name: str | None = None
     """The name that a user gave it."""
+    caller: str | None = None
+    """The name of the key that submitted it."""
     model: str
     target: str | None
     """The model that runs if `model` is an alias: the alias's target when the job was submitted."""

@@ -18,6 +18,11 @@ from nasa.stats.bootstrap import Interval
 
 class _Named(FrozenModel):
     name: str | None
+    model: str
+    """The name that was asked."""
+    delta: str | None
+    """The delta that answered, or null for a base. Where a fallback answered, this and `fingerprint` are its own."""
+    fingerprint: str
     decision_id: str | None = omitted(None)
     """The id for POST /v1/feedback. It is present only if the decision went into the decision log."""
 
@@ -37,9 +42,9 @@ class NamedScoreAnswer(_Named, ScoreAnswer):
 NamedAnswer = Annotated[PredicateAnswer | NamedChoiceAnswer | NamedScoreAnswer, Field(discriminator="type")]
 
 
-def named_answer(question: AnyQuestion, answer: AnyAnswer, decision_id: str | None) -> dict[str, Any]:
+def named_answer(question: AnyQuestion, answer: AnyAnswer, **named: str | None) -> dict[str, Any]:
     """Return the fields of a `NamedAnswer`. A choice has its values as the request typed them."""
-    fields = dict(answer, name=question.name, decision_id=decision_id)
+    fields = dict(answer, name=question.name, **named)
     if isinstance(question, ChoiceQuestion):
         typed = {text: choice.value for text, choice in zip(answer.by_label, question.choices, strict=True)}
         fields["choice"] = typed[answer.likeliest]
@@ -68,11 +73,11 @@ class Usage(FrozenModel):
 
 class DecisionResponse(FrozenModel):
     model: str
-    """The name that was asked for."""
+    """The request's `model`. A question may have named another, so each answer has these three fields too."""
     delta: str | None
-    """The delta that answered, or null for a base."""
+    """The delta that this name stood for, or null for a base."""
     fingerprint: str
-    """The fingerprint of the base that answered."""
+    """The fingerprint of its base."""
     answers: list[NamedAnswer]
     usage: Usage
     warnings: tuple[str, ...]
@@ -142,6 +147,8 @@ class AliasList(FrozenModel):
 class Access(FrozenModel):
     keys: bool
     """Whether the service asks for API keys."""
+    name: str | None = None
+    """The name of the caller's key."""
     scopes: list[str]
     """The scopes whose routes the caller may use. An admin key has them all, as does everyone if there are no keys."""
 
@@ -171,6 +178,8 @@ class LoggedDecision(FrozenModel):
     shortening: Shortening | None = None
     """How a context that was too long was read: split under the chunk any or all, or cut."""
     label: bool | str | None
+    labelled_by: str | None = None
+    """The name of the key that gave the label."""
     random: bool
     """Whether its label counts, or will count, for the random sample."""
 

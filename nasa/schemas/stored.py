@@ -118,6 +118,8 @@ class Alias(FrozenModel):
     rollback: bool
     note: str | None
     moved_at: float
+    caller: str | None = None
+    """The name of the key that made the move."""
     rollback_target: str | None = None
     """Where a rollback would go now. It is null if there is no earlier target or that delta has been deleted, and
     in the history for every move but the last. A rollback to it still gets a 409 if that target cannot load, or if

@@ -14,6 +14,7 @@ from nasa.schemas.jobs import Name
 from nasa.schemas.responses import AliasList
 from nasa.schemas.stored import Alias, Page
 from service.api import examples
+from service.api.access import KeyName
 from service.api.alias_checks import check_fallback, check_move, require_same_questions
 from service.api.context import AppState, Limit, Service
 from service.api.errors import error_docs
@@ -44,7 +45,11 @@ class Move(Rollback):
 
 @router.put("/{name}", responses=error_docs(404, 409, 413, 429))
 def move_alias(
-    name: AliasName, move: Annotated[Move, Body(openapi_examples=examples.MOVE)], request: Request, service: Service
+    name: AliasName,
+    move: Annotated[Move, Body(openapi_examples=examples.MOVE)],
+    request: Request,
+    service: Service,
+    caller: KeyName,
 ) -> Alias:
     """Create or move an alias, atomically. This process follows at once, and other replicas within a second."""
     store = service.store
@@ -61,7 +66,7 @@ def move_alias(
         require_same_questions(store, current, target)
     if (kept := current and current.fallback if fallback is None else fallback) and not move.force:
         check_fallback(target, kept, request, service)
-    moved = store.aliases.move(name, target, expected, move.note, fallback)
+    moved = store.aliases.move(name, target, expected, move.note, fallback, caller=caller)
     _refresh_catalog(service)
     return moved
 
@@ -71,6 +76,7 @@ def roll_back_alias(
     name: AliasName,
     request: Request,
     service: Service,
+    caller: KeyName,
     body: Annotated[Rollback | None, Body(openapi_examples=examples.ROLLBACK)] = None,
 ) -> Alias:
     """Point the alias at its previous target. A second rollback goes one step further back."""
@@ -82,7 +88,7 @@ def roll_back_alias(
         return current
     if current.rollback_target:
         check_move(current, current.rollback_target, body.force, request, service)
-    moved = aliases.roll_back(name, expected, body.note, current.rollback_target)
+    moved = aliases.roll_back(name, expected, body.note, current.rollback_target, caller=caller)
     _refresh_catalog(service)
     return moved
 

@@ -10,9 +10,10 @@ from starlette.exceptions import HTTPException
 
 import nasa
 from service.api import access, aliases, datasets, decisions, deltas, health, jobs, page, templates, traffic
-from service.api.access import ApiKeys, scopes_for
+from service.api.access import scopes_for
 from service.api.context import AppState
 from service.api.errors import error_docs, on_http_error, on_invalid_request
+from service.api.keys import ApiKeys
 from service.api.middleware import RequestMiddleware
 
 

@@ -8,14 +8,16 @@ from typing import Any
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
+from pydantic import JsonValue
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from starlette.exceptions import HTTPException
 
 from nasa.core.errors import EndpointError, NasaError, error_type
 from nasa.core.files import cause_of
-from nasa.core.values import FrozenModel
+from nasa.core.values import FrozenModel, omitted
 from nasa.schemas.jobs import JOB_TYPES
+from service.compat.system_one import error_detail
 from service.errors import AuthenticationError, ServerError, UnavailableError
 from worker.errors import ConflictError, ForbiddenError, NotFoundError, OverloadedError, StoreError, TooLargeError
 
@@ -44,6 +46,8 @@ class ErrorDetail(FrozenModel):
 
 class ErrorBody(FrozenModel):
     error: ErrorDetail
+    detail: JsonValue = omitted(None)
+    """The same error in TypeSafe's shape, only on POST /v1/systemone."""
 
 
 def error_docs(*statuses: int) -> dict[int | str, dict[str, Any]]:
@@ -53,8 +57,8 @@ def error_docs(*statuses: int) -> dict[int | str, dict[str, Any]]:
     }
 
 
-def error_response(error: BaseException) -> Response:
-    """Return the response to any exception. One that is the service's fault is logged too."""
+def error_response(error: BaseException, path: str) -> Response:
+    """Return the response to any exception on a route. One that is the service's fault is logged too."""
     if isinstance(error, MemoryError):
         error = UnavailableError("The service is out of memory. Try again in a moment.")
     elif isinstance(error, (OperationalError, PoolTimeoutError, OSError)):
@@ -63,34 +67,36 @@ def error_response(error: BaseException) -> Response:
         error = UnavailableError(f"The service cannot use its store: {cause}.")
     elif not isinstance(error, NasaError):
         _log.error("The request failed", exc_info=error)
-        return _respond(500, "server_error", "The service failed on this request. Its log has the details.")
+        return _respond(path, 500, "server_error", "The service failed on this request. Its log has the details.")
 
     status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 422)
     if isinstance(error, EndpointError):
         status = 503 if error.retryable else 502
     if status in (500, 502):  # an endpoint's reply may quote the prompt, so only the caller is told of it
         _log.error("The request failed", extra={"cause": error_type(error) if status == 502 else str(error)})
-    return _respond(status, error_type(error), str(error), getattr(error, "param", None))
+    return _respond(path, status, error_type(error), str(error), getattr(error, "param", None))
 
 
-async def on_invalid_request(_: Request, error: RequestValidationError) -> Response:
+async def on_invalid_request(request: Request, error: RequestValidationError) -> Response:
     problems = [_explain(problem) for problem in error.errors()[:_MAX_PROBLEMS]]
     message = "; ".join(f"{param}: {cause}" if param else cause for param, cause in problems)
-    return _respond(422, "invalid_request_error", f"{message}.", problems[0][0])
+    return _respond(request.scope["path"], 422, "invalid_request_error", f"{message}.", problems[0][0])
 
 
 async def on_http_error(request: Request, error: HTTPException) -> Response:
     if isinstance(error.__cause__, (NasaError, MemoryError, OSError)):  # raised while a body was read or spooled
-        return error_response(error.__cause__)
+        return error_response(error.__cause__, request.scope["path"])
     if error.status_code == 400:
-        return _respond(422, "invalid_request_error", f"The request's body cannot be read: {error.detail}")
+        return _respond(
+            request.scope["path"], 422, "invalid_request_error", f"The request's body cannot be read: {error.detail}"
+        )
     kind = f"{HTTPStatus(error.status_code).name.lower()}_error"
     message = f"{error.detail}: {request.method} {request.url.path}. /openapi.json lists the routes."
     return Response(error_json(kind, message), error.status_code, error.headers, "application/json")
 
 
-def error_json(kind: str, message: str, param: str | None = None) -> str:
-    return json.dumps({"error": {"type": kind, "message": message, "param": param}})
+def error_json(kind: str, message: str, param: str | None = None, **more: object) -> str:
+    return json.dumps({"error": {"type": kind, "message": message, "param": param}, **more})
 
 
 def _explain(problem: Mapping[str, Any]) -> tuple[str | None, str]:
@@ -109,5 +115,6 @@ def _explain(problem: Mapping[str, Any]) -> tuple[str | None, str]:
     return param or None, problem["msg"].removeprefix("Value error, ")
 
 
-def _respond(status: int, kind: str, message: str, param: str | None = None) -> Response:
-    return Response(error_json(kind, message, param), status, _HEADERS.get(status), "application/json")
+def _respond(path: str, status: int, kind: str, message: str, param: str | None = None) -> Response:
+    more = {"detail": error_detail(status, kind, message, param)} if path == "/v1/systemone" else {}
+    return Response(error_json(kind, message, param, **more), status, _HEADERS.get(status), "application/json")

@@ -43,7 +43,7 @@ class Forwarder:
         """Send a request with the caller's API key, which means that both services need the same keys."""
         headers |= _picked(request.headers, "authorization") | {"x-request-id": request.scope["request_id"]}
         try:
-            with self.queue.admit(1):
+            with self.queue.admit(1, request.scope["caller"].id):
                 return await self._http.request(method, path, headers=httpx.Headers(headers, "latin-1"), **body)
         except httpx.TransportError as error:
             raise UnavailableError("The inference service (NASA_INFERENCE_URL) does not answer.") from error

@@ -12,7 +12,7 @@ from nasa.reports.results import parse_result
 from nasa.schemas.jobs import AnyJob, Job, Status
 from nasa.schemas.stored import Page
 from service.api import examples
-from service.api.access import MayReadLog
+from service.api.access import KeyName, MayReadLog
 from service.api.context import After, Limit, Service
 from service.api.errors import error_docs
 from service.api.examples import JobId, RenameBody
@@ -45,6 +45,7 @@ def submit_job(
     spec: Annotated[AnyJob, Body(discriminator="type", openapi_examples=examples.JOB)],
     service: Service,
     may_read_log: MayReadLog,
+    caller: KeyName,
     idempotency_key: IdempotencyKey = None,
 ) -> Job:
     job = resolve.submit(
@@ -54,6 +55,7 @@ def submit_job(
         service.catalog.base_names,
         service.catalog.origins,
         may_read_log=may_read_log,
+        caller=caller,
     )
     service.notify_worker(job.type)
     return job

@@ -12,9 +12,10 @@ from structlog.contextvars import bound_contextvars
 
 from nasa.core.http import COMMAND_HEADER
 from nasa.core.text import worded_for
-from service.api.access import ApiKeys, scopes_for
+from service.api.access import identify, require_scope, scopes_for
 from service.api.context import AppState
 from service.api.errors import error_response
+from service.api.keys import ApiKeys
 from service.api.limits import limit_body
 
 _log = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ class RequestMiddleware:
         id_ = scope["request_id"] = sent if re.fullmatch(r"[\w.:-]{1,100}", sent, re.ASCII) else uuid.uuid4().hex
         start = time.perf_counter()
         status = None
+        settings = self.service.store.settings
 
         async def send_with_headers(message: Message) -> None:
             nonlocal status
@@ -47,12 +49,15 @@ class RequestMiddleware:
         with bound_contextvars(request_id=id_), worded_for("command" if COMMAND_HEADER in headers else "api"):
             try:
                 if required := scopes_for(scope["method"], scope["path"]):
-                    scope["access"] = self.keys.check(headers, required)
-                checked_receive = limit_body(receive, scope["path"], headers, self.service.store.settings)
+                    scope["caller"], scope["access"] = identify(
+                        headers, self.keys, open_access=settings.allow_open_access
+                    )
+                    require_scope(scope["access"], required)
+                checked_receive = limit_body(receive, scope["path"], headers, settings)
                 await self.app(scope, checked_receive, send_with_headers)
             except Exception as error:
                 if status is None:
-                    await error_response(error)(scope, receive, send_with_headers)
+                    await error_response(error, scope["path"])(scope, receive, send_with_headers)
                 else:
                     _log.exception("The request failed")
 
@@ -60,7 +65,9 @@ class RequestMiddleware:
             route = getattr(scope.get("route"), "path", "other")
             method = scope["method"] if scope["method"] in _METHODS else "other"
             self.service.metrics.requests.labels(method, route, status).observe(seconds)
+            if caller := "caller" in scope and scope["caller"].name:
+                self.service.metrics.caller_requests.labels(caller, status).observe(seconds)
             if route not in _UNLOGGED_ROUTES:
                 fields = {"method": method, "path": scope["path"][:200], "status": status, "seconds": round(seconds, 4)}
-                _log.info("Request", extra=fields)
+                _log.info("Request", extra=fields | ({"caller": caller} if caller else {}))
         return None

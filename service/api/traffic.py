@@ -11,6 +11,7 @@ from nasa.core.text import PRINTABLE
 from nasa.schemas.responses import DriftList, Feedback, FeedbackReceipt, LoggedDecision, ReviewList
 from nasa.schemas.stored import Page, is_alias_name
 from service.api import examples
+from service.api.access import KeyName
 from service.api.context import After, Id, Service
 from service.api.errors import error_docs
 from service.traffic.drift import drift_of
@@ -53,11 +54,11 @@ def delete_decision(id: Id, service: Service) -> None:
 
 @router.post("/feedback", responses=error_docs(404, 409, 413))
 def give_feedback(
-    body: Annotated[Feedback, Body(openapi_examples=examples.FEEDBACK)], service: Service
+    body: Annotated[Feedback, Body(openapi_examples=examples.FEEDBACK)], service: Service, caller: KeyName
 ) -> FeedbackReceipt:
     """Label a logged decision with its right answer."""
     return _once_logged(
-        body.decision_id, lambda id_: service.store.decisions.label(id_, body.label, replace=body.replace)
+        body.decision_id, lambda id_: service.store.decisions.label(id_, body.label, replace=body.replace, by=caller)
     )
 
 

@@ -88,8 +88,9 @@ def _show_all(aliases: list[Alias], as_json: bool) -> None:
             alias.version,
             alias.target + f", then {alias.fallback}" * bool(alias.fallback),
             f"{datetime.fromtimestamp(alias.moved_at, UTC):%F %T}",
+            alias.caller or "",
             alias.note or "",
         ]
         for alias in aliases
     ]
-    return table(["alias", "version", "target", "moved (UTC)", "note"], rows, left=(0, 2, 3, 4))
+    return table(["alias", "version", "target", "moved (UTC)", "by", "note"], rows, left=(0, 2, 3, 4, 5))

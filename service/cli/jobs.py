@@ -35,7 +35,7 @@ def list_(
     if as_json:
         print_json(Page[Job](data=jobs[:limit], has_more=len(jobs) > limit).model_dump_json())
     else:
-        table(["job", "type", "status", "made (UTC)", "name", ""], map(_cells, jobs[:limit]), left=range(6))
+        table(["job", "type", "status", "made (UTC)", "by", "name", ""], map(_cells, jobs[:limit]), left=range(7))
 
 
 @app.command()
@@ -62,4 +62,12 @@ def _show(job: Job, as_json: bool) -> None:
 def _cells(job: Job) -> list[str]:
     detail = job.summary or (job.error.message if job.error else job.progress.stage if job.progress else "")
     made = f"{datetime.fromtimestamp(job.created_at, UTC):%F %R}"
-    return [job.id, job.type, job.status, made, job.name or ", ".join(job.dataset_names), detail[:200]]
+    return [
+        job.id,
+        job.type,
+        job.status,
+        made,
+        job.caller or "",
+        job.name or ", ".join(job.dataset_names),
+        detail[:200],
+    ]

@@ -55,6 +55,8 @@ def serve(
         _log.info("Listening on %s", server.url, extra={"home": str(store.settings.home)})
         for path in deltas:
             store.deltas.add(path, str(path))
+        if deltas:
+            server.catalog.defaults = list({file.id for file in deltas.values()})
         server.catalog.load()
         for path, file in deltas.items():
             for warning in server.catalog.find(file.id).warnings:

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import Field, JsonValue, Tag
 
 from nasa.core.template import Template, field_text
@@ -12,6 +13,7 @@ from nasa.schemas.decisions import (
     MAX_QUESTIONS,
     OPTION_COUNT,
     DecisionRequest,
+    LenientModel,
     distinct,
     invalid_field,
     require_type,
@@ -20,6 +22,8 @@ from nasa.schemas.jobs import Name
 from nasa.schemas.responses import DecisionResponse, NamedAnswer, PredicateAnswer
 from service.compat.probability import option_probabilities, probability_on_its_side
 
+DEFAULT_MODEL = "jev-latest"
+"""What the clients send if they are given no model."""
 _EXAMPLE: JsonValue = {
     "model": "verifier@production",
     "state": "I was charged twice.",
@@ -79,13 +83,13 @@ SystemOneQuestion = Annotated[
 ]
 
 
-class SystemOneRequest(FrozenModel, json_schema_extra={"examples": [_EXAMPLE]}):
+class SystemOneRequest(LenientModel, json_schema_extra={"examples": [_EXAMPLE]}):
     model: Name
     state: JsonValue
     """The context of every question. An object's keys fill the fields of the template's layout."""
     questions: dict[str, SystemOneQuestion] = Field(min_length=1, max_length=MAX_QUESTIONS)
 
-    def translate(self, template: Template) -> DecisionRequest:
+    def translate(self, model: str, template: Template) -> DecisionRequest:
         state = self.state if isinstance(self.state, dict) else field_text(self.state)
         given = state if isinstance(state, dict) else {"context"} if state else ()
         unfilled = [name for name in template.fields if name not in given]
@@ -100,7 +104,7 @@ class SystemOneRequest(FrozenModel, json_schema_extra={"examples": [_EXAMPLE]}):
                     raise invalid_field(f"questions.{name}", "needs instructions or criteria")
                 text = "Which fits?"
             questions.append({"name": name, "instructions": text, **question.translate()})
-        return DecisionRequest(model=self.model, input=state, questions=questions)
+        return DecisionRequest(model=model, input=state, questions=questions)
 
 
 class _Answer(FrozenModel):
@@ -161,6 +165,13 @@ def system_one_response(request: SystemOneRequest, response: DecisionResponse) -
     )
 
 
+def error_detail(status: int, kind: str, message: str, param: str | None) -> object:
+    """Return an error as TypeSafe's API gives it: a list of faults for an invalid request, and else one object."""
+    if status == 422:
+        return [{"loc": ["body", *(param.split(".") if param else ())], "msg": message, "type": kind}]
+    return {"error_type": kind, "message": message}
+
+
 def _answer(question: SystemOneQuestion, answer: NamedAnswer) -> SystemOneAnswer:
     shared = answer.model_dump(include=set(_Answer.model_fields))
     if isinstance(answer, PredicateAnswer):
@@ -170,9 +181,21 @@ def _answer(question: SystemOneQuestion, answer: NamedAnswer) -> SystemOneAnswer
     shares = option_probabilities(answer)
     keys = answer.by_label if answer.type == "choice" else range(len(shares))
     probabilities = dict(zip(map(str, keys), shares, strict=True))
-    shared.update(confidence=max(shares), probabilities=probabilities)
+    shared.update(probabilities=probabilities)
     if answer.type == "choice":
-        return CriteriaChoiceAnswer(choice=answer.choice, **shared)
+        return CriteriaChoiceAnswer(choice=answer.choice, confidence=_choice_confidence(shares), **shared)
     legend = dict(zip(probabilities, question.criteria or (), strict=True))
     score = sum(level * share for level, share in enumerate(shares))
-    return CriteriaScoreAnswer(score=score, legend=legend, **shared)
+    return CriteriaScoreAnswer(score=score, legend=legend, confidence=_score_confidence(shares), **shared)
+
+
+def _choice_confidence(shares: list[float]) -> float:
+    """Return TypeSafe's confidence in a choice: how far the top probability has come from an even share towards 1."""
+    return max((len(shares) * max(shares) - 1) / (len(shares) - 1), 0)
+
+
+def _score_confidence(shares: list[float]) -> float:
+    """Return TypeSafe's confidence in a score. It is 1 less the mean distance from the likeliest level, in units of the
+    mean distance of even shares from the middle."""
+    levels = np.arange(len(shares))
+    return max(1 - float(abs(levels - np.argmax(shares)) @ shares / abs(levels - levels.mean()).mean()), 0)

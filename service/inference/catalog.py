@@ -48,6 +48,8 @@ class Catalog:
         self._no_export: dict[str, tuple[float, str]] = {}
         self._started_at = int(time.time())
         self.ready = not sources
+        self.defaults: Sequence[str] = [source.model for source in sources]
+        """What the service was started to serve: the deltas given to it, or else its bases."""
 
     @property
     def origins(self) -> dict[str, Base]:
@@ -62,6 +64,14 @@ class Catalog:
 
     def is_alias(self, name: str) -> bool:
         return name in self._aliases
+
+    def default_for(self, name: str) -> str:
+        """Return what answers to the name that a client sends unless it is told otherwise."""
+        if self.is_alias(name):
+            return name
+        if len(self.defaults) != 1:
+            raise self._not_found(f"{name} is the client's default. Name a model, or make an alias with that name.")
+        return self.defaults[0]
 
     def fallback_of(self, name: str) -> str | None:
         return self._fallbacks.get(name)

@@ -1,25 +1,29 @@
 """Answering a decision request: admit it to the queue, tokenise it, and run it in a batch."""
 
 import asyncio
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Coroutine, Hashable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import lru_cache
+from itertools import islice
+from typing import Any, NamedTuple
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from nasa.backends.base import Backend
 from nasa.core.errors import DeltaError, LongContextError, ModelError, NasaError, OutOfMemoryError
-from nasa.core.items import Item, Orders
+from nasa.core.items import Item
 from nasa.core.template import Template
-from nasa.predictor import Answerer, Encoded, Predictor, abstentions, require_as_calibrated, taken_over
+from nasa.predictor import Answerer, Predictor, abstentions, require_as_calibrated, taken_over
 from nasa.prompting.choices import MAX_LISTED, option_orders
-from nasa.prompting.prompts import Prompt, all_parts, truncation_warnings, unshared_tokens
+from nasa.prompting.prompts import all_parts
 from nasa.schemas.decisions import DecisionRequest
-from nasa.schemas.responses import DecisionResponse, OutputDetails, Usage, named_answer
+from nasa.schemas.responses import DecisionResponse
 from nasa.tasks import encode
 from service.errors import ServerError, UnavailableError
-from service.inference.batcher import Answers, Batcher
+from service.inference.batcher import Batcher
 from service.inference.catalog import Catalog
 from service.inference.queue import QuestionQueue
+from service.inference.rubric import Share, naming, response, share_of, shared_count, token_count
 from service.metrics import Metrics
 from service.traffic.recorder import Recorder
 from worker.errors import TooLargeError
@@ -31,11 +35,16 @@ _REASONING_PER_QUESTION = 64
 """How many tokens of local reasoning count as one more question."""
 _MAX_CHARACTERS_PER_TOKEN = 6
 """An input that is to be split is refused unread if it has more than this many characters for each allowed token."""
-_CHARACTERS_PER_TOKEN = 4
 _FALLBACK_SHARE = 16
 """Local fallbacks get a queue so many times smaller. They are slow, and share the device with the other models."""
 _SHORT_CHARACTERS = 500
 """The longest text that is tokenised on the event loop, which is quicker than handing it to a thread."""
+
+
+class Caller(NamedTuple):
+    id: Hashable = None
+    """What has a share of each queue: a key's name, or else the key."""
+    name: str | None = None
 
 
 class Decider:
@@ -51,132 +60,156 @@ class Decider:
         """The queue of the local models, whose threads tokenise."""
         self._fallback_queue = QuestionQueue(max(capacity // _FALLBACK_SHARE, 1), 1, "waiting for a fallback")
         self._fallback_seconds = settings.fallback_seconds
-        # An endpoint's requests only wait for the network, so each gets a thread.
+        # An endpoint's requests only wait for the network, so each gets a thread, also those over the capacity.
         self._relays = {
-            name: QuestionQueue(capacity, capacity, "waiting for the endpoint") for name in settings.endpoints
+            name: QuestionQueue(capacity, 2 * capacity, "waiting for the endpoint") for name in settings.endpoints
         }
         metrics.queued.set_function(lambda: self.queue.admitted)
 
-    async def decide(self, request: DecisionRequest, model: Predictor, *, is_probe: bool = False) -> DecisionResponse:
+    async def decide(
+        self, request: DecisionRequest, models: Mapping[str, Predictor], caller: Caller, *, is_probe: bool = False
+    ) -> DecisionResponse:
         """Answer the request's questions. A probe is no traffic. Cancelling this drops the work that is left."""
-        require_as_calibrated(model.delta, request.chunk, request.reason)
-        if request.reason and request.reason != model.backend.reason:
-            self._require_room(request.reason)
-            model = await asyncio.to_thread(_reasoning, model, request.reason)
-        backend = model.backend.with_chunk(request.chunk) if request.chunk else model.backend
-        template = backend.template
-        recipe = model.delta and model.delta.manifest.recipe
-        request, by_field = request.in_terms_of(template, recipe.columns if recipe else {})
-        items = request.items(template, by_field=by_field)
-        encoded, answers = await self._answer(model, backend, items, model.orders(request.orders), self.queue)
-        missed: list[str] = []
-        if (fallback := self._catalog.fallback_of(request.model)) and (rows := abstentions(answers)):
-            try:
-                async with asyncio.timeout(self._fallback_seconds):
-                    second = await self._ask_fallback(fallback, template, request, [items[row] for row in rows])
-                answers = taken_over(answers, rows, second)
-            except (NasaError, SQLAlchemyError, TimeoutError) as error:
-                self._metrics.fallback_failures.inc(len(rows))
-                cause = error if isinstance(error, NasaError) else f"It did not answer in {self._fallback_seconds:g} s."
-                missed.append(f"The fallback gave no answer, so the abstentions stand. {cause}")
+        by_model = request.by_model()
+        shares = []
+        for name, numbers in by_model.items():
+            with naming(name, if_among=len(by_model)):
+                shares.append(share_of(request, name, numbers, await self._as_asked(models[name], request)))
+        await self._answer(shares, self.queue, caller)
+        await _together(self._fall_back(share, request, caller) for share in shares if abstentions(share.answers))
 
-        ids: list[str | None] = [None] * len(answers)
-        if not is_probe:
-            name = request.model if self._catalog.is_alias(request.model) else model.delta_id or model.base.name
-            self._metrics.record_answers(name, answers)
-            ids = self._recorder.record(name, model.delta_id, encoded, answers)
-        tokens = sum((_shared_count if one.item.options else _token_count)(one.prompts) for one in encoded)
-        generated = sum(getattr(answer, "reasoning_tokens", 0) for answer in answers)
-        return DecisionResponse(
-            model=request.model,
-            delta=model.delta_id,
-            fingerprint=model.base.origin.fingerprint,
-            answers=list(map(named_answer, request.questions, answers, ids)),
-            usage=Usage(
-                input_tokens=tokens,
-                output_tokens=generated,
-                total_tokens=tokens + generated,
-                output_tokens_details=OutputDetails(reasoning_tokens=generated),
-            ),
-            warnings=(
-                *model.answer_warnings(answers),
-                *missed,
-                *truncation_warnings(one.cut for one in encoded),
-                *request.unused(template, by_field=by_field),
-            ),
-        )
+        for share in shares:
+            share.decision_ids = [None] * len(share.answers) if is_probe else self._record(share, caller)
+        return response(request, models[request.model], shares)
 
     def close(self) -> None:
         self._batcher.close()
         for queue in (self.queue, self._fallback_queue, *self._relays.values()):
             queue.close()
 
-    async def _ask_fallback(
-        self, name: str, template: Template, request: DecisionRequest, items: Sequence[Item]
-    ) -> Answers:
-        model = await asyncio.to_thread(self._catalog.find_fallback, name, template)
-        require_as_calibrated(model.delta, request.chunk, None)
-        backend = model.backend.with_chunk(request.chunk) if request.chunk else model.backend
-        return (await self._answer(model, backend, items, model.orders(None), self._fallback_queue))[1]
+    async def _as_asked(self, model: Predictor, request: DecisionRequest) -> Predictor:
+        require_as_calibrated(model.delta, request.chunk, request.reason)
+        if not request.reason or request.reason == model.backend.reason:
+            return model
+        self._require_room(request.reason)
+        return await asyncio.to_thread(_reasoning, model, request.reason)
 
-    async def _answer(
-        self, model: Predictor, backend: Backend, items: Sequence[Item], orders: Orders, local: QuestionQueue
-    ) -> tuple[list[Encoded], Answers]:
-        template = backend.template
-        characters = sum(map(len, {text for item in items for text in template.values(item).values()}))
-        counts = [len(item.options) * len(option_orders(item, orders)) or 1 for item in items]
-        repeated = sum(n * _characters(template, item) for n, item in zip(counts, items, strict=True) if item.options)
-        self._require_room(reasoning := (backend.reason or 0) * len(items))
-        if max(characters if backend.chunk else 0, repeated) > _MAX_CHARACTERS_PER_TOKEN * self._max_tokens:
-            raise self._too_large()
+    def _record(self, share: Share, caller: Caller) -> list[str | None]:
+        model = share.model
+        name = share.name if self._catalog.is_alias(share.name) else model.delta_id or model.base.name
+        self._metrics.record_answers(name, share.answers, caller.name)
+        return self._recorder.record(name, model.delta_id, share.encoded, share.answers)
 
-        relay = self._relays[backend.name] if backend.origin.endpoint else None
-        waits = 0 if relay else reasoning // _REASONING_PER_QUESTION
-        with (relay or local).admit(sum(counts) + characters // _CHARACTERS_PER_QUESTION + waits):
-            if counts == [1] and characters <= _SHORT_CHARACTERS:
-                encoded, cost = self._tokenise(backend, items, orders)
+    async def _fall_back(self, first: Share, request: DecisionRequest, caller: Caller) -> None:
+        """Put the answers of an alias's fallback in place of its abstentions."""
+        if not (name := self._catalog.fallback_of(first.name)):
+            return
+        rows = abstentions(first.answers)
+        try:
+            async with asyncio.timeout(self._fallback_seconds):
+                model = await asyncio.to_thread(self._catalog.find_fallback, name, first.backend.template)
+                require_as_calibrated(model.delta, request.chunk, None)
+                backend = model.backend.with_chunk(request.chunk) if request.chunk else model.backend
+                second = Share(name, model, backend, [first.items[row] for row in rows], model.orders(None))
+                await self._answer([second], self._fallback_queue, caller)
+        except (NasaError, SQLAlchemyError, TimeoutError) as error:
+            self._metrics.fallback_failures.inc(len(rows))
+            cause = error if isinstance(error, NasaError) else f"It did not answer in {self._fallback_seconds:g} s."
+            first.warnings.append(f"The fallback gave no answer, so the abstentions stand. {cause}")
+        else:
+            first.answers = taken_over(first.answers, rows, second.answers)
+            first.fallback = model
+
+    async def _answer(self, shares: Sequence[Share], local: QuestionQueue, caller: Caller) -> None:
+        """Fill in the shares' prompts and answers. Those that can share a forward pass go into one."""
+        passes: dict[object, list[Share]] = defaultdict(list)
+        for share in shares:
+            passes[share if self._relay(share) else Answerer.of(share.model)].append(share)
+        self._refuse_unread(shares)
+
+        questions: dict[QuestionQueue, int] = defaultdict(int)
+        for group in passes.values():
+            questions[self._relay(group[0]) or local] += _question_count(group)
+        with ExitStack() as admitted:
+            for queue, count in questions.items():
+                admitted.enter_context(queue.admit(count, caller.id))
+            if sum(questions.values()) == 1 and _text_length(shares) <= _SHORT_CHARACTERS:
+                self._tokenise(shares)
             else:
-                encoded, cost = await local.run(self._tokenise, backend, items, orders)
-            running = relay.run(model.answer, encoded) if relay else self._run_in_batch(model, encoded, cost)
-            return encoded, await running
+                await local.run(self._tokenise, shares)
+            await _together(self._run(group, caller) for group in passes.values())
 
-    async def _run_in_batch(self, model: Predictor, encoded: Sequence[Encoded], cost: int) -> Answers:
-        """Run prompts that fit the model. Whatever fails from here on is the server's fault, not the caller's."""
-        asked = [(model, one) for one in encoded]
-        try:
-            return await asyncio.wrap_future(self._batcher.submit(Answerer.of(model), asked, cost))
-        except OutOfMemoryError as error:
-            raise UnavailableError(f"{error} Try again, or send a shorter input.") from error
-        except (ModelError, DeltaError) as error:
-            raise ServerError(str(error)) from error
+    def _relay(self, share: Share) -> QuestionQueue | None:
+        return self._relays[share.backend.name] if share.backend.origin.endpoint else None
 
-    def _tokenise(self, backend: Backend, items: Sequence[Item], orders: Orders) -> tuple[list[Encoded], int]:
-        """Return the items' prompts, and the number of tokens that must be computed for them."""
-        encoded = []
-        tokens = reasoning = (backend.reason or 0) * len(items)
+    async def _run(self, shares: Sequence[Share], caller: Caller) -> None:
+        answerer = Answerer.of(shares[0].model)
+        asked = [(share.model, one) for share in shares for one in share.encoded]
+        if relay := self._relay(shares[0]):
+            answers = iter(await relay.run(answerer, asked))
+        else:
+            tokens = _reasoning_tokens(shares) + shared_count([prompt for _, one in asked for prompt in one.prompts])
+            try:  # the prompts fit the model, so whatever fails is the server's fault and not the caller's
+                answers = iter(await asyncio.wrap_future(self._batcher.submit(answerer, asked, tokens, caller.id)))
+            except OutOfMemoryError as error:
+                raise UnavailableError(f"{error} Try again, or send a shorter input.") from error
+            except (ModelError, DeltaError) as error:
+                raise ServerError(str(error)) from error
+        for share in shares:
+            share.answers = list(islice(answers, len(share.encoded)))
+
+    def _refuse_unread(self, shares: Sequence[Share]) -> None:
+        """Refuse a request whose length alone shows that it has too many tokens."""
+        self._require_room(_reasoning_tokens(shares))
+        split = sum(_text_length([share]) for share in shares if share.backend.chunk)
+        repeated = sum(
+            _prompt_count(share, item) * _characters(share.backend.template, item)
+            for share in shares
+            for item in share.items
+            if item.options
+        )
+        self._require_room(max(split, repeated) / _MAX_CHARACTERS_PER_TOKEN)
+
+    def _tokenise(self, shares: Sequence[Share]) -> None:
+        tokens = _reasoning_tokens(shares)
+        for share in shares:
+            with naming(share.name, if_among=len(shares)):
+                tokens = self._tokenise_share(share, tokens)
+
+    def _tokenise_share(self, share: Share, tokens: int) -> int:
+        """Fill in a share's prompts, and return the request's tokens so far."""
         try:
-            for one in encode(backend, items, orders):
-                encoded.append(one)
-                tokens += (length := _token_count(one.prompts))
+            for one in encode(share.backend, share.items, share.orders):
+                share.encoded.append(one)
+                tokens += (length := token_count(one.prompts))
                 # Every later prompt repeats the input, and a token is at least a byte of the question.
                 asked = len(f"{one.item.question}{one.item.candidate}".encode()) * len(all_parts(one.prompts))
                 repeated = 0 if one.item.options else max(length - asked, 0)
-                if tokens + repeated * (len(items) - len(encoded)) > self._max_tokens:
-                    raise self._too_large()
+                self._require_room(tokens + repeated * (len(share.items) - len(share.encoded)))
         except LongContextError as error:  # a request can ask for chunks, but only the operator can turn truncation on
-            raise LongContextError(error.fault, [] if items[len(encoded)].options else ["chunk"]) from None
-        return encoded, reasoning + _shared_count([prompt for one in encoded for prompt in one.prompts])
+            raise LongContextError(error.fault, [] if share.items[len(share.encoded)].options else ["chunk"]) from None
+        return tokens
 
-    def _require_room(self, reasoning: int) -> None:
-        if reasoning > self._max_tokens:
-            raise self._too_large()
+    def _require_room(self, tokens: float) -> None:
+        if tokens > self._max_tokens:
+            raise TooLargeError(
+                f"The request's prompts hold more than {self._max_tokens:,} tokens (NASA_MAX_REQUEST_TOKENS), and each "
+                "question and option repeats the input. The tokens that it may reason for count too. Ask fewer "
+                "questions at once, or send a shorter input."
+            )
 
-    def _too_large(self) -> TooLargeError:
-        return TooLargeError(
-            f"The request's prompts hold more than {self._max_tokens:,} tokens (NASA_MAX_REQUEST_TOKENS), and each "
-            "question and option repeats the input. The tokens that it may reason for count too. Ask fewer questions "
-            "at once, or send a shorter input."
-        )
+
+async def _together(steps: Iterable[Coroutine[Any, Any, None]]) -> None:
+    """Run steps at once. The first error is raised as it is, and drops the others."""
+    if len(pending := list(steps)) == 1:
+        return await pending[0]
+    tasks = list(map(asyncio.ensure_future, pending))
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+    return None
 
 
 @lru_cache(32)
@@ -190,11 +223,22 @@ def _characters(template: Template, item: Item) -> int:
     return sum(map(len, (*template.values(item).values(), *listed)))
 
 
-def _token_count(prompts: Sequence[Prompt]) -> int:
-    """Count the tokens. Those of chat messages for an endpoint are estimated from their length."""
-    return sum(len(part.input_ids) or len(part.text) // _CHARACTERS_PER_TOKEN for part in all_parts(prompts))
+def _prompt_count(share: Share, item: Item) -> int:
+    return len(item.options) * len(option_orders(item, share.orders)) or 1
 
 
-def _shared_count(prompts: Sequence[Prompt]) -> int:
-    """Count the prompts' tokens, with those that they share counted once."""
-    return unshared_tokens([part.input_ids for part in all_parts(prompts)]) or _token_count(prompts)
+def _text_length(shares: Sequence[Share]) -> int:
+    """Count the characters of the items' texts, with each text once."""
+    texts = {text for share in shares for item in share.items for text in share.backend.template.values(item).values()}
+    return sum(map(len, texts))
+
+
+def _reasoning_tokens(shares: Sequence[Share]) -> int:
+    return sum((share.backend.reason or 0) * len(share.items) for share in shares)
+
+
+def _question_count(shares: Sequence[Share]) -> int:
+    """Return how many places in a queue the shares of one pass take."""
+    reasoning = 0 if shares[0].backend.origin.endpoint else _reasoning_tokens(shares)
+    prompts = sum(_prompt_count(share, item) for share in shares for item in share.items)
+    return prompts + _text_length(shares) // _CHARACTERS_PER_QUESTION + reasoning // _REASONING_PER_QUESTION

@@ -21,14 +21,16 @@ export async function checkAccess() {
     if (error.status !== 401) throw error;
     state.access = null;
   }
+  const onlyMetrics = String(state.access?.scopes) === "metrics";
+  if (onlyMetrics) state.access = null;
   if (state.access) showScopes();
-  else askForKey();
+  else askForKey(onlyMetrics ? "That key may read only the metrics." : "The service does not know that key.");
   $("#forget").hidden = !state.access?.keys;
   return Boolean(state.access);
 }
 
-function askForKey() {
-  setText($("[role=alert]", form), key.get() ? "The service does not know that key." : "");
+function askForKey(fault) {
+  setText($("[role=alert]", form), key.get() ? fault : "");
   setText($("#scopes"), "");
   form.hidden = false;
   form.elements.key.focus();

@@ -37,7 +37,14 @@ class Aliases:
         self._database = database
 
     def move(
-        self, name: str, target: str, expected: str | None = None, note: str | None = None, fallback: str | None = None
+        self,
+        name: str,
+        target: str,
+        expected: str | None = None,
+        note: str | None = None,
+        fallback: str | None = None,
+        *,
+        caller: str | None = None,
     ) -> Alias:
         """Create or move an alias. Moving it to its current target changes nothing.
 
@@ -57,6 +64,7 @@ class Aliases:
                     last,
                     target,
                     note=note,
+                    caller=caller,
                     fallback=fallback,
                     undo=last and last.version,
                     rollback=False,
@@ -65,7 +73,13 @@ class Aliases:
                 raise NotFoundError(f"There is no delta {target}.", "target") from error
 
     def roll_back(
-        self, name: str, expected: str | None = None, note: str | None = None, checked: str | None = None
+        self,
+        name: str,
+        expected: str | None = None,
+        note: str | None = None,
+        checked: str | None = None,
+        *,
+        caller: str | None = None,
     ) -> Alias:
         """Point the alias at its previous target, which must be `checked` if that is given.
 
@@ -89,6 +103,7 @@ class Aliases:
                     last,
                     target,
                     note=note,
+                    caller=caller,
                     fallback=last.undo_fallback,
                     undo=last.next_undo,
                     rollback=True,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pydantic import JsonValue
-from sqlalchemy import Update, select, update
+from sqlalchemy import Update, func, select, update
 
 from nasa.schemas.jobs import JOB_TYPES, JobError, JobProgress
 from worker.settings import Settings
@@ -17,6 +17,10 @@ from worker.store.summaries import summary_columns
 from worker.store.tables import jobs
 
 _QUEUED: dict[str, Any] = {"status": "queued", "lease_until": None, "progress": None}
+_begun = jobs.alias("begun")
+_LAST_TURN = func.coalesce(
+    select(func.max(_begun.c.started_at)).where(_begun.c.caller == jobs.c.caller).scalar_subquery(), 0
+)
 
 
 @dataclass(frozen=True)
@@ -40,9 +44,9 @@ class Claims:
         self._failed = final_values(database, "failed")
 
     def claim(self, types: Collection[str] = JOB_TYPES) -> Claim | None:
-        """Take the oldest queued job of the highest priority."""
+        """Take a queued job of the highest priority: the oldest of the caller whose last one began longest ago."""
         queued = select(jobs).filter_by(status="queued").where(jobs.c.type.in_(types))
-        first = queued.order_by(jobs.c.priority.desc(), jobs.c.created_at, jobs.c.id).limit(1)
+        first = queued.order_by(jobs.c.priority.desc(), _LAST_TURN, jobs.c.created_at, jobs.c.id).limit(1)
         with self._database.write() as connection:
             if not (job := connection.execute(first.with_for_update(skip_locked=True)).first()):
                 return None

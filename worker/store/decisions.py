@@ -24,8 +24,8 @@ RANDOM_SHARE = 0.25
 _BATCH = 2000
 DEFAULT_DAYS = 30
 _HAS_LABEL = exists().where(labels.c.decision == decisions.c.id)
-WITH_LABELS = select(decisions, labels.c.label).outerjoin_from(decisions, labels)
-_LABELLED = select(decisions, labels.c.label, labels.c.copied).join_from(labels, decisions)
+WITH_LABELS = select(decisions, labels.c.label, labels.c.labelled_by).outerjoin_from(decisions, labels)
+_LABELLED = select(decisions, labels.c.label, labels.c.labelled_by, labels.c.copied).join_from(labels, decisions)
 
 
 def new_id(now: float) -> str:
@@ -123,7 +123,13 @@ class DecisionLog:
             time.sleep(0.05)  # SQLite's other writers only poll for its lock
 
     def label(
-        self, id_: str, given: bool | int | str | None, *, replace: bool = False, copied: bool = False
+        self,
+        id_: str,
+        given: bool | int | str | None,
+        *,
+        replace: bool = False,
+        copied: bool = False,
+        by: str | None = None,
     ) -> FeedbackReceipt:
         """Give a decision its label, or with None take it back. Another label is overwritten only with `replace`."""
         with self._database.write() as connection:
@@ -138,7 +144,7 @@ class DecisionLog:
             if old and old != json.dumps(label):
                 if label is not None and not replace:
                     raise ConflictError(f"{id_} has another label already. Send replace: true to overwrite it.")
-                _relabel_repeats(connection, row.item_hash, label)
+                _relabel_repeats(connection, row.item_hash, label, by)
             if label is not None:
                 new = insert(labels).values(
                     decision=id_,
@@ -150,6 +156,7 @@ class DecisionLog:
                     correct=correct,
                     random=row.offered,
                     copied=copied,
+                    labelled_by=by,
                 )
                 connection.execute(new)
 
@@ -181,17 +188,20 @@ def as_decision(row: Row) -> LoggedDecision:
         answer=row.answer,
         shortening=row.shortening,
         label=json.loads(row.label or "null"),
+        labelled_by=row.labelled_by,
         random=row.offered,
     )
 
 
-def _relabel_repeats(connection: Connection, item_hash: str | None, label: bool | str | None) -> None:
+def _relabel_repeats(connection: Connection, item_hash: str | None, label: bool | str | None, by: str | None) -> None:
     """Carry a correction over to an item's repeats. A label that is taken back takes only its copies with it."""
     for row in connection.execute(_LABELLED.where(decisions.c.item_hash == (item_hash or ""))).all():
         if label is not None:
             correct = label == as_decision(row).answer.likeliest
             connection.execute(
-                update(labels).filter_by(decision=row.id).values(label=json.dumps(label), correct=correct)
+                update(labels)
+                .filter_by(decision=row.id)
+                .values(label=json.dumps(label), correct=correct, labelled_by=by)
             )
         elif row.copied:
             connection.execute(delete(labels).filter_by(decision=row.id))

@@ -14,6 +14,7 @@ from nasa.delta.manifest import Base
 from nasa.schemas.jobs import ACTIVE_STATUSES, JOB_REQUEST, Job, JobRequest, JobState, Status
 from nasa.schemas.stored import Page
 from worker.errors import ConflictError, NotFoundError, OverloadedError
+from worker.fair_share import has_room
 from worker.store.database import Database, Row
 from worker.store.deltas import keep_description
 from worker.store.files import Files, export_folder, journal_folder
@@ -47,6 +48,8 @@ class JobDependencies(FrozenModel):
     dataset_names: Sequence[str] = ()
     from_log: bool = False
     """Whether a dataset holds logged decisions, which the job's result, file and error may then quote."""
+    caller: str = ""
+    """The name of the key that submits the job."""
 
 
 class Jobs:
@@ -158,9 +161,11 @@ class Jobs:
         return row
 
     def _insert(self, connection: Connection, spec: JobRequest, deps: JobDependencies, key: str | None) -> Job:
-        queued = connection.scalar(select(func.count()).where(jobs.c.status == "queued")) or 0
-        if queued >= self._max_queued:
-            raise OverloadedError(f"{queued} jobs are already queued (NASA_MAX_QUEUED_JOBS). Try again later.")
+        by_caller = select(jobs.c.caller, func.count().label("jobs")).filter_by(status="queued").group_by(jobs.c.caller)
+        queued = {row.caller: row.jobs for row in connection.execute(by_caller)}
+        if not has_room(queued, deps.caller, 1, self._max_queued):
+            total = sum(queued.values())
+            raise OverloadedError(f"{total} jobs are already queued (NASA_MAX_QUEUED_JOBS). Try again later.")
 
         new = insert(jobs).values(
             id=f"job-{secrets.token_hex(12)}",
@@ -206,7 +211,7 @@ def final_values(database: Database, status: Status) -> dict[str, Any]:
 
 
 def _job(row: Row) -> Job:
-    return parse_row(Job, sendable(row.spec) | row._asdict(), _FALLBACKS)
+    return parse_row(Job, sendable(row.spec) | row._asdict() | {"caller": row.caller or None}, _FALLBACKS)
 
 
 def _is_same_request(row: Row, spec: JobRequest) -> bool:

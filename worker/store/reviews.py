@@ -138,7 +138,7 @@ class Reviews:
         else:
             self._database.execute(update(decisions).filter_by(id=row.id).values(offered=True))
             with suppress(ConflictError, NotFoundError):  # it has been labelled or deleted meanwhile
-                self._log.label(row.id, as_decision(known).label, copied=not row.label)
+                self._log.label(row.id, as_decision(known).label, copied=not row.label, by=known.labelled_by)
         return True
 
     def _hold(self, row: Row, reviewer: str) -> bool:

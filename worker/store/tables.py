@@ -94,7 +94,9 @@ jobs = Table(
     Column("summary", Text),
     Column("delta", Text, index=True),  # the delta that it made, which may have been deleted since
     NotNull("from_log", Boolean, server_default=false()),  # it reads a dataset of logged decisions
+    NotNull("caller", Text, server_default=""),  # the name of the key that submitted it
     Index(None, "status", "created_at"),
+    Index(None, "caller", "started_at"),
 )
 
 job_events = Table(
@@ -134,6 +136,7 @@ alias_moves = Table(
     Column("note", Text),
     NotNull("moved_at", Double),
     Column("fallback", Text),
+    Column("caller", Text),
 )
 
 decisions = Table(
@@ -170,6 +173,7 @@ labels = Table(
     NotNull("correct", Boolean),
     NotNull("random", Boolean),
     NotNull("copied", Boolean, server_default=false()),  # from a repeat of its item
+    Column("labelled_by", Text),
     Index(None, "model", "decided_at"),
 )
 

@@ -299,9 +299,12 @@ def kernel_works(device: torch.device, dtype: torch.dtype) -> bool:
 
 
 current_attention: ContextVar[PackedAttention] = ContextVar("attention")
+pause: ContextVar[Callable[[], None]] = ContextVar("pause", default=silent)
+"""A function that each layer calls before it attends, and in which other passes may run."""
 
 
 def _forward(module: nn.Module, q: Tensor, k: Tensor, v: Tensor, _mask: None, **kwargs: Any) -> tuple[Tensor, None]:
+    pause.get()()
     raise_if_cancelled()
     scale = kwargs.get("scaling") or q.shape[-1] ** -0.5
     layer: Any = module.layer_idx

@@ -2,8 +2,8 @@
 
 import math
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from unittest.mock import patch
 
@@ -13,13 +13,13 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from nasa.backends.base import Capability, Predictions
-from nasa.backends.local.attention import IMPLEMENTATION, PackedAttention, Prefix, current_attention
+from nasa.backends.local.attention import IMPLEMENTATION, PackedAttention, Prefix, current_attention, pause
 from nasa.backends.local.edits import Edits
 from nasa.backends.local.lm_head import LMHead
 from nasa.backends.local.packing import Pack, pack, pack_together
 from nasa.backends.local.runner import ActivationCache, HeadCapture, LoadedModel, Runner, Tokens, record_labels
 from nasa.checkpoints.loading import setting
-from nasa.core.runs import Tick, silent
+from nasa.core.runs import Tick, silent, urgent_work
 from nasa.prompting.prompts import Ids, Prompt
 
 _MAX_PREFIXES = 32
@@ -106,7 +106,7 @@ class Engine(Runner):
         capture: HeadCapture | None = None,
     ) -> tuple[Tensor, PackedAttention]:
         """Run a pack. Return the final states at its read indices, and the attention, which holds any NAS."""
-        with self.edited(edits), ExitStack() as stack:
+        with self._lock, ExitStack() as stack:
             prefix = None if cache else self._prefix(batch, edits)
             attention = self._attention(batch, prefix=prefix, reads_nas=nas, masked_heads=edits.masked_heads)
             if capture:
@@ -118,8 +118,9 @@ class Engine(Runner):
                 stack.enter_context(cache.attached(self.layout.layers, batch))
 
             rows, members = np.unique(batch.read_indices, return_inverse=True)
-            with self._lm_head.capture_states(torch.tensor(rows - attention.cached, device=self.device)) as states:
-                self._forward(attention)
+            states: list[Tensor] = []
+            read = torch.tensor(rows - attention.cached, device=self.device)
+            self._forward(attention, edits, partial(self._lm_head.capture_states, read, states))
             return states[0][members.tolist()], attention
 
     def _checkpoint_layers(self, stack: ExitStack, attention: PackedAttention, edits: Edits) -> None:
@@ -148,17 +149,33 @@ class Engine(Runner):
         key = (edits.id, ids)
         if key not in self._prefixes:
             captured: Prefix = {}
-            self._forward(self._attention(pack_together(ids), captured=captured))
+            self._forward(self._attention(pack_together(ids), captured=captured), edits)
             self._prefixes[key] = captured
             while len(self._prefixes) > _MAX_PREFIXES and sum(len(k[1]) for k in self._prefixes) > _MAX_PREFIX_TOKENS:
                 self._prefixes.popitem(last=False)
         self._prefixes.move_to_end(key)
         return self._prefixes[key]
 
-    def _forward(self, attention: PackedAttention) -> None:
+    def _forward(
+        self, attention: PackedAttention, edits: Edits, hooks: Callable[[], AbstractContextManager[None]] = nullcontext
+    ) -> None:
+        """Run the layers. While it pauses for urgent work, the pass takes all that it has set off the network."""
         ids = torch.tensor([attention.pack.tokens[attention.cached :]], device=self.device)
         positions = torch.tensor([attention.pack.positions[attention.cached :]], device=self.device)
-        with self._using_attention(attention):
+
+        def attach() -> None:
+            for context in (self.edited(edits), hooks(), self._using_attention(attention)):
+                attached.enter_context(context)
+
+        def make_way() -> None:
+            if work := urgent_work():
+                attached.close()
+                work()
+                attach()
+
+        with ExitStack() as attached, ExitStack() as pausing:
+            pausing.callback(pause.reset, pause.set(make_way))
+            attach()
             self.layout.decoder(input_ids=ids, position_ids=positions, use_cache=False)
 
     @contextmanager

@@ -50,9 +50,8 @@ class LMHead:
         self._scale = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
 
     @contextmanager
-    def capture_states(self, rows: Tensor) -> Iterator[list[Tensor]]:
-        """Collect the normalised hidden states of `rows`, and skip the last feed-forward for all other rows."""
-        states: list[Tensor] = []
+    def capture_states(self, rows: Tensor, states: list[Tensor]) -> Iterator[None]:
+        """Add the normalised hidden states of `rows` to a list, and skip the last feed-forward for all other rows."""
         shapes: list[torch.Size] = []
 
         def narrow(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
@@ -72,7 +71,7 @@ class LMHead:
             if type(mlp).__name__.endswith("MLP") and not hasattr(mlp, "experts"):  # a mixture returns more
                 hooks.enter_context(mlp.register_forward_pre_hook(narrow))
                 hooks.enter_context(mlp.register_forward_hook(restore))
-            yield states
+            yield
 
     def logit(self, states: Tensor, prompt: Prompt) -> Tensor:  # [prompts, hidden] -> [prompts]
         spellings = (exact_logits(self._head, states, list(ids)) for ids in (prompt.yes_ids, prompt.no_ids))

@@ -38,8 +38,8 @@ export function promoteButton(target, alias) {
   });
 }
 
-const describeMove = ({ version, rollback, moved_at, note }) =>
-  joinParts(`Version ${version}`, `${rollback ? "Rolled back" : "Moved"} ${formatTime(moved_at)}`, note);
+const describeMove = ({ version, rollback, moved_at, caller, note }) =>
+  joinParts(`Version ${version}`, `${rollback ? "Rolled back" : "Moved"} ${formatTime(moved_at)}`, caller && `by ${caller}`, note);
 
 // Return why the alias cannot be rolled back, or null if it can.
 function rollbackObstacle({ name, rollback_target: target }) {

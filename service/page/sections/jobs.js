@@ -35,7 +35,7 @@ function describe(job) {
     job.error && element("p", { className: "failed" }, job.error.message),
     job.summary && element("p", {}, job.summary),
     element("small", {}, joinParts(job.name && what, method(job), modelLabel(job.model))),
-    element("small", {}, joinParts(formatTime(job.created_at), job.id)),
+    element("small", {}, joinParts(formatTime(job.created_at), job.caller && `by ${job.caller}`, job.id)),
   ];
 }
 

@@ -143,7 +143,7 @@ def test_an_empty_reply_is_judged_as_empty_in_a_file_and_in_a_request():
     assert [item.candidate for item in dataset.items] == ["It is.", *["(empty)"] * 3]
     assert "Items of the data whose reply is empty: 3." in dataset.notes
     request = DecisionRequest(model="m", questions=[{"type": "predicate", "instructions": "Is it?", "candidate": ""}])
-    assert request.items(ModelSource("", None, None, LoadOptions()).chosen_template)[0].candidate == "(empty)"
+    assert request.items(ModelSource("", None, None, LoadOptions()).chosen_template, [0])[0].candidate == "(empty)"
 
 
 def test_tool_calls_and_results_are_written_as_in_a_request():
@@ -160,8 +160,13 @@ def test_tool_calls_and_results_are_written_as_in_a_request():
         "role": "assistant",
         "content": [{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": "Shut."}],
     }
-    asked = input_text(DecisionRequest(model="m", input=tools, questions=[{"type": "predicate"}]).input)
-    for turns in (tools, blocks):
+    custom = [{"role": "assistant", "tool_calls": [{"id": "c1", "custom": {"name": "sh", "input": "ls"}}]}, tools[1]]
+    legacy = [
+        {"role": "assistant", "function_call": call["function"]},
+        {"role": "function", "name": "look", "content": "shut"},
+    ]
+    for turns, sent in ((tools, tools), (blocks, tools), (custom, custom), (legacy, legacy)):
+        asked = input_text(DecisionRequest(model="m", input=sent, questions=[{"type": "predicate"}]).input)
         (item,) = read({"messages": [{"role": "user", "content": "Open?"}, *turns, reply], "label": 1}).items
         assert (item.question, item.context, item.candidate) == ("Open?", f"assistant: {asked}", "Shut.")
 

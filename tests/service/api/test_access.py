@@ -1,7 +1,7 @@
 import pytest
 
 from nasa import OptionError
-from service.api.access import ApiKeys
+from service.api.keys import ApiKeys
 from tests.processes import Service
 from worker.settings import Settings
 

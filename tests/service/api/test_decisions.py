@@ -100,6 +100,21 @@ def test_the_openai_client_lists_the_base_and_its_deltas(client, aligned, tiny):
             ],
             "User: Add.\nCall of add (c): [1]\nTool output (c): 2",
         ),
+        (
+            [
+                {
+                    "role": "assistant",
+                    "tool_calls": [{"id": "c", "type": "custom", "custom": {"name": "sh", "input": "ls"}}],
+                },
+                {"role": "assistant", "content": None, "function_call": ADD},
+                {"role": "function", "name": "add", "content": None},
+            ],
+            "Call of sh (c): ls\nCall of add: [1]\nTool output (add):",
+        ),
+        (
+            [{"role": "assistant", "content": "Adding.", "function_call": ADD}],
+            "Assistant: Adding.\nCall of add: [1]",
+        ),
         ({"reply": "é", "stars": 2}, '{"reply": "é", "stars": 2}'),
         ([], ""),
     ],

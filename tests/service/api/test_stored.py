@@ -12,10 +12,10 @@ from nasa.core.options import LoadOptions
 from nasa.core.template import Template
 from nasa.delta.file import Delta, write_delta
 from nasa.workflows.source import ModelSource
-from service.api.access import ApiKeys
 from service.api.app import create_app, routes
 from service.api.context import AppState
 from service.api.forwarding import Forwarder
+from service.api.keys import SCOPES, ApiKeys
 from tests.nasa.delta.factories import delta_of, tensors_of
 from tests.tiny import labelled_rows, write_rows
 from worker.settings import Settings
@@ -164,17 +164,16 @@ def test_the_client_names_jobs_and_deltas(start):
         assert (job.name, client.rename_job(job.id, "<b>").name, next(client.jobs()).name) == ("first", "<b>", "<b>")
         assert client.rename_job(job.id, None).name is None
         assert client.rename_delta(stored(http, delta_of()), "mine").name == "mine"
-        assert client.access().model_dump() == {"keys": False, "scopes": ["decide", "jobs", "review", "admin"]}
+        assert client.access().model_dump() == {"keys": False, "name": None, "scopes": list(SCOPES)}
     for body in ({}, {"name": ""}, {"name": "a\nb"}):
         assert http.patch(f"/v1/jobs/{job.id}", json=body).status_code == 422
 
 
 def test_a_key_is_told_its_scopes_and_renames_only_with_the_jobs_scope(start):
     http = start(api_keys="d:decide,j:jobs,a:admin")
-    every_scope = ["decide", "jobs", "review", "admin"]
-    for key, scopes, status in (("d", ["decide"], 403), ("j", ["jobs"], 404), ("a", every_scope, 404)):
+    for key, scopes, status in (("d", ["decide"], 403), ("j", ["jobs"], 404), ("a", list(SCOPES), 404)):
         headers = {"Authorization": f"Bearer {key}"}
-        assert http.get("/v1/access", headers=headers).json() == {"keys": True, "scopes": scopes}
+        assert http.get("/v1/access", headers=headers).json() == {"keys": True, "name": None, "scopes": scopes}
         for path in ("jobs", "deltas"):
             assert http.patch(f"/v1/{path}/x", json={"name": "a"}, headers=headers).status_code == status
     assert http.get("/v1/access", headers={"Authorization": "Bearer x"}).status_code == 401

@@ -1,9 +1,10 @@
 import threading
 from contextlib import closing, contextmanager
+from unittest.mock import Mock
 
 import pytest
 
-from nasa.core.runs import raise_if_cancelled, silent
+from nasa.core.runs import raise_if_cancelled, silent, urgent_work
 from service.inference.batcher import Batcher
 
 
@@ -109,3 +110,67 @@ def test_an_endless_stream_of_short_requests_does_not_starve_a_long_one(batcher)
         long = batcher.submit(lambda *_: [len(shorts)], [1], 5000)
         batcher.submit(short, [0], 500)
     assert 8 <= long.result(30)[0] <= 10
+
+
+def test_callers_take_turns_and_a_light_one_shares_no_batch_with_a_heavy_one(batcher):
+    model = Doubler()
+    with busy(batcher):
+        futures = [
+            batcher.submit(model.run, [number] * 32, tokens, number)
+            for number, tokens, count in [(1, 500, 6), (2, 500, 4), (3, 20, 1)]
+            for _ in range(count)
+        ]
+    assert all(future.result(30) for future in futures)
+    assert [set(batch) for batch in model.batches] == [{3}, {1}, {2}, {1}, {2}, {1}]
+
+
+def test_callers_with_like_loads_share_a_batch(batcher):
+    model = Doubler()
+    with busy(batcher):
+        futures = [batcher.submit(model.run, [number], 50, number) for number in range(5)]
+    assert (futures[-1].result(30), model.batches) == ([8], [[0, 1, 2, 3, 4]])
+
+
+def at_a_layer():
+    if work := urgent_work():
+        work()
+
+
+@pytest.mark.parametrize(
+    ("running", "caller", "tokens", "is_answered"),
+    [
+        (900, "other", 50, True),
+        (900, "other", 800, False),
+        (900, "same", 50, False),
+        (9000, "same", 50, True),
+        (9000, "other", 2000, True),
+        (9000, "other", 8000, False),
+    ],
+)
+def test_a_batch_pauses_for_a_lighter_caller_and_a_long_one_for_a_short(batcher, running, caller, tokens, is_answered):
+    def run(*_):
+        arrived = batcher.submit(Doubler().run, [2], tokens, caller)
+        at_a_layer()
+        return [arrived.done()]
+
+    assert batcher.submit(run, [0], running, "same").result(30) == [is_answered]
+
+
+def test_a_batch_lends_a_caller_no_more_time_than_it_has_had(batcher, monkeypatch):
+    clock = Mock(monotonic=Mock(return_value=0))
+    monkeypatch.setattr("service.inference.batcher.time", clock)
+
+    def take(seconds):
+        clock.monotonic.return_value += seconds
+        return [0]
+
+    def run(*_):
+        answered = []
+        for own_seconds, caller in [(0, "a"), (0, "a"), (0, "b"), (10, "a")]:
+            take(own_seconds)
+            arrived = batcher.submit(lambda *_: take(5), [0], 50, caller)
+            at_a_layer()
+            answered.append(not arrived.cancel())
+        return [answered]
+
+    assert batcher.submit(run, [0], 900, "heavy").result(30) == [[True, False, True, True]]

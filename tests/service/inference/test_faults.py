@@ -80,11 +80,11 @@ def test_a_model_that_gives_nan_is_a_fault_of_the_server(running, monkeypatch):
 def test_a_forward_pass_stops_when_its_client_leaves(running, tiny, monkeypatch):
     started, resume, outcome, forward = threading.Event(), threading.Event(), [], Engine._forward
 
-    def held(self, attention):
+    def held(*arguments):
         started.set()
         resume.wait(30)
         try:
-            outcome.append(forward(self, attention))
+            outcome.append(forward(*arguments))
         except Exception as error:
             outcome.append(type(error).__name__)
             raise

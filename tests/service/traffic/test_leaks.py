@@ -4,7 +4,7 @@ import random
 import re
 
 from nasa.client import Client
-from service.api.access import SCOPES
+from service.api.keys import SCOPES
 from tests.processes import Service
 from tests.tiny import learnable_rows
 

@@ -1,3 +1,4 @@
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -114,3 +115,25 @@ def test_a_full_queue_refuses_a_new_job_but_not_a_repeated_request(store):
         small.jobs.submit(JOB_REQUEST, JobDependencies())
     assert small.jobs.submit(JOB_REQUEST, JobDependencies(), "key") == first
     small.close()
+
+
+def test_callers_take_turns_within_a_priority(store):
+    for caller, priority in [("busy", 0)] * 3 + [("quiet", 0), ("", 0), ("busy", 1)]:
+        store.jobs.submit(JOB_REQUEST.model_copy(update={"priority": priority}), JobDependencies(caller=caller))
+        time.sleep(0.002)
+    callers = [store.jobs.get(claim.id).caller for claim in iter(store.claims.claim, None)]
+    assert callers == ["busy", "quiet", None, "busy", "busy", "busy"]
+
+
+def test_a_full_queue_of_jobs_refuses_only_callers_that_have_their_share(store):
+    store.jobs._max_queued = 4
+
+    def accepted(caller):
+        for count in range(9):
+            try:
+                store.jobs.submit(JOB_REQUEST, JobDependencies(caller=caller))
+            except OverloadedError:
+                return count
+        return None
+
+    assert [accepted(caller) for caller in ("busy", "quiet", "busy")] == [4, 2, 0]
