@@ -1,6 +1,7 @@
-"""Run each recipe of docs/integrations.md with the real client, in its own environment, and print the versions."""
+"""Run each recipe of docs/integrations.md with the real client, in its own environment, and the jevcompat suite."""
 
 import argparse
+import json
 import math
 import os
 import re
@@ -23,6 +24,8 @@ from tests.nasa.delta.factories import delta_of
 from tests.processes import Service
 
 PAGE = Path(__file__).parents[1] / "docs/integrations.md"
+KEY = "unused"
+"""The key that the recipes send."""
 RECIPES = {
     "openai": (r"^(yes|no) (billing|delivery)\n(Yes|No)$", r"^yes |^Yes$", "pip freeze | grep ^openai=="),
     "promptfoo": (r"1 passed", r"1 passed", "npx promptfoo --version"),
@@ -77,17 +80,34 @@ def store_deltas(client: Client, folder: Path) -> dict[str, str]:
     return ids
 
 
+def conformance(url: str, folder: Path, targets: Targets) -> None:
+    """Run jevcompat with its defaults. The key lets it check the refusals too."""
+    venv.create(folder, with_pip=True)
+    subprocess.run([folder / "bin/pip", "install", "--quiet", "jevcompat"], check=True)
+    status = subprocess.run(
+        [folder / "bin/jevcompat", "test", url, "--key", KEY, "--json", folder / "report"]
+    ).returncode
+    statuses = {one["id"]: one for one in json.loads((folder / "report").read_text())["results"]}
+    targets.check("jevcompat's exit status", status, maximum=0)
+    failed = [name for name, one in statuses.items() if one["level"] == "MUST" and one["status"] == "fail"]
+    targets.check(f"MUST checks that fail {failed}", len(failed), maximum=0)
+    targets.check("confidence formula", statuses["confidence.formula"]["status"] == "pass", minimum=1)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("clients", nargs="*", default=list(RECIPES))
+    parser.add_argument("clients", nargs="*", default=[*RECIPES, "jevcompat"])
     names, targets = parser.parse_args().clients, Targets()
     with (
         tempfile.TemporaryDirectory() as home,
-        Service(home, "--model", SMALL, "--dtype", "float32") as service,
-        Client(service.ready().url) as client,
+        Service(home, "--model", SMALL, "--dtype", "float32", api_keys=KEY) as service,
+        Client(service.ready().url, KEY) as client,
     ):
         deltas = store_deltas(client, Path(home))
         for name in names:
+            if name == "jevcompat":
+                conformance(service.url, Path(home, name), targets)
+                continue
             client.move_alias("verifier", SMALL)
             output = run(name, service.url, Path(home, name))
             works = not output.startswith("FAILED") and re.search(RECIPES[name][0], output, re.MULTILINE)

@@ -7,7 +7,6 @@ import os
 import tempfile
 import time
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -24,7 +23,7 @@ from benchmarks.speed.peers import installed_peers
 from benchmarks.speed.timing import seconds
 from benchmarks.speed.tuning import tuning
 from benchmarks.speed.verifiers import choices, fit_readout, many_deltas
-from benchmarks.speed.workloads import SHAPE_OF_8B, save_shape_of_8b, sources, workloads
+from benchmarks.speed.workloads import sources, workloads
 from benchmarks.targets import Targets
 from nasa.checkpoints.checkpoint import find_checkpoint
 from nasa.client import Client
@@ -136,7 +135,7 @@ def measure(name: str, args: argparse.Namespace, folder: Path, targets: Targets)
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", default=_SECTIONS, help=", ".join(_SECTIONS))
-    parser.add_argument("--model", action="append", help=f"a Llama model, or {SHAPE_OF_8B}; repeatable")
+    parser.add_argument("--model", action="append", help="a Llama model; repeatable")
     parser.add_argument("--items", type=int, default=128, help="short items in a round")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--int8-items", type=int, default=600)
@@ -146,8 +145,7 @@ def main() -> None:
     tune_process()  # as the commands do; the baseline in this process gains from it too
     with tempfile.TemporaryDirectory() as scratch:
         folder, gpu = Path(scratch), torch.cuda.is_available()
-        save = partial(save_shape_of_8b, folder / "8b", "cuda" if gpu else "cpu")
-        names = [str(save()) if name == SHAPE_OF_8B else name for name in args.model or (SMALL, LARGE)]
+        names = args.model or (SMALL, LARGE)
         # A child's peak counts what its parent held at the fork, so this comes before any model is loaded.
         for name in names if "memory" in args.sections and not gpu else ():
             memory(name, folder, targets)

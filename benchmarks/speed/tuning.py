@@ -27,9 +27,8 @@ def tuning(model: nasa.Model, baseline: TransformersBaseline, items: int, target
     trainer = Trainer(backend, choose_heads(backend, probing, train, Joint.default_selection, rng, silent))
     edits = Edits({part: tensor.clone().requires_grad_() for part, tensor in trainer.snapshot().tensors.items()})
     parameters = list(edits.tensors.values())
-    optimiser = torch.optim.Adam(
-        [{"params": [tensor], "lr": rate} for tensor, rate in zip(parameters, trainer._rates, strict=True)]
-    )
+    groups = zip(parameters, trainer._optimiser.param_groups, strict=True)
+    optimiser = torch.optim.Adam([{"params": [tensor], "lr": group["rate"]} for tensor, group in groups])
 
     def plain_step(batch: Examples) -> None:
         optimiser.zero_grad()

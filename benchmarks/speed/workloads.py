@@ -1,6 +1,7 @@
 """The items of each round, and a model to run where none can be downloaded. No round repeats another's items."""
 
 import itertools
+import sys
 from pathlib import Path
 
 import torch
@@ -11,7 +12,6 @@ from nasa import Item
 from nasa.data.dataset import load_dataset
 from tests.tiny import tiny_tokenizer
 
-SHAPE_OF_8B = "llama-3-8b-shape"
 _LLAMA_3_8B = {
     "hidden_size": 4096,
     "intermediate_size": 14336,
@@ -50,14 +50,18 @@ def workloads(items: int, rounds: int) -> dict[str, list[list[Item]]]:
     return by_workload
 
 
-def save_shape_of_8b(folder: Path, device: str) -> Path:
+def save_shape_of_8b(folder: Path) -> None:
     """Save random weights, and a tokenizer trained on the items, so that they have about as many tokens as usual."""
     tokenizer = tiny_tokenizer(
         texts=[text for items in sources() for i in items for text in (i.question, i.context or "")]
     )
-    with torch.device(device):
+    unfinished = folder.with_name(f"{folder.name}.part")
+    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
         config = LlamaConfig(**_LLAMA_3_8B, bos_token_id=tokenizer.bos_token_id, eos_token_id=tokenizer.eos_token_id)
-        AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    torch.cuda.empty_cache()
-    return folder
+        AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(unfinished)
+    tokenizer.save_pretrained(unfinished)
+    unfinished.rename(folder)
+
+
+if __name__ == "__main__":
+    save_shape_of_8b(Path(sys.argv[1]))

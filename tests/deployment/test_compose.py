@@ -1,4 +1,4 @@
-"""No container is built or started here. The file is validated, and its commands run as plain processes."""
+"""The file is validated, and its commands run as plain processes. `scripts/image` runs them from the image."""
 
 import json
 import os

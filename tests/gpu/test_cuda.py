@@ -46,9 +46,11 @@ def test_answers_agree_with_the_cpu(model):
 
 @pytest.mark.parametrize("max_stored", [0, 10**6], ids=["recomputed", "kept"])
 def test_gradients_agree_with_the_cpu(model, max_stored):
+    """The limit follows what bfloat16 costs on a CPU, which for some families is a third of the gradient."""
     engine, expected = engine_of(model, "bfloat16", "cuda"), gradients(engine_of(model), model)
     engine.token_budget = replace(engine.token_budget, max_stored=max_stored)
-    assert (gradients(engine, model).cpu() - expected).norm() < 0.3 * expected.norm()
+    rounding = (gradients(engine_of(model, "bfloat16"), model) - expected).norm()
+    assert (gradients(engine, model).cpu() - expected).norm() < max(0.3 * expected.norm(), 1.5 * rounding)
 
 
 def test_a_delta_tuned_here_serves_on_the_cpu(tiny, tmp_path):

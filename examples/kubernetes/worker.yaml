@@ -1,0 +1,25 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: worker}
+spec:
+  selector:
+    matchLabels: {app: nasa, role: worker}
+  template:
+    metadata:
+      labels: {app: nasa, role: worker}
+    spec:
+      tolerations:
+        - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+      containers:
+        - name: nasa
+          image: nasa-align-cuda
+          args: [worker]
+          resources:
+            requests: {cpu: "2", memory: 16Gi}
+            limits: {nvidia.com/gpu: 1}
+          livenessProbe:
+            exec:
+              command: [sh, -c, 'find "$NASA_HOME/alive" -mmin -2 | grep -q .']
+            initialDelaySeconds: 120
+            periodSeconds: 30
+            timeoutSeconds: 5
