@@ -47,7 +47,8 @@ def rubric(service: Service, model: str, folder: Path, targets: Targets) -> None
         for name, text in _CRITERIA.items():
             if not (out := folder / name).exists():
                 loaded.align(yesno(name, "train"), method="readout", limit=100, keep_unusable=True, out=out)
-            print(f"{name} reads up to layer {read_delta(out).readout.info.layers.stop}")
+            info = read_delta(out).readout.info
+            print(f"{name} needs {'all' if info.logit_weight else info.layers.stop} layers")
             questions.append({"model": client.import_delta(out).id, "instructions": text})
         client.decide(model, questions, "This loads them.")
         answers, tokens = {}, []
@@ -64,36 +65,40 @@ def rubric(service: Service, model: str, folder: Path, targets: Targets) -> None
     print(
         f"About {np.mean(tokens):.0f} tokens. Five take {together.mean():.2f} s, and each alone", alone.mean(1).round(2)
     )
-    cost, spread = ratio(alone.mean(0), together)
-    targets.check(f"five read-outs over the mean of one {spread}", cost, maximum=1.3)
+    cost, spread = ratio(alone[alone.sum(1).argmax()], together)
+    targets.check(f"five read-outs over the deepest one {spread}", cost, maximum=1.3)
+    targets.check("five read-outs over the mean of one, which stops earlier", together.mean() / alone.mean())
     gap = max(abs(a.probability - b.probability) for a, b in answers.values())
     targets.check("largest gap to the probability alone, in millionths", 1e6 * gap, maximum=100)
     targets.check("decisions that differ", sum(a.decision != b.decision for a, b in answers.values()), maximum=0)
 
 
-async def beside_a_flood(port: int, model: str, kind: str, seconds: float, targets: Targets) -> None:
-    questions = itertools.cycle({"type": "predicate", "instructions": item.question} for item in sources()[0])
+async def beside_a_flood(port: int, model: str, kind: str, requests: int, targets: Targets) -> None:
+    every = [{"type": "predicate", "instructions": item.question} for item in sources()[0]]
+    questions = itertools.cycle(every)
     inputs = itertools.cycle(long_inputs())
 
-    async def decide(key: str, count: int = 1, text: str = "") -> int:
-        body = {"model": model, "input": text, "questions": list(itertools.islice(questions, count))}
+    async def decide(key: str, asked: Iterator[dict], count: int = 1, text: str = "") -> int:
+        body = {"model": model, "input": text, "questions": list(itertools.islice(asked, count))}
         return (await request(port, "POST /v1/decisions", json.dumps(body).encode(), key))[0]
 
-    async def quiet(duration: float) -> tuple[np.ndarray, Counter]:
-        waits, statuses, end = [], Counter(), time.monotonic() + duration
-        while (start := time.monotonic()) < end:
-            statuses[await decide("quiet")] += 1
-            waits.append(time.monotonic() - start)
+    async def quiet() -> tuple[np.ndarray, Counter]:
+        """Ask the same questions each time, so that each can be compared with itself."""
+        waits, statuses, asked = [], Counter(), iter(every)
+        for _ in range(requests):
             await asyncio.sleep(_PAUSE_SECONDS)
+            start = time.monotonic()
+            statuses[await decide("quiet", asked)] += 1
+            waits.append(time.monotonic() - start)
         return 1000 * np.array(waits), statuses
 
     send, sample = {
-        "short": (lambda: decide("busy"), 128),
-        "many": (lambda: decide("busy", 50), 3),
-        "long": (lambda: decide("busy", 20, next(inputs)), 2),
+        "short": (lambda: decide("busy", questions), 128),
+        "many": (lambda: decide("busy", questions, 50), 3),
+        "long": (lambda: decide("busy", questions, 20, next(inputs)), 2),
     }[kind]
-    await decide("quiet")
-    idle, _ = await quiet(seconds / 3)
+    await decide("quiet", questions)
+    idle, _ = await quiet()
     start = time.monotonic()
     await asyncio.gather(*(send() for _ in range(sample)))
     capacity, sent = sample / (time.monotonic() - start), []
@@ -107,7 +112,7 @@ async def beside_a_flood(port: int, model: str, kind: str, seconds: float, targe
     flooding, start = asyncio.create_task(flood()), time.monotonic()
     while not any(task.done() and task.result() == 429 for task in sent):
         await asyncio.sleep(0.5)
-    waits, statuses = await quiet(seconds)
+    waits, statuses = await quiet()
     rate = len(sent) / (time.monotonic() - start)
     print(
         f"\n{kind}: it serves {capacity:.2f} requests a second. The busy key got",
@@ -124,15 +129,15 @@ async def beside_a_flood(port: int, model: str, kind: str, seconds: float, targe
         )
     targets.check("load over capacity", rate / capacity, minimum=9.9)
     targets.check("the quiet key's failures", statuses.total() - statuses[200], maximum=0)
-    targets.check("its median over the idle one", np.median(waits) / np.median(idle), maximum=3)
-    targets.check("its slowest over the idle median", waits.max() / np.median(idle), maximum=3)
+    targets.check("each request's time over its idle time, the median", np.median(waits / idle), maximum=3)
+    targets.check("each request's time over its idle time, the most", np.max(waits / idle), maximum=3)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=("rubric", "short", "many", "long"))
     parser.add_argument("--model", default=SMALL)
-    parser.add_argument("--seconds", type=float, default=40)
+    parser.add_argument("--requests", type=int, default=40)
     parser.add_argument("--out", type=Path, help="a folder that keeps the read-outs for the next run")
     args, targets = parser.parse_args(), Targets()
     print(machine())
@@ -144,7 +149,7 @@ def main() -> None:
             if part == "rubric":
                 rubric(service, args.model, args.out or Path(home), targets)
             else:
-                asyncio.run(beside_a_flood(port, args.model, part, args.seconds, targets))
+                asyncio.run(beside_a_flood(port, args.model, part, args.requests, targets))
     targets.exit()
 
 

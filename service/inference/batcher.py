@@ -3,7 +3,7 @@
 Callers take turns. Among one caller's requests the short ones go first, and a long one is overtaken by at most its own
 number of tokens before it begins, so it is never starved.
 
-A batch pauses between two layers for a caller that has far less work than its own, and a long request pauses for short
+A batch pauses, at any layer, for a caller that has far less work than its own, and a long request pauses for short
 ones. It lends each caller no more time than it has had itself.
 """
 

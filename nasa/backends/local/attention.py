@@ -32,6 +32,8 @@ _TAKES_GROUPS = "enable_gqa" in inspect.signature(varlen_attn).parameters
 IMPLEMENTATION = "nasa_packed"
 Prefix = dict[int, tuple[Tensor, Tensor]]
 """A prefix holds each layer's keys and values for the tokens that all prompts begin with."""
+pause: ContextVar[Callable[[], None]] = ContextVar("pause", default=silent)
+"""A function that each layer calls before it attends and after each block. Other passes may run in it."""
 _CHANNELS = 8
 """Number of channels added to measure NAS. One is used, but fused kernels need a width that 8 divides."""
 
@@ -178,6 +180,7 @@ class BlockwiseAttention:
                     queries, keys, values, mask, scale=scoring.scale, enable_gqa=True
                 )
             outputs.append(output.transpose(1, 2).flatten(0, 1))
+            pause.get()()
         return torch.cat(outputs)
 
     def _mask(self, batch: _BlockBatch, window: int | None, dtype: torch.dtype) -> Tensor:  # [blocks, 1, rows, columns]
@@ -299,8 +302,6 @@ def kernel_works(device: torch.device, dtype: torch.dtype) -> bool:
 
 
 current_attention: ContextVar[PackedAttention] = ContextVar("attention")
-pause: ContextVar[Callable[[], None]] = ContextVar("pause", default=silent)
-"""A function that each layer calls before it attends, and in which other passes may run."""
 
 
 def _forward(module: nn.Module, q: Tensor, k: Tensor, v: Tensor, _mask: None, **kwargs: Any) -> tuple[Tensor, None]:
