@@ -11,6 +11,7 @@ spec:
       securityContext:
         runAsNonRoot: true
         runAsUser: 1000
+        fsGroup: 1000
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: nasa

@@ -3,6 +3,8 @@ kind: Deployment
 metadata: {name: inference}
 spec:
   replicas: 1
+  strategy:  # an update would otherwise wait for a spare GPU
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   selector:
     matchLabels: {app: nasa, role: inference}
   template:

@@ -4,14 +4,14 @@ kind: Kustomization
 namespace: nasa
 resources: [gateway.yaml, inference.yaml, worker.yaml, autoscaling.yaml]
 
-images:
+images:  # give each build a new tag, so that it rolls out
   - {name: nasa-align, newName: your-registry/nasa-align, newTag: cpu}
   - {name: nasa-align-cuda, newName: your-registry/nasa-align, newTag: cuda}
 
 configMapGenerator:
   - name: nasa
     literals:
-      - MODEL=HuggingFaceTB/SmolLM2-360M-Instruct
+      - MODEL=HuggingFaceTB/SmolLM2-360M-Instruct  # add @COMMIT, so that every pod gets the same weights
       - NASA_ALLOWED_MODELS=HuggingFaceTB/SmolLM2-360M-Instruct
       - NASA_STORAGE_URL=s3://your-bucket/nasa
 

@@ -153,7 +153,7 @@ class Turn(LenientModel):
     @model_validator(mode="after")
     def _check(self) -> Self:
         field = _TURN_FIELDS[self.type]
-        may_be_empty = self.tool_calls or self.function_call or self.refusal or self.role == "function"
+        may_be_empty = self.tool_calls or self.function_call or self.refusal or self.role in ("tool", "function")
         if getattr(self, field) is None and not (field == "content" and may_be_empty):
             raise ValueError(f"an entry of type {self.type} needs {field}")
         if self.type == "message" and not self.role:

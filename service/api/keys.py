@@ -1,4 +1,7 @@
-"""The API keys: those in NASA_API_KEYS, and those in a file that may change while the service runs."""
+"""The API keys: those in NASA_API_KEYS, and those in a file that may change while the service runs.
+
+A key with no scopes has them all, so a stray word must never be taken for one. No message quotes an entry.
+"""
 
 import hashlib
 import hmac
@@ -13,8 +16,9 @@ from worker.settings import Settings
 from worker.timer import FAILURES
 
 SCOPES = ("decide", "jobs", "review", "metrics", "admin")
-_SCOPE = f"(?:{'|'.join(SCOPES)})"
-_ENTRY = re.compile(rf"(?P<key>[!-9;-~]+)(?::(?P<scopes>{_SCOPE}(?:\+{_SCOPE})*)(?::(?P<name>[\w.@-]{{1,64}}))?)?")
+_MAX_NAME = 30
+"""A name is shown to others. This limit refuses a usual secret that was put in its place."""
+_MIN_UNGUESSABLE = 16
 _log = logging.getLogger(__name__)
 
 
@@ -25,17 +29,13 @@ class Key(NamedTuple):
 
 
 class ApiKeys:
-    """Entries of `KEY`, which has all scopes, `KEY:SCOPE+SCOPE` or `KEY:SCOPE+SCOPE:NAME`."""
-
     def __init__(self, settings: Settings) -> None:
         self._listed = settings.api_keys.get_secret_value() if settings.api_keys else ""
         self._file = settings.api_keys_file
         self.are_required = bool(self._listed or self._file)
         """Whether callers need a key. They still do once the file has lost its last one."""
-        try:
-            self._applied = self._last_read = self._read_file()
-        except OSError as error:
-            raise OptionError(f"Cannot read NASA_API_KEYS_FILE, {self._file}: {cause_of(error)}.") from error
+        self._applied = self._read_file()
+        self._last_read: str | None = self._applied
         self._keys, faults = self._parse(self._applied)
         if faults:
             raise OptionError(faults[0])
@@ -49,51 +49,88 @@ class ApiKeys:
         return matches[0] if matches else None
 
     def reload_keys(self) -> None:
-        """Follow the file. A text counts once it has been read twice, since a half-written entry could lack its scopes.
+        """Follow the file. A text counts once it has been read twice, so that a half-written one locks nobody out.
 
         A faulty entry is left out and the others count, so that a slip on one line keeps no withdrawn key alive.
         """
-        before, self._last_read = self._last_read, self._read_file()
-        if before == self._last_read != self._applied:
-            self._applied = before
-            self._keys, faults = self._parse(before)
+        before = self._last_read
+        try:
+            self._last_read = text = self._read_file()
+        except OptionError as error:
+            self._last_read = None
+            FAILURES["reload_keys"] += 1
+            if before is not None:
+                _log.error("The last keys stay in use", extra={"cause": str(error)})
+            return
+        if before == text != self._applied:
+            self._applied = text
+            self._keys, faults = self._parse(text)
             _log.info("The keys were read again", extra={"keys": len(self._keys)})
             for fault in faults:
                 FAILURES["reload_keys"] += 1
                 _log.error("A key was left out", extra={"cause": fault})
 
     def _read_file(self) -> str:
-        return self._file.read_text("utf-8-sig", "replace") if self._file else ""
+        try:
+            return self._file.read_text("utf-8-sig", "replace") if self._file else ""
+        except OSError as error:
+            raise OptionError(f"Cannot read NASA_API_KEYS_FILE, {self._file}: {cause_of(error)}.") from error
 
     def _parse(self, file_text: str) -> tuple[list[Key], list[str]]:
-        """Return the keys, and a message for each entry that is at fault. No message quotes its entry."""
-        keys: dict[bytes, Key] = {}
+        """Return the keys, and a message for each entry that is at fault."""
+        keys: dict[bytes, Key | None] = {}
         faults = []
-        for place, entry in self._entries(file_text):
-            if not (match := _ENTRY.fullmatch(entry)):
-                faults.append(
-                    f"{place} is not KEY, KEY:SCOPE+SCOPE or KEY:SCOPE+SCOPE:NAME. A key is ASCII with no space, comma "
-                    f"or colon, the scopes are {', '.join(SCOPES)}, and a name has up to 64 letters, digits and ._-@."
-                )
-                continue
-            key = Key(
-                _digest(match["key"]),
-                frozenset(match["scopes"].split("+") if match["scopes"] else SCOPES),
-                match["name"],
-            )
-            earlier = keys.get(key.digest, key)
-            if earlier.name == key.name:
-                keys[key.digest] = key._replace(scopes=key.scopes | earlier.scopes)
-            else:
-                faults.append(f"{place} repeats a key under another name.")
-        return list(keys.values()), faults
+        for place, entry, fault in (*_in_variable(self._listed), *_in_file(file_text)):
+            secret, scopes, name = _fields(entry)
+            key = Key(_digest(secret), frozenset(scopes), name)
+            if keys.get(key.digest, key) != key:
+                fault = fault or "repeats a key with other scopes or another name"
+            if fault := fault or _fault_of(entry):
+                faults.append(f"{place} {fault}. An entry is KEY:SCOPE+SCOPE, with :NAME after it if it has one.")
+            keys[key.digest] = None if fault else key
+        return list(filter(None, keys.values())), faults
 
-    def _entries(self, file_text: str) -> Iterator[tuple[str, str]]:
-        entries = [(f"Entry {n} of NASA_API_KEYS", entry) for n, entry in enumerate(self._listed.split(","), 1)]
-        for number, line in enumerate(file_text.splitlines(), 1):
-            uncommented = re.sub(r"^\s*#.*|\s#.*", "", line)
-            entries += [(f"Line {number} of NASA_API_KEYS_FILE", entry) for entry in uncommented.split(",")]
-        return ((place, entry.strip()) for place, entry in entries if entry.strip())
+
+def _in_variable(listed: str) -> Iterator[tuple[str, str, str | None]]:
+    """Yield each entry's place, its text, and any fault that shows from where it stands."""
+    before = ""
+    for number, entry in enumerate(map(str.strip, listed.split(",")), 1):
+        is_scope = ":" in before and set(entry.split("+")) <= set(SCOPES)
+        is_name = before.count(":") == 2 and ":" not in entry and len(entry) < _MIN_UNGUESSABLE
+        if entry:
+            fault = "looks like more of the entry before it, and would be a key with all scopes"
+            yield f"Entry {number} of NASA_API_KEYS", entry, fault if is_scope or is_name else None
+            before = entry
+
+
+def _in_file(text: str) -> Iterator[tuple[str, str, str | None]]:
+    for number, line in enumerate(text.splitlines(), 1):
+        fault = None
+        if not (entry := re.sub(r"^\s*#.*|\s#.*", "", line).strip()):
+            continue
+        if "\0" in entry:
+            fault = "is not UTF-8"
+        elif re.search(r"""["',]|^NASA_API_KEYS=""", entry):
+            fault = "holds a quote, a comma or a variable's name, where each line has one plain entry"
+        elif ":" not in entry:
+            fault = "gives no scope, which in a file every key needs. For all of them, add :admin"
+        yield f"Line {number} of NASA_API_KEYS_FILE", entry, fault
+
+
+def _fields(entry: str) -> tuple[str, list[str], str | None]:
+    secret, *rest = entry.split(":", 2)
+    return secret, rest[0].split("+") if rest else list(SCOPES), rest[1] if len(rest) == 2 else None
+
+
+def _fault_of(entry: str) -> str | None:
+    secret, scopes, name = _fields(entry)
+    if not re.fullmatch(r"[!-~]+", secret):
+        return "has a key that is empty, is not ASCII or holds a space"
+    if not set(scopes) <= set(SCOPES):
+        return f"has a scope that is none of {', '.join(SCOPES)}"
+    if name is not None and not re.fullmatch(rf"[\w.@-]{{1,{_MAX_NAME}}}", name):
+        return f"has a name that is not 1 to {_MAX_NAME} letters, digits and ._-@"
+    return None
 
 
 def _digest(key: str) -> bytes:

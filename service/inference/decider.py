@@ -23,7 +23,7 @@ from service.errors import ServerError, UnavailableError
 from service.inference.batcher import Batcher
 from service.inference.catalog import Catalog
 from service.inference.queue import QuestionQueue
-from service.inference.rubric import Share, naming, response, share_of, shared_count, token_count
+from service.inference.rubric import Share, prefixed, response, share_of, shared_count, token_count
 from service.metrics import Metrics
 from service.traffic.recorder import Recorder
 from worker.errors import TooLargeError
@@ -73,8 +73,9 @@ class Decider:
         by_model = request.by_model()
         shares = []
         for name, numbers in by_model.items():
-            with naming(name, if_among=len(by_model)):
-                shares.append(share_of(request, name, numbers, await self._as_asked(models[name], request)))
+            with prefixed(prefix := "" if by_model.keys() == {request.model} else f"For {name}: "):
+                model = await self._as_asked(models[name], request)
+                shares.append(share_of(request, name, numbers, model, prefix))
         await self._answer(shares, self.queue, caller)
         await _together(self._fall_back(share, request, caller) for share in shares if abstentions(share.answers))
 
@@ -173,7 +174,7 @@ class Decider:
     def _tokenise(self, shares: Sequence[Share]) -> None:
         tokens = _reasoning_tokens(shares)
         for share in shares:
-            with naming(share.name, if_among=len(shares)):
+            with prefixed(share.prefix):
                 tokens = self._tokenise_share(share, tokens)
 
     def _tokenise_share(self, share: Share, tokens: int) -> int:

@@ -28,7 +28,10 @@ class Share:
     orders: Orders
     numbers: Sequence[int] = ()
     """The places of its questions in the request."""
+    prefix: str = ""
+    """The words that begin an error or a warning about it."""
     unused: Sequence[str] = ()
+    reads_fields: bool = False
     encoded: list[Encoded] = field(default_factory=list)
     answers: Sequence[AnyAnswer] = ()
     decision_ids: Sequence[str | None] = ()
@@ -36,23 +39,30 @@ class Share:
     warnings: list[str] = field(default_factory=list)
 
 
-def share_of(request: DecisionRequest, name: str, numbers: Sequence[int], model: Predictor) -> Share:
+def share_of(request: DecisionRequest, name: str, numbers: Sequence[int], model: Predictor, prefix: str) -> Share:
     backend = model.backend.with_chunk(request.chunk) if request.chunk else model.backend
     recipe = model.delta and model.delta.manifest.recipe
     request, by_field = request.in_terms_of(backend.template, recipe.columns if recipe else {})
-    items = request.items(backend.template, numbers, by_field=by_field)
-    unused = request.unused(backend.template, numbers, by_field=by_field)
-    return Share(name, model, backend, items, model.orders(request.orders), numbers, unused)
+    return Share(
+        name,
+        model,
+        backend,
+        request.items(backend.template, numbers, by_field=by_field),
+        model.orders(request.orders),
+        numbers=numbers,
+        prefix=prefix,
+        unused=request.unused(backend.template, numbers, by_field=by_field),
+        reads_fields=isinstance(request.input, dict) and (by_field or backend.template.has_layout),
+    )
 
 
 @contextmanager
-def naming(name: str, *, if_among: int) -> Iterator[None]:
-    """Begin an error's message with the model that it is about, if the request asks several."""
+def prefixed(prefix: str) -> Iterator[None]:
+    """Put some words before the message of an error from this block."""
     try:
         yield
     except NasaError as error:
-        if if_among > 1:
-            error.args = (f"For {name}: {error}",)
+        error.args = (f"{prefix}{error}",)
         raise
 
 
@@ -84,11 +94,7 @@ def response(request: DecisionRequest, model: Predictor, shares: Sequence[Share]
             total_tokens=tokens + generated,
             output_tokens_details=OutputDetails(reasoning_tokens=generated),
         ),
-        warnings=[
-            f"For {share.name}: " * (len(shares) > 1) + warning
-            for share in shares
-            for warning in _warnings(share, shares)
-        ],
+        warnings=[share.prefix + warning for share in shares for warning in _warnings(share, shares)],
     )
 
 
@@ -96,6 +102,8 @@ def _warnings(share: Share, shares: Sequence[Share]) -> Iterator[str]:
     yield from share.model.answer_warnings(share.answers)
     yield from share.warnings
     yield from truncation_warnings(one.cut for one in share.encoded)
+    if not share.reads_fields and any(one.reads_fields for one in shares):
+        yield "It has no layout, so it read the whole input as JSON. To give it one text, ask it in another request."
     # A key of the input that one model shows was sent for that one.
     unused = [name for name in share.unused if name == "instructions" or all(name in one.unused for one in shares)]
     if unused:

@@ -8,7 +8,7 @@ import pytest
 
 from nasa import OptionError
 from nasa.client import Client
-from service.api.keys import SCOPES, ApiKeys
+from service.api.keys import ApiKeys
 from tests.processes import Service, eventually, nasa
 from worker.settings import Settings
 from worker.timer import FAILURES
@@ -91,10 +91,10 @@ def keys_in(file, content, **settings):
 
 
 def test_a_file_as_people_write_it_adds_to_the_variable(tmp_path):
-    text = "\ufeff# the tools, by team\r\n\r\n  a#b==  # all scopes\r\nc:decide:zoë@search, d:jobs\r\n"
+    text = "\ufeff# the tools, by team\r\n\r\n  a#b==:admin  # all\r\nc:decide:zoë@search\r\nd:jobs\r\n"
     keys = keys_in(tmp_path / "keys", text.encode(), api_keys="e:review:labeller")
     found = [(set(key.scopes), key.name) for key in map(keys.find, ("a#b==", "c", "d", "e"))]
-    assert found == [(set(SCOPES), None), ({"decide"}, "zoë@search"), ({"jobs"}, None), ({"review"}, "labeller")]
+    assert found == [({"admin"}, None), ({"decide"}, "zoë@search"), ({"jobs"}, None), ({"review"}, "labeller")]
     assert [keys.find(word) for word in ("", "#", "by", "a")] == [None] * 4
 
 
@@ -102,17 +102,31 @@ def test_a_file_as_people_write_it_adds_to_the_variable(tmp_path):
     ("content", "words"),
     [
         (b"# none yet\n", "holds no key"),
-        (b"ok\nhush::name", "Line 2 of NASA_API_KEYS_FILE is not"),
-        (b"hush:name", "Line 1 of NASA_API_KEYS_FILE is not"),
-        (b"hush:decide:two words", "Line 1"),
-        ("hush".encode("utf-16"), "Line 1"),
-        (b"hush:decide:a\nhush:admin:b", "Line 2 of NASA_API_KEYS_FILE repeats"),
+        (b"ok:jobs\nhush::name", "Line 2 of NASA_API_KEYS_FILE has a scope"),
+        (b"hush:name", "has a scope"),
+        (b"hush : decide", "holds a space"),
+        (b"hush:decide:two words", "has a name"),
+        (b"search:decide:hush" + b"0" * 28, "has a name"),
+        (b"hush # decide only", "gives no scope"),
+        (b"ok:jobs\nTODO", "gives no scope"),
+        (b"hush:decide,jobs", "a comma"),
+        (b"'hush':decide", "a quote"),
+        (b"NASA_API_KEYS=hush:decide", "variable's name"),
+        ("hush:jobs".encode("utf-16"), "not UTF-8"),
+        (b"hush:decide:a\nhush:decide:b", "Line 2 of NASA_API_KEYS_FILE repeats"),
+        (b"hush:admin\nhush:decide", "repeats"),
     ],
 )
 def test_a_faulty_file_stops_the_start_and_is_not_shown(tmp_path, content, words):
     with pytest.raises(OptionError, match=words) as raised:
         keys_in(tmp_path / "keys", content)
     assert "hush" not in str(raised.value)
+
+
+@pytest.mark.parametrize("listed", ["hush:decide,review", "hush:decide, jobs+review", "hush:decide:alice,bob"])
+def test_a_comma_in_the_variable_makes_no_key_of_a_scope_or_a_name(listed):
+    with pytest.raises(OptionError, match="Entry 2 of NASA_API_KEYS looks like more of the entry before"):
+        ApiKeys(Settings(api_keys=listed))
 
 
 def test_a_missing_file_stops_the_start(tmp_path):
@@ -133,4 +147,8 @@ def test_a_change_to_the_file_never_gives_more_than_it_says(tmp_path):
     failures = FAILURES["reload_keys"]
     assert after("kept:decide\nnew:decied", 3) == {"kept": {"decide"}}
     assert FAILURES["reload_keys"] == failures + 1
+    assert after("kept:decide\nnew:admin\nnew:decide", 2) == {"kept": {"decide"}}
+    file.unlink()
+    keys.reload_keys()
+    assert (bool(keys.find("kept")), FAILURES["reload_keys"]) == (True, failures + 3)
     assert (after("", 2), keys.are_required) == ({}, True)

@@ -145,3 +145,12 @@ def test_the_client_takes_a_model_for_each_question(service, tiny, aligned):
     with Client(service.url) as client:
         answers = client.decide(str(tiny), ["Is it?", {"model": aligned["delta"], "instructions": "Is it?"}]).answers
     assert [(one.model, one.delta) for one in answers] == [(str(tiny), None), (aligned["delta"],) * 2]
+
+
+def test_a_warning_names_its_model_and_says_who_read_the_whole_object(http, tiny):
+    def warnings(*questions):
+        return post(http, tiny, *questions, input={"reply": "Is 1 few", "stars": "5"}).json()["warnings"]
+
+    assert {warning.partition(":")[0] for warning in warnings(question("reply"))} == {"For reply"}
+    whole = [warning for warning in warnings(question("reply"), question("first")) if "as JSON" in warning]
+    assert [warning.partition(":")[0] for warning in whole] == ["For first"]
