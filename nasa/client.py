@@ -25,7 +25,7 @@ from nasa.core.options import Chunk, Reading, parse
 from nasa.core.runs import Progress, silent
 from nasa.core.text import Interface
 from nasa.core.values import FrozenModel
-from nasa.schemas.jobs import ACTIVE_STATUSES, Job
+from nasa.schemas.jobs import ACTIVE_STATUSES, Job, JobRows, RowFilter
 from nasa.schemas.responses import Access, DecisionResponse, Drift, FeedbackReceipt, Review, ServedModel
 from nasa.schemas.stored import Alias, Page, StoredDataset, StoredDelta
 
@@ -252,6 +252,13 @@ class AsyncClient:
     async def job(self, id: str) -> Job:
         return await self._fetch(Job, "GET", f"jobs/{id}")
 
+    async def rows(
+        self, job: str, show: RowFilter = "all", search: str = "", *, against: str | None = None, offset: int = 0
+    ) -> JobRows:
+        """Return up to 1,000 of a job's items with their answers, and those of the job `against` if one is named."""
+        query = {"show": show, "search": search, "against": against, "offset": offset, "limit": 1000}
+        return await self._fetch(JobRows, "GET", f"jobs/{job}/rows", params={k: v for k, v in query.items() if v})
+
     async def rename_job(self, id: str, name: str | None) -> Job:
         return await self._fetch(Job, "PATCH", f"jobs/{id}", json={"name": name})
 
@@ -438,6 +445,7 @@ class Client:
     roll_back = _sync(AsyncClient.roll_back)
     submit = _sync(AsyncClient.submit)
     job = _sync(AsyncClient.job)
+    rows = _sync(AsyncClient.rows)
     rename_job = _sync(AsyncClient.rename_job)
     wait = _sync(AsyncClient.wait)
     see_through = _sync(AsyncClient.see_through)

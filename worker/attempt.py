@@ -116,7 +116,9 @@ class Attempt:
             self._record_error(child.exit_error(), retry=True)
         elif outcome.error:
             self.needs_backoff = outcome.retryable
-            self._record_error(outcome.error, outcome.result, retry=outcome.retryable)
+            self._record_error(
+                outcome.error, outcome.result, job.rows if outcome.result else None, retry=outcome.retryable
+            )
         else:
             self._store_output(job, outcome.result or {})
 
@@ -125,7 +127,7 @@ class Attempt:
         match job.spec.type:
             case "align" | "refit":
                 delta = self._store.deltas.stage(job.out, "the new delta")
-                self._record_result(result, delta)
+                self._record_result(result, job.rows, delta)
                 self._store.deltas.discard_unpublished(delta)
             case "export" | "decide":
                 described = file if isinstance(file := result.get("file"), dict) else result
@@ -133,13 +135,13 @@ class Attempt:
                 key = f"{export_folder(self._claim.id)}/{self._claim.token}"
                 with self._store.pending.changing(key):
                     self._store.files.put_with_checksum(key, job.out)
-                    self._record_result(result)
+                    self._record_result(result, job.rows if job.spec.type == "decide" else None)
             case _:
-                self._record_result(result)
+                self._record_result(result, job.rows)
 
-    def _record_result(self, result: dict[str, JsonValue], delta: StagedFile | None = None) -> None:
+    def _record_result(self, result: dict[str, JsonValue], rows: Path | None, delta: StagedFile | None = None) -> None:
         try:
-            if self._persist(self._claims.succeed, self._claim, result, delta):
+            if self._persist(self._claims.succeed, self._claim, result, delta, rows):
                 _log.info("Job succeeded")
         except (SQLAlchemyError, ValueError, OverflowError, MemoryError) as error:
             if is_outage(error):
@@ -147,9 +149,14 @@ class Attempt:
             self._record_error(unrecordable(error))
 
     def _record_error(
-        self, error: JobError, report: dict[str, JsonValue] | None = None, *, retry: bool = False
+        self,
+        error: JobError,
+        report: dict[str, JsonValue] | None = None,
+        rows: Path | None = None,
+        *,
+        retry: bool = False,
     ) -> None:
-        write = self._claims.retry if retry else partial(self._claims.fail, report=report)
+        write = self._claims.retry if retry else partial(self._claims.fail, report=report, rows=rows)
         self._persist(write, self._claim, job_error(error.type, error.message))
         _log.warning("Attempt failed", extra={"cause": error.type})  # the message may quote the user's data
 

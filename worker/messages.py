@@ -34,6 +34,11 @@ class JobInput(FrozenModel):
     journal: Path
     """Where tuning or deciding saves its progress, and finds that of an earlier attempt."""
 
+    @property
+    def rows(self) -> Path:
+        """Where to write the items with their answers."""
+        return self.out.with_name("answered-rows")
+
 
 class JobMessage(FrozenModel):
     """A message from a job's process. It holds progress, except for the last, which holds a result or an error.

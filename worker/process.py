@@ -18,6 +18,7 @@ from nasa.data.dataset import Data
 from nasa.data.streams import open_streams
 from nasa.data.writers import format_of
 from nasa.reports.answers import Decisions
+from nasa.reports.rows import receiving_rows
 from nasa.schemas.jobs import DecideJobOptions, JobProgress
 from nasa.workflows.batch import run_batch
 from nasa.workflows.source import ModelSource
@@ -25,6 +26,7 @@ from nasa.workflows.verbs import VERBS
 from worker.allowlist import require_allowed
 from worker.errors import StoreError
 from worker.messages import JobInput, JobMessage, job_error, unrecordable
+from worker.rows_file import write_rows
 
 
 def main() -> None:
@@ -44,7 +46,7 @@ def main() -> None:
 def last_message(job: JobInput, progress: Progress) -> str:
     """Run the job, and return the line that holds its result or its error."""
     try:
-        with worded_for(job.spec.interface):
+        with worded_for(job.spec.interface), receiving_rows(partial(write_rows, job.rows)):
             result = run(job, progress)
     except NasaError as error:
         report = error.report.model_dump(mode="json") if isinstance(error, UnusableError) else None

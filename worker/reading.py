@@ -28,7 +28,7 @@ from nasa.data.parsing import SAMPLE_ROWS
 from nasa.data.readers.state import FileTooLargeError, TooManyRowsError
 
 MAX_SECONDS = 900
-_PREVIEW_ITEMS = 5
+_PREVIEW_ITEMS = 20
 _PREVIEW_CHARACTERS = 500
 
 

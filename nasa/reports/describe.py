@@ -365,6 +365,7 @@ def _flips(flips: Flips) -> _Blocks:
 
 def _refit(report: RefitReport) -> _Blocks:
     rivals = {"feedback": report.feedback, "the original task": report.original}
+    yield f"The refit {report.delta} is compared with {report.current or f'the base {report.model}'}."
     yield report.alignment.fit_summary
     yield Table(
         "", ({report.figure: name, **dict(one)} for name, one in rivals.items() if one), "Gains have 95% intervals."

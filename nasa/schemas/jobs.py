@@ -186,3 +186,44 @@ class Job(JobState):
     created_at: float
     started_at: float | None
     finished_at: float | None
+
+
+RowFilter = Literal["all", "errors", "abstentions", "unsure", "different"]
+
+
+class JobRow(FrozenModel):
+    """An item with its answer, as text for people. A label or an answer is Yes, No or an option."""
+
+    number: int
+    id: str | None
+    texts: dict[str, str]
+    """The first 2,000 characters of each text that the model was shown."""
+    label: str | None
+    answer: str | None
+    """Null for an abstention."""
+    confidence: float | None
+    other_answer: str | None
+    """The answer in the job that was named as `against`."""
+    other_confidence: float | None
+
+
+class RowCounts(FrozenModel):
+    """Counts of the rows that match the search."""
+
+    all: int
+    labelled: int
+    right: int
+    errors: int
+    """Answers that are not the label. An abstention is neither right nor an error."""
+    abstentions: int
+    unsure: int
+    """Answers that have a confidence. That filter lists them from the least sure up."""
+    different: int
+    other_right: int
+
+
+class JobRows(FrozenModel):
+    data: tuple[JobRow, ...]
+    counts: RowCounts
+    at_limit: bool
+    """Whether the job kept the most that any does, which is its first 100,000 items."""

@@ -14,6 +14,7 @@ from nasa.schemas.decisions import AnyQuestion, ChoiceQuestion, Text
 from nasa.schemas.jobs import Name
 from nasa.schemas.stored import Alias
 from nasa.stats.bootstrap import Interval
+from nasa.workflows.refit import MIN_FEEDBACK
 
 
 class _Named(FrozenModel):
@@ -234,6 +235,8 @@ class Drift(FrozenModel):
     at_fitting: Rates | None
     """Null for a base, and for a delta of an earlier release."""
     labelled: int
+    labels_to_refit: int = MIN_FEEDBACK
+    """The fewest labels that a refit takes."""
     reviewed: int
     """The number of labels that belong to the random sample."""
     sampled: int = 0

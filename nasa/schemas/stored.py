@@ -96,6 +96,8 @@ class StoredDelta(FrozenModel):
     """The `dataset_names` of the job that made it."""
     summary: str | None = None
     """The `summary` of the job that made it."""
+    job: str | None = None
+    """The id of that job, while it is stored."""
     bytes: int
     created_at: float
 

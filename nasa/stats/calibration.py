@@ -35,6 +35,10 @@ class DecisionArrays(NamedTuple):
     def take(self, rows: list[int] | Ints | Bools) -> "DecisionArrays":
         return DecisionArrays(self.log_odds[rows], self.yes[rows], self.decided[rows], self.ranking[rows])
 
+    def likeliest(self, row: int, options: Sequence[str]) -> tuple[bool, float]:
+        """Return an item's side, and the probability of that."""
+        return bool(self.yes[row]), float(sigmoid(self.log_odds[row] if self.yes[row] else -self.log_odds[row]))
+
 
 class Calibration(FrozenModel):
     """The probability of Yes is `sigmoid(slope * logit + offset)`. The default changes nothing."""
@@ -129,6 +133,9 @@ class ChoiceArrays(NamedTuple):
 
     def take(self, rows: Sequence[int] | Ints | Bools) -> "ChoiceArrays":
         return ChoiceArrays(self.probabilities[rows], self.decided[rows])
+
+    def likeliest(self, row: int, options: Sequence[str]) -> tuple[str, float]:
+        return options[self.probabilities[row].argmax()], float(self.probabilities[row].max())
 
 
 class ChoiceCalibration(FrozenModel):

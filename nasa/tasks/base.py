@@ -23,6 +23,7 @@ from nasa.reports.alignment import Step
 from nasa.reports.evaluation import Flips
 from nasa.reports.gate import Check
 from nasa.reports.results import AnyAlignReport, AnyEvaluation, AnyScoreReport
+from nasa.reports.rows import offer_decisions
 from nasa.reports.warnings import (
     EndpointUse,
     bound_warnings,
@@ -285,6 +286,7 @@ def scored_items(
     model: Predictor, items: Sequence[Item], outcomes: Outcomes, repeats: Bools, unmeasured: Bools
 ) -> tuple[Iterator[dict[str, Any]], dict[str, Any]]:
     """Return the fields that every type's score report has for each item, and its own that come from the outcomes."""
+    offer_decisions(items, outcomes.decisions, has_confidence=model.has_probabilities)
     flags = model.shown_flags(outcomes)
     per_item = (
         {

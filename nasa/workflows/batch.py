@@ -28,6 +28,7 @@ from nasa.data.writers import format_of, write_table
 from nasa.predictor import Encoded, Predictor, causes_of
 from nasa.prompting.prompts import truncation_warnings
 from nasa.reports.answers import AnyAnswer, DecidedFile, Decisions
+from nasa.reports.rows import offer_answers
 from nasa.reports.warnings import require_measured
 from nasa.tasks import chunks_for
 from nasa.workflows.measure import decide
@@ -205,6 +206,7 @@ def run_batch(
         )
         require_measured(*causes_of(answers), max_share=1)
         progress("Writing the file", 0, 0)
+        offer_answers((item for _, block in blocks for _, item in block), answers)
         _write_answers(streams, answers, output.enter_context(atomic_write(out)), format_)
         counts = dict(sorted(Counter(one.outcome for one in answers).items(), reverse=True))
         warnings = [warning for stream in streams for warning in stream.warnings]

@@ -17,6 +17,7 @@ from nasa.delta.file import seen_rows
 from nasa.predictor import causes_of
 from nasa.reports.answers import UNMEASURED, AnyAnswer
 from nasa.reports.estimate import ASSUMPTION, EstimateReport, Share
+from nasa.reports.rows import offer_answers
 from nasa.reports.warnings import require_measured
 from nasa.stats.choice_metrics import shared_options
 from nasa.stats.ppi import Predicted, exact_share, labelled_share, true_share
@@ -51,6 +52,7 @@ def estimate(source: ModelSource, data: Data, options: DataOptions, progress: Pr
     chunks = chunks_for(model, items, options.orders)
     answers = model.answer_all(chunks, partial(progress, "Deciding"))
     require_measured(*causes_of(answers))
+    offer_answers(items, answers)
     judged = _judged(labels, answers, values or (True,))
     _require_random_sample(judged, np.array([item.label is None for item in items]), dataset.name)
     overall = _shares(judged, values)

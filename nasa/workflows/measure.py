@@ -15,6 +15,7 @@ from nasa.delta.file import Delta, seen_rows
 from nasa.predictor import causes_of
 from nasa.reports.answers import Decisions
 from nasa.reports.results import AnyEvaluation, AnyScoreReport
+from nasa.reports.rows import offer_decisions
 from nasa.reports.warnings import (
     bound_warnings,
     delta_warnings,
@@ -115,6 +116,7 @@ def evaluation_of(
     cross_validated: bool = False,
 ) -> AnyEvaluation:
     """Judge the treatments. `repeats` is the number of test items that were left out as leakage."""
+    offer_decisions(measured.items, measured.treatments["aligned_calibrated"], has_confidence=True)
     manifest = delta.manifest
     result = TASKS[manifest.question.type].metrics.evaluation(
         measured,

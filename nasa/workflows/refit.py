@@ -39,6 +39,7 @@ FEEDBACK_COLUMNS = "id=_id,label=_label,domain=_sample"
 _TEST_SHARE = 0.25
 _MIN_TEST = 5
 _MAX_TEST = 300
+MIN_FEEDBACK = round(_MIN_TEST / _TEST_SHARE)
 _Items = tuple[Item, ...]
 
 
@@ -64,7 +65,7 @@ def plan_refit(
     if size < _MIN_TEST:
         raise DataError(
             f"Too little feedback to refit: {len(fresh)} distinct decisions have labels that the current model was not "
-            f"fitted on, and about {_MIN_TEST / _TEST_SHARE:.0f} are needed. A hundred work well."
+            f"fitted on, and about {MIN_FEEDBACK} are needed. A hundred work well."
         )
     budget = _budget_rows(random, options)
     random = random[len(budget) :]

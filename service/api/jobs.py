@@ -2,14 +2,14 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Depends, Header, Request, Response
+from fastapi import APIRouter, Body, Depends, Header, Query, Request, Response
 from fastapi.responses import HTMLResponse, StreamingResponse
 from pydantic import ValidationError
 
 from nasa.core.text import PRINTABLE
 from nasa.reports import html
 from nasa.reports.results import parse_result
-from nasa.schemas.jobs import AnyJob, Job, Status
+from nasa.schemas.jobs import AnyJob, Job, JobRows, RowFilter, Status
 from nasa.schemas.stored import Page
 from service.api import examples
 from service.api.access import KeyName, MayReadLog
@@ -18,6 +18,8 @@ from service.api.errors import error_docs
 from service.api.examples import JobId, RenameBody
 from worker import resolve
 from worker.errors import ConflictError, require_review_scope
+from worker.rows_file import MAX_ROWS
+from worker.store.job_rows import page_of_rows
 
 
 def _guard_the_log(request: Request, service: Service, may_read_log: MayReadLog) -> None:
@@ -69,8 +71,31 @@ def list_jobs(
 
 
 @router.get("/{id}", responses=error_docs(404))
-def get_job(id: JobId, service: Service) -> Job:
-    return service.store.jobs.get(id)
+def get_job(
+    id: JobId, service: Service, result: Annotated[bool, Query(description="False leaves the result out.")] = True
+) -> Job:
+    return service.store.jobs.get(id, with_result=result)
+
+
+@router.get("/{id}/rows", responses=error_docs(404))
+def list_job_rows(
+    id: JobId,
+    service: Service,
+    may_read_log: MayReadLog,
+    show: RowFilter = "all",
+    search: Annotated[
+        str, Query(max_length=200, pattern=r"^[^\x00-\x1f]*$", description="Words of a text, or an id.")
+    ] = "",
+    against: Annotated[str | None, Query(pattern=PRINTABLE, description="Another job, to compare with.")] = None,
+    limit: Limit = 50,
+    offset: Annotated[int, Query(ge=0, le=MAX_ROWS)] = 0,
+) -> JobRows:
+    """List the items that an ended job answered. For an alignment or an evaluation, those are its test items."""
+    store = service.store
+    for job in filter(None, (id, against)):
+        require_review_scope(may_read_log or not store.jobs.is_from_log(job))
+        store.jobs.get(job, with_result=False)
+    return page_of_rows(store.database, id, against, show, search, limit, offset)
 
 
 @router.patch("/{id}", responses=error_docs(404, 413))

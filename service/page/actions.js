@@ -1,57 +1,86 @@
-// Running what the user asked for, one action at a time in each form or row, and showing what went wrong.
+// Running what the user asked for, once, and showing how it went.
 
-import { call } from "./api.js";
-import { $, button, element } from "./dom.js";
-import { may, requestRefresh } from "./state.js";
+import { button } from "./controls.js";
+import { $, element, patch } from "./dom.js";
+import { plain, TERMS } from "./labels.js";
+import { requestRefresh } from "./state.js";
 
-// Run `work`, show any error in the alert of `area`, and then refresh the lists. `work` gets a function that sets the
-// area's status line. Until it ends, `owner` takes no other action.
-async function runAction(area, owner, work) {
-  if (owner.ariaBusy === "true") return;
-  const [alert, status] = [$("[role=alert]", area), $("[role=status]", area)];
-  const say = (text) => status?.replaceChildren(text);
+export const say = (text) => patch($("#notice"), text);
+
+export function clearMessages() {
+  say("");
+  patch($("#failure"));
+}
+
+const running = new WeakSet();
+
+// Run `work`, unless `owner` is at work already. A failure goes to `fail`, and the view is refreshed either way.
+async function run(owner, work, fail) {
+  if (running.has(owner)) return;
+  running.add(owner);
   owner.ariaBusy = "true";
-  alert.replaceChildren();
-  status?.replaceChildren();
+  clearMessages();
   try {
-    await work(say);
+    await work();
   } catch (error) {
-    status?.replaceChildren();
-    alert.append(element("p", {}, error.message), ...fixButtons(area, error));
-    alert.scrollIntoView({ block: "nearest" });
+    say("");
+    fail(error);
   }
-  owner.ariaBusy = "false";
+  running.delete(owner);
+  owner.ariaBusy = null;
   requestRefresh();
 }
 
-// Return a button for a row of the list in `area`.
-export const actionButton = (area, text, work) =>
-  button(text, (event) => runAction(area, event.target.closest("li"), work));
+export const actionButton = (text, work, kind) =>
+  button(text, (event) => run(event.currentTarget, work, (error) => patch($("#failure"), plain(error.message))), kind);
 
-export const deleteButton = (area, path, title) =>
-  may("admin") && actionButton(area, "Delete", () => confirm(`Delete ${title} for good?`) && call("DELETE", path));
-
-// `work` gets the form's fields, and `say` and `submitter`.
-export function onSubmit(form, work) {
-  form.onsubmit = (event) => {
+// Return a form. `work` gets its fields and the button that was pressed. An error stays until a field changes.
+export function form(attributes, work, ...children) {
+  const alert = element("div", { class: "error", role: "alert" });
+  const node = element("form", attributes, children, alert);
+  node.onsubmit = (event) => {
     event.preventDefault();
-    runAction(form, form, (say) => work(Object.fromEntries(new FormData(form)), { say, submitter: event.submitter }));
+    const fields = Object.fromEntries(new FormData(node));
+    patch(alert);
+    run(node, () => work(fields, event.submitter), (error) => {
+      patch(alert, element("p", {}, plain(error.message)), fixButtons(node, error));
+      alert.scrollIntoView({ block: "nearest" });
+    });
   };
+  for (const type of ["input", "change"]) node.addEventListener(type, () => patch(alert));
+  // The browser cannot show what is wrong with a field that is folded away.
+  node.addEventListener("invalid", ({ target }) => unfold(target), { capture: true });
+  return node;
 }
 
-// A control with `data-fix` is offered under an error whose `param` or advice names that control.
-function fixButtons(area, { message, param }) {
-  const isNamed = ({ name, type }) =>
-    param?.split(".").at(-1) === name || (type !== "file" && new RegExp(`\\b${name}\\b`).test(message));
-  const controls = [...area.querySelectorAll("[data-fix]")].filter(isNamed);
-  return controls.map((control) => button(control.dataset.fix, () => reveal(control)));
+// Return a button for each control of the form that an error names.
+export function fixButtons(node, { message, param }) {
+  const isNamed = (name) => param?.split(".").at(-1) === name || new RegExp(`\`${name}[:\`]`).test(message);
+  const names = Object.keys(TERMS).filter((name) => isNamed(name) && node.elements[name]?.focus);
+  return names.map((name) =>
+    button(`Go to “${TERMS[name]}”`, () => {
+      unfold(node.elements[name]);
+      node.elements[name].focus();
+    }),
+  );
 }
 
-function reveal(control) {
-  const details = control.closest("details");
-  if (details) details.open = true;
-  control.focus();
-  if (control.type === "file") control.click();
+function unfold(control) {
+  const folded = control.closest("details");
+  if (folded) folded.open = true;
+}
+
+// Show a form in a modal dialog, which closes once `work` has succeeded.
+export function openDialog(heading, confirmation, work, ...children) {
+  const submit = async (fields) => {
+    await work(fields);
+    dialog.close();
+  };
+  const choices = [element("button", {}, confirmation), button("Cancel", () => dialog.close())];
+  const content = form({}, submit, element("h2", {}, heading), children, element("div", { class: "buttons" }, choices));
+  const dialog = element("dialog", { class: "card", "aria-label": heading, onclose: () => dialog.remove() }, content);
+  document.body.append(dialog);
+  dialog.showModal();
 }
 
 // A quick action ends between the two clicks of a double click, so the second click would run it again.

@@ -2,63 +2,57 @@
 
 export const $ = (selector, within = document) => within.querySelector(selector);
 
-// Children that are null, false or empty are left out.
-export function element(tag, properties, ...children) {
-  const node = Object.assign(document.createElement(tag), properties);
-  node.append(...children.filter(Boolean));
+const HANDLERS = ["onclick", "onchange"];
+
+// Children may be nested lists. Those that are null, false or empty are left out.
+const flatten = (children) => children.flat(Infinity).filter((child) => child || child === 0);
+
+function build(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) node[name] = value;
+    else if (value !== false && value != null) node.setAttribute(name, value === true ? "" : value);
+  }
+  node.append(...flatten(children));
   return node;
 }
 
-export const button = (text, onclick) => element("button", { type: "button", className: "quiet", onclick }, text);
+export const element = (tag, attributes, ...children) => build(document.createElement(tag), attributes, children);
 
-// Set a node's text only if it differs, so that a screen reader does not repeat it at every refresh.
-export function setText(node, text) {
-  if (node.textContent !== text) node.textContent = text;
-}
+export const shape = (tag, attributes, ...children) =>
+  build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-// Render `entries` into `list`. `build` returns an entry's `text`, as nodes, and its `buttons`.
-// Only what changed is replaced, so that the focus and any selected text stay where they are.
-export function showList(list, entries, build) {
-  const old = new Map([...list.children].map((row) => [row.dataset.id, row]));
-  entries.forEach((entry, index) => {
-    const id = entry.id ?? entry.name;
-    const row = old.get(id) ?? newRow(id);
-    old.delete(id);
-    if (list.children[index] !== row) list.insertBefore(row, list.children[index] ?? null);
-    updateRow(row, build(entry));
+// A part of a view that `patch` keeps current. It takes no room of its own.
+export const slot = () => element("div", { class: "slot" });
+
+// Make `parent` show `children`. Only what differs is changed, so the focus, a selection and open details stay.
+// A node with `data-key` is matched by that, and any other by its place.
+export function patch(parent, ...children) {
+  const wanted = flatten(children).map((child) => (child instanceof Node ? child : new Text(child)));
+  const keyed = new Map([...parent.children].map((child) => [child.dataset.key, child]));
+  wanted.forEach((node, index) => {
+    const here = parent.childNodes[index] ?? null;
+    const key = node.dataset?.key;
+    const old = key ? keyed.get(key) : here?.dataset?.key ? null : here;
+    if (old?.nodeName !== node.nodeName) {
+      if (old && old === here) here.replaceWith(node);
+      else parent.insertBefore(node, here);
+      return;
+    }
+    if (old !== here) parent.insertBefore(old, here);
+    update(old, node);
   });
-  old.forEach((row) => row.remove());
+  while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
 }
 
-function newRow(id) {
-  const row = element("li", { tabIndex: -1 }, element("div", {}), element("div", {}));
-  row.dataset.id = id;
-  return row;
-}
-
-function updateRow(row, { text, buttons = [] }) {
-  const [oldText, oldButtons] = row.children;
-  const newText = element("div", { className: "text" }, ...text);
-  const newButtons = element("div", { className: "buttons" }, ...buttons);
-  if (!oldText.isEqualNode(newText)) oldText.replaceWith(newText);
-  if (oldButtons.isEqualNode(newButtons)) {
-    [...newButtons.children].forEach((child, index) => (oldButtons.children[index].onclick = child.onclick));
-  } else {
-    const focused = oldButtons.contains(document.activeElement);
-    oldButtons.replaceWith(newButtons);
-    if (focused) row.focus();
+function update(old, node) {
+  if (node instanceof Text) {
+    if (old.data !== node.data) old.data = node.data;
+    return;
   }
+  const { value } = node;
+  for (const name of old.getAttributeNames()) if (name !== "open" && !node.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of node.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  for (const name of HANDLERS) old[name] = node[name];
+  patch(old, ...node.childNodes);
+  if (node instanceof HTMLSelectElement) old.value = value;
 }
-
-// Fill a select with `[value, label]` pairs. Its selection never changes: a value that has gone stays, marked so.
-export function showOptions(select, pairs) {
-  const chosen = select.value;
-  const gone = chosen && !pairs.some(([value]) => value === chosen);
-  const wanted = gone ? [...pairs, [chosen, `${chosen} (no longer served)`]] : pairs;
-  const shown = [...select.options].map((option) => [option.value, option.textContent]);
-  if (JSON.stringify(shown) === JSON.stringify(wanted)) return;
-  select.replaceChildren(...wanted.map(([value, label]) => new Option(label, value)));
-  if (chosen) select.value = chosen;
-}
-
-export const showSuggestions = (datalist, values) => showOptions(datalist, values.map((value) => [value, value]));

@@ -3,22 +3,21 @@
 import { json } from "./api.js";
 import { isActive } from "./state.js";
 
-let last = {};
+const attempts = new Map(); // for each request, its idempotency key and whether the service has answered it
 
 // `crypto.randomUUID` exists only on HTTPS and localhost.
 const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
-// Submit `request`, and return whether that started a job. The same request is the same job until that job has ended.
+// Submit `request`, and return its job. The same request is the same job until that job has ended.
 export async function submitJob(request) {
   const text = JSON.stringify(request);
-  if (last.text !== text) last = { text, key: newKey(), answered: false };
-  const attempt = last;
-  const job = await json("POST", "jobs", request, { "Idempotency-Key": attempt.key });
-  if (!attempt.answered) {
-    attempt.answered = true;
-    return true;
+  if (!attempts.has(text)) attempts.set(text, { key: newKey(), answered: false });
+  const attempt = attempts.get(text);
+  const job = await json("POST", "jobs", request, { headers: { "Idempotency-Key": attempt.key } });
+  if (attempt.answered && !isActive(job)) {
+    attempts.delete(text);
+    return submitJob(request);
   }
-  if (isActive(job)) return false;
-  last = {};
-  return submitJob(request);
+  attempt.answered = true;
+  return job;
 }

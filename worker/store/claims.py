@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from pydantic import JsonValue
@@ -12,6 +13,7 @@ from nasa.schemas.jobs import JOB_TYPES, JobError, JobProgress
 from worker.settings import Settings
 from worker.store.content_store import StagedFile
 from worker.store.database import Database
+from worker.store.job_rows import insert_rows
 from worker.store.jobs import change_jobs, final_values
 from worker.store.summaries import summary_columns
 from worker.store.tables import jobs
@@ -70,15 +72,19 @@ class Claims:
     def set_journal(self, claim: Claim, file: str) -> bool:
         return self._database.execute(_held(claim).values(journal=file))
 
-    def succeed(self, claim: Claim, result: dict[str, JsonValue], delta: StagedFile | None) -> bool:
-        """Store the job's result and publish its delta in one transaction. An invalid result is a ValueError."""
+    def succeed(
+        self, claim: Claim, result: dict[str, JsonValue], delta: StagedFile | None, rows: Path | None = None
+    ) -> bool:
+        """Store the job's result and rows, and publish its delta, all at once. An invalid result is a ValueError."""
         json.dumps(result, allow_nan=False, ensure_ascii=False).encode()  # refuse what the API could not send back
         done = final_values(self._database, "succeeded") | summary_columns(str(claim.spec["type"]), result)
-        return self._change(claim, delta, result=result, error=None, progress=None, **done)
+        return self._change(claim, delta, rows, result=result, error=None, progress=None, **done)
 
-    def fail(self, claim: Claim, error: JobError, report: dict[str, JsonValue] | None = None) -> bool:
+    def fail(
+        self, claim: Claim, error: JobError, report: dict[str, JsonValue] | None = None, rows: Path | None = None
+    ) -> bool:
         """End the job. `report` is that of an alignment which was refused as chance."""
-        return self._change(claim, error=error.model_dump(), result=report or None, **self._failed)
+        return self._change(claim, None, rows, error=error.model_dump(), result=report or None, **self._failed)
 
     def retry(self, claim: Claim, error: JobError) -> bool:
         """Queue the job again, or fail it if that was its last attempt."""
@@ -102,12 +108,14 @@ class Claims:
             failed = change_jobs(connection, which.where(exhausted), **self._failed)
             return failed + change_jobs(connection, which.where(~exhausted), **_QUEUED)
 
-    def _change(self, claim: Claim, staged: StagedFile | None = None, **values: Any) -> bool:
-        """Update the job with an event, and publish the `staged` file in the same transaction."""
+    def _change(self, claim: Claim, staged: StagedFile | None = None, rows: Path | None = None, **values: Any) -> bool:
+        """Update the job with an event, and add the `staged` file and the `rows` in the same transaction."""
         with self._database.write() as connection:
             held = bool(change_jobs(connection, _held(claim), **values))
             if held and staged:
                 staged.publish(connection)
+            if held and rows and rows.exists():
+                insert_rows(connection, claim.id, rows)
         return held
 
 

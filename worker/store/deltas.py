@@ -22,6 +22,7 @@ _DESCRIBED = select(
     func.coalesce(deltas.c.name, jobs.c.name).label("name"),
     func.coalesce(deltas.c.summary, jobs.c.summary).label("summary"),
     jobs.c.dataset_names.label("job_dataset_names"),
+    jobs.c.id.label("job"),
 ).outerjoin_from(deltas, jobs, jobs.c.id == _FIRST_MAKER.correlate(deltas).scalar_subquery())
 """The deltas, each with what it takes from the first job that made it."""
 

@@ -27,6 +27,7 @@ JobEvents = tuple[list[tuple[int, JobState]], bool]
 HAS_CONTENT = jobs.c.type.in_(("export", "decide")) & (jobs.c.status == "succeeded")
 """The jobs whose result is a stored file, which is named after their last token."""
 _IS_OPEN = jobs.c.status.in_(ACTIVE_STATUSES)
+_WITHOUT_RESULT = [column for column in jobs.c if column is not jobs.c.result]
 _FALLBACKS: dict[str, object] = {
     **dict.fromkeys(("dataset", "timeout_seconds", "progress", "error", "result")),
     "model": "",
@@ -78,8 +79,8 @@ class Jobs:
             raise ConflictError(f"This Idempotency-Key was used for a different request, {row.id}.")
         return _job(row)
 
-    def get(self, id_: str) -> Job:
-        return _job(self._row(id_, *jobs.c))
+    def get(self, id_: str, *, with_result: bool = True) -> Job:
+        return _job(self._row(id_, *(jobs.c if with_result else _WITHOUT_RESULT)))
 
     def is_from_log(self, id_: str) -> bool:
         return bool(self._database.scalar(select(jobs.c.from_log).filter_by(id=id_)))
@@ -110,7 +111,7 @@ class Jobs:
         return changed
 
     def page(self, limit: int, after: str | None, status: Status | None = None, *, with_log: bool = True) -> Page[Job]:
-        query = select(*(column for column in jobs.c if column is not jobs.c.result))
+        query = select(*_WITHOUT_RESULT)
         if status:
             query = query.filter_by(status=status)
         if not with_log:

@@ -107,6 +107,22 @@ job_events = Table(
     NotNull("state", StoredJson(required=True)),
 )
 
+job_rows = Table(
+    "job_rows",
+    metadata,
+    Column("job", Text, ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True),
+    Column("number", Integer, primary_key=True),
+    NotNull("key", Text),  # the same for this item in another job
+    Column("item_id", Text),
+    NotNull("fields", Text),  # the names of its texts
+    NotNull("texts", Text),
+    Column("label", Text),
+    Column("answer", Text),
+    Column("confidence", Double),
+    Index(None, "job", "key", "answer", "label", "confidence"),  # counts and comparisons need nothing else
+    Index(None, "job", "confidence", "number"),
+)
+
 # A job has rows here only while it is queued or running. The foreign keys keep its inputs from being deleted.
 job_inputs = Table(
     "job_inputs",

@@ -9,6 +9,8 @@ from playwright.sync_api import expect, sync_playwright
 from tests.cluster import Cluster
 from tests.processes import Service
 from tests.servers import Redis
+from tests.service.page.steps import PHONE
+from tests.tiny import choice_rows, learnable_rows, write_rows
 
 OFFLINE_FLAGS = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
@@ -32,6 +34,20 @@ def embedded(tmp_path_factory, tiny):
 
 
 @pytest.fixture(scope="module")
+def made(embedded, tiny, tmp_path_factory):
+    """Return the job that made a read-out on `embedded`, for yes or no and for a score."""
+    folder = tmp_path_factory.mktemp("made")
+    files = {
+        "judge": write_rows(folder / "rows.jsonl", learnable_rows(60)),
+        "grader": write_rows(folder / "grades.jsonl", choice_rows(60, "levels")),
+    }
+    ids = {
+        name: embedded.submit("align", tiny, embedded.upload(file), method="readout") for name, file in files.items()
+    }
+    return {name: embedded.finished(id_) for name, id_ in ids.items()}
+
+
+@pytest.fixture(scope="module")
 def clustered(tmp_path_factory, tiny, postgres, s3):
     """A gateway that wants a key, and a worker, on Celery, Postgres and S3."""
     stores = {"database_url": postgres.new_database(), "storage_url": "s3://bucket/page", "lease_seconds": 60}
@@ -49,14 +65,14 @@ def visit(browser):
 
     The test fails if the page throws, runs an injected script, calls another host, or puts the key in a URL.
     """
-    page, errors = browser.new_page(viewport={"width": 360, "height": 740}), []
+    page, errors = browser.new_page(viewport=PHONE), []
     page.on("pageerror", errors.append)
-    page.on("dialog", lambda dialog: dialog.accept() if dialog.type == "confirm" else errors.append(dialog.dismiss()))
+    page.on("dialog", lambda dialog: errors.append(dialog.dismiss()))
     page.on("console", lambda message: "Content Security Policy" in message.text and errors.append(message.text))
 
     def open_page(service, key=None, path="/"):
         def check(request):
-            if not request.url.startswith((service.url, "data:")) or (key and key in request.url):
+            if not request.url.startswith((service.url, "data:", "blob:")) or (key and key in request.url):
                 errors.append(request.url)
 
         page.on("request", check)

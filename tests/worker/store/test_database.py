@@ -60,7 +60,7 @@ def test_a_dataset_of_version_3_keeps_its_columns_and_has_no_encoding(tmp_path, 
     insert = "INSERT INTO datasets VALUES ('d', 'rows', 2, 4, 'f', 9, '[]', 1, '{}', 'question=ask')"
     with open_old_database(tmp_path, database_url, "3", insert) as store, store.database.read() as connection:
         assert (store.datasets.get("d").mapping, store.datasets.get("d").encoding) == ("question=ask", None)
-        assert MigrationContext.configure(connection).get_current_revision() == "10"
+        assert MigrationContext.configure(connection).get_current_revision() == "11"
         assert store.datasets.get("d").reading == Reading(columns="question=ask")
 
 

@@ -1,0 +1,52 @@
+"""The items of a run with their answers, for a caller that wants to list them. A report itself holds only figures."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from nasa.core.items import Item
+from nasa.reports.answers import AnyAnswer
+from nasa.stats.calibration import ChoiceArrays, DecisionArrays
+
+
+class AnsweredItem(NamedTuple):
+    item: Item
+    answer: bool | str | None
+    """None for an abstention."""
+    confidence: float | None
+
+
+Receiver = Callable[[Iterator[AnsweredItem]], None]
+_receiver: ContextVar[Receiver | None] = ContextVar("rows", default=None)
+
+
+@contextmanager
+def receiving_rows(receiver: Receiver) -> Iterator[None]:
+    """Hand over the first items that are answered or tested in this block. Later ones are a rival's."""
+    token = _receiver.set(receiver)
+    try:
+        yield
+    finally:
+        _receiver.reset(token)
+
+
+def offer_answers(items: Iterable[Item], answers: Iterable[AnyAnswer]) -> None:
+    _offer(
+        AnsweredItem(item, None if one.outcome == "abstain" else one.likeliest, one.confidence)
+        for item, one in zip(items, answers, strict=True)
+    )
+
+
+def offer_decisions(items: Iterable[Item], decisions: DecisionArrays | ChoiceArrays, *, has_confidence: bool) -> None:
+    def answered(row: int, item: Item) -> AnsweredItem:
+        answer, confidence = decisions.likeliest(row, item.options)
+        return AnsweredItem(item, answer if decisions.decided[row] else None, confidence if has_confidence else None)
+
+    _offer(answered(row, item) for row, item in enumerate(items))
+
+
+def _offer(rows: Iterator[AnsweredItem]) -> None:
+    if receiver := _receiver.get():
+        _receiver.set(None)
+        receiver(rows)

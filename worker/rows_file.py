@@ -1,0 +1,57 @@
+"""The file in which a job's process, which has no database, hands its items and their answers to the worker."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from nasa.core.template import ITEM_FIELDS
+from nasa.core.text import printable
+from nasa.reports.rows import AnsweredItem
+
+MAX_ROWS = 100_000
+SEPARATOR = "\x1f"
+"""It stands between an item's texts. `printable` takes it out of the texts themselves."""
+_MAX_CHARACTERS = 2000
+_MAX_OPTION = 150
+"""A label and an answer go into an index, whose entries Postgres limits to about 2,700 bytes."""
+
+
+def write_rows(path: Path, rows: Iterator[AnsweredItem]) -> None:
+    """Write the first rows as JSON lines, with the columns of the table `job_rows`."""
+    repeats = Counter[str]()
+    with path.open("w") as file:
+        for number, (item, answer, confidence) in enumerate(islice(rows, MAX_ROWS), 1):
+            texts = dict(item.fields) or {name: text for name in ITEM_FIELDS if (text := getattr(item, name))}
+            # Two layouts give the same texts other names, so the names are no part of the key.
+            key = _hash([*sorted(texts.values()), *item.options])
+            repeats[key] += 1
+            row = {
+                "number": number,
+                "key": f"{key}{repeats[key]}",
+                "item_id": None if item.id is None else _shown(str(item.id)),
+                "fields": SEPARATOR.join(texts),
+                "texts": SEPARATOR.join(map(_shown, texts.values())),
+                "label": _option(item.label),
+                "answer": _option(answer),
+                "confidence": confidence,
+            }
+            print(json.dumps(row), file=file)
+
+
+def _shown(text: str) -> str:
+    start = text[:_MAX_CHARACTERS].replace("\t", " ").replace("\r\n", "\n")
+    return printable(start) + "…" * (len(text) > _MAX_CHARACTERS)
+
+
+def _option(value: bool | str | None) -> str | None:
+    """Return a label or an answer as text. A long one ends in a hash, so that no two become equal."""
+    if not isinstance(value, str):
+        return {True: "Yes", False: "No", None: None}[value]
+    return _shown(value if len(value) <= _MAX_OPTION else f"{value[:_MAX_OPTION]}… ({_hash(value)[:6]})")
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]

@@ -1,0 +1,55 @@
+"""A job's items with their answers, which can be searched, filtered, and compared with those of another job."""
+
+import json
+from itertools import islice
+from pathlib import Path
+
+from sqlalchemy import Connection, and_, false, func, insert, null, select, true
+
+from nasa.schemas.jobs import JobRow, JobRows, RowCounts, RowFilter
+from worker.rows_file import MAX_ROWS, SEPARATOR
+from worker.store.database import Database, Row
+from worker.store.tables import job_rows
+
+_BATCH = 2000
+_other = job_rows.alias("other")
+
+
+def insert_rows(connection: Connection, job: str, path: Path) -> None:
+    with path.open() as file:
+        while lines := list(islice(file, _BATCH)):
+            connection.execute(insert(job_rows), [json.loads(line) | {"job": job} for line in lines])
+
+
+def page_of_rows(
+    database: Database, job: str, against: str | None, show: RowFilter, search: str, limit: int, offset: int
+) -> JobRows:
+    """Return some of a job's rows. With `against`, only those count that the other job has too."""
+    own = job_rows.c
+    rows = job_rows.join(_other, and_(_other.c.job == against, _other.c.key == own.key)) if against else job_rows
+    found = [own.job == job]
+    if search:
+        found.append(own.texts.icontains(search, autoescape=True) | (own.item_id == search))
+    conditions = {
+        "all": true(),
+        "labelled": own.label.is_not(None),
+        "right": own.answer == own.label,
+        "errors": own.answer != own.label,
+        "abstentions": own.answer.is_(None),
+        "unsure": own.answer.is_not(None) & own.confidence.is_not(None),
+        "different": own.answer.is_distinct_from(_other.c.answer) if against else false(),
+        "other_right": _other.c.answer == own.label if against else false(),
+    }
+    counting = select(*(func.count().filter(one).label(name) for name, one in conditions.items()))
+    (counts,) = database.rows(counting.select_from(rows).where(*found))
+
+    others = [(_other.c[name] if against else null()).label(f"other_{name}") for name in ("answer", "confidence")]
+    query = select(job_rows, *others).select_from(rows).where(*found, conditions[show])
+    query = query.order_by(*[own.confidence] * (show == "unsure"), own.number).limit(limit).offset(offset)
+    is_cut = database.scalar(select(own.number).filter_by(job=job, number=MAX_ROWS)) is not None
+    return JobRows(data=map(_row, database.rows(query)), counts=RowCounts(**counts._asdict()), at_limit=is_cut)
+
+
+def _row(row: Row) -> JobRow:
+    texts = dict(zip(row.fields.split(SEPARATOR), row.texts.split(SEPARATOR), strict=True))
+    return JobRow.model_validate(row._asdict() | {"id": row.item_id, "texts": texts}, extra="ignore")
