@@ -129,7 +129,7 @@ def _opened(settings: Settings) -> Iterator[Store]:
 
 def _database_file(settings: Settings) -> Path:
     if not (file := sqlite_file(settings)):
-        raise OptionError("This works on SQLite. For Postgres, use pg_dump as docs/production.md describes.")
+        raise OptionError("This works on SQLite. For Postgres, use pg_dump as docs/deployment.md describes.")
     return file
 
 

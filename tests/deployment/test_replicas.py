@@ -59,7 +59,7 @@ def test_reviews_drift_and_alias_moves_agree_between_gateways(replicas):
 
 
 def test_the_documented_backup_of_postgres_and_s3_restores(replicas, postgres, tmp_path):
-    """The steps are those of docs/production.md. The S3 library's copies stand in for `aws s3 sync`."""
+    """The steps are those of docs/deployment.md. The S3 library's copies stand in for `aws s3 sync`."""
     system, root = open_storage(replicas.shared["storage_url"])
     system.get(f"{root}/", f"{tmp_path}/files/", recursive=True)
     late = replicas.first.upload(learnable_rows(5)).id
