@@ -124,7 +124,9 @@ const formatOf = (name) => /\.(csv|tsv|parquet)$/.exec(name.toLowerCase().replac
 export function answerView({ query: { model: wanted, compare } }) {
   const all = modelOptions([...state.aliases.map(({ name }) => ({ id: name })), ...state.deltas, ...servedOfKind("base")]);
   const model = wanted ?? all[0]?.[0] ?? "";
-  const delta = findDelta(findAlias(model)?.target ?? model);
+  const target = (name) => findAlias(name)?.target ?? name;
+  const delta = findDelta(target(model));
+  const other = all.find(([id]) => target(id) !== target(model))?.[0];
   const source = rowsSource({ context: () => ({ model }), advice: `As ${FORMATS}. With labels, you also see the errors.`, type: delta?.type });
 
   async function start(fields, submitter) {
@@ -133,8 +135,8 @@ export function answerView({ query: { model: wanted, compare } }) {
     const type = submitter?.value || "decide";
     const options = given({ ...readingOptions(fields), type: dataset.type ?? source.type(), format: type === "decide" && formatOf(dataset.name) });
     const job = await submitJob({ type, model, dataset: dataset.id, options });
-    const other = compare && (await submitJob({ type, model: fields.other, dataset: dataset.id, options }));
-    go(other ? jobAddress(job.id, "rows", { against: other.id, show: "different" }) : jobAddress(job.id));
+    const second = compare && (await submitJob({ type, model: fields.other, dataset: dataset.id, options }));
+    go(second ? jobAddress(job.id, "rows", { against: second.id, show: "different" }) : jobAddress(job.id));
   }
 
   const node = form(
@@ -149,7 +151,7 @@ export function answerView({ query: { model: wanted, compare } }) {
     source.nodes,
     card(
       null,
-      compare && select("Compare it with", "other", all.filter(([id]) => id !== model), null, { required: true }),
+      compare && select("Compare it with", "other", all.filter(([id]) => id !== model), other, { required: true }),
       details("Options", element("div", { class: "grid wide" }, number("limit", { placeholder: "All" }), longTexts())),
       compare
         ? buttons(submitButton("Compare them", "decide"))

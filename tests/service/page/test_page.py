@@ -210,8 +210,12 @@ def test_a_verifier_answers_a_file_and_is_compared_down_to_the_items(visit, embe
     delta = made["judge"]["delta"]
     rows = [row | {"label": row["label"] != (number == 70)} for number, row in enumerate(learnable_rows(120))][60:]
     ours, bases = ([one.decision for one in answers_of(embedded, name, rows)] for name in (delta, tiny))
+    embedded.http.put("/v1/aliases/a-twin", json={"target": delta}).raise_for_status()
     page = visit(embedded, path=f"/#/verifiers/{delta}")
     link(page, "Compare").click()
+    expect(field(page, "Compare it with")).to_contain_text("a-twin")
+    expect(field(page, "Compare it with")).not_to_have_value("a-twin")
+    embedded.http.delete("/v1/aliases/a-twin").raise_for_status()
     choose_file(page, "new.csv", "question,label\n" + "".join(f"{r['question']},{r['label']}\n" for r in rows))
     field(page, "Compare it with").select_option(str(tiny))
     check_view(page)
