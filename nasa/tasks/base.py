@@ -9,7 +9,7 @@ import numpy as np
 
 from nasa.backends.base import Capability, Predictions
 from nasa.core.arrays import Bools, Floats, Ints
-from nasa.core.items import Item
+from nasa.core.items import Item, labelled_places, without_labels
 from nasa.core.options import FitOptions, OutOfDomain, ScoreOptions, Select
 from nasa.core.runs import Progress, Tick
 from nasa.data.dataset import Dataset
@@ -311,3 +311,9 @@ def scored_items(
         *bound_warnings(endpoint, len(items)),
     )
     return per_item, {"endpoint": endpoint, "warnings": warnings}
+
+
+def answered_places(items: Sequence[Item], *reports: AnyScoreReport | None) -> tuple[list[int], list[Item]]:
+    """Return the labelled items that got an answer in every report, after their places."""
+    unmeasured = np.any([[item.unmeasured for item in report.per_item] for report in reports if report], axis=0)
+    return labelled_places(without_labels(items, unmeasured))

@@ -11,7 +11,7 @@ import scipy  # loads a submodule on first use
 
 from nasa.backends.base import Backend
 from nasa.core.arrays import Bools, Floats, Ints
-from nasa.core.errors import DataError, PromptError
+from nasa.core.errors import DataError, ModelError, PromptError
 from nasa.core.items import Item, domain_rows, group_keys, labelled_places, without_labels
 from nasa.core.options import ScoreOptions
 from nasa.core.runs import Progress, Tick
@@ -39,7 +39,7 @@ from nasa.stats.choice_metrics import (
     shared_options,
 )
 from nasa.stats.uncertainty import Uncertain
-from nasa.tasks.base import Evidence, Measured, TaskMetrics, scored_items
+from nasa.tasks.base import Evidence, Measured, TaskMetrics, answered_places, scored_items
 from nasa.tasks.choice import encode_unsplit
 from nasa.tasks.judging import Judge, Judgement, judge
 
@@ -237,7 +237,9 @@ class ChoiceTaskMetrics(TaskMetrics):
     def checks(
         self, score: ChoiceScoreReport, baseline: ChoiceScoreReport | None, items: Sequence[Item], judge: Judge
     ) -> Iterator[Check]:
-        rows, labelled = labelled_places(items)
+        rows, labelled = answered_places(items, score, baseline)
+        if not rows and labelled_places(items)[0]:
+            raise ModelError("The gate cannot tell, since no labelled item got an answer.")
         new = score.decisions().take(rows)
         for name, title in self.limits.items():
             if name in judge.limits:
@@ -258,7 +260,7 @@ class ChoiceTaskMetrics(TaskMetrics):
         counts = np.array([len(item.options) for item in items])
         for picks in (labels, np.where(2 * labels >= counts, 0, counts - 1)):
             yield [
-                one.model_copy(update={"probabilities": np.eye(count)[pick]})
+                one.model_copy(update={"probabilities": np.eye(count)[pick], "unmeasured": False})
                 if one.unmeasured or (one.bounded and one.abstained)
                 else one
                 for one, count, pick in zip(report.per_item, counts, picks, strict=True)

@@ -11,7 +11,7 @@ import numpy as np
 from nasa.backends.base import Capability
 from nasa.core.arrays import Bools, Floats
 from nasa.core.errors import ModelError, OptionError
-from nasa.core.items import Item, domain_rows, group_keys, labelled_places, without_labels
+from nasa.core.items import Item, domain_rows, group_keys, without_labels
 from nasa.core.options import ScoreOptions, V
 from nasa.core.runs import Progress
 from nasa.core.text import option
@@ -29,7 +29,7 @@ from nasa.stats.choice_metrics import draw_means
 from nasa.stats.consistency import NasTotals, consistent_heads
 from nasa.stats.metrics import NEED_PROBABILITIES, Metrics, curves, labels_of, measure
 from nasa.stats.uncertainty import ALPHA, Uncertain
-from nasa.tasks.base import Evidence, Measured, TaskMetrics, scored_items
+from nasa.tasks.base import Evidence, Measured, TaskMetrics, answered_places, scored_items
 from nasa.tasks.judging import OTHER_HEADS, Judge, judge
 from nasa.tasks.predicate import run_with_base
 
@@ -224,8 +224,7 @@ class PredicateMetrics(TaskMetrics):
         reports = [score, baseline] if baseline else [score]
         if not all(report.has_probabilities for report in reports):
             judge = _without_probabilities(judge, score)
-        unmeasured = np.any([[item.unmeasured for item in report.per_item] for report in reports], axis=0)
-        rows, labelled = labelled_places(without_labels(items, unmeasured))
+        rows, labelled = answered_places(items, score, baseline)
         if len({item.label for item in labelled}) < len({item.label for item in items} - {None}):
             raise ModelError("The gate cannot tell, since no item of one of the labels got an answer.")
         new = score.decisions().take(rows)

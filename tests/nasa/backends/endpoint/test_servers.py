@@ -237,3 +237,14 @@ def test_answers_that_come_with_no_probability_null_the_figures_that_need_one(en
         load(reason=300).with_delta(tmp_path / "delta").evaluate(ROWS)
     score = load(reason=300).score(ROWS)
     assert (score.metrics.accuracy, score.metrics.auroc, score.metrics.ece, score.label_mass) == (1, None, None, None)
+
+
+def test_a_gate_leaves_a_refused_choice_out_of_its_figures(endpoint, load):
+    model, rows = load(), choice_rows(30)
+    endpoint.fault = lambda request: "Context: 7 " in request.text and request.reply(400, AZURE_FILTER)
+    answers = model.decide(rows, type="choice").answers
+    right = sum(one.choice == row["label"] for one, row in zip(answers, rows, strict=True) if not one.abstained)
+    assert right > 0
+    assert nasa.gate(model, rows, type="choice", min_accuracy=0.01).checks[0].value == pytest.approx(right / 29)
+    with pytest.raises(nasa.ModelError, match="1 items got no answer, and the verdict depends on them"):
+        nasa.gate(model, rows, type="choice", min_accuracy=(right + 0.5) / 30)
