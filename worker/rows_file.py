@@ -23,7 +23,7 @@ def write_rows(path: Path, rows: Iterator[AnsweredItem]) -> None:
     """Write the first rows as JSON lines, with the columns of the table `job_rows`."""
     repeats = Counter[str]()
     with path.open("w") as file:
-        for number, (item, answer, confidence) in enumerate(islice(rows, MAX_ROWS), 1):
+        for number, (item, answer, confidence, repeat) in enumerate(islice(rows, MAX_ROWS), 1):
             texts = dict(item.fields) or {name: text for name in ITEM_FIELDS if (text := getattr(item, name))}
             # Two layouts give the same texts other names, so the names are no part of the key.
             key = _hash([*sorted(texts.values()), *item.options])
@@ -37,6 +37,7 @@ def write_rows(path: Path, rows: Iterator[AnsweredItem]) -> None:
                 "label": _option(item.label),
                 "answer": _option(answer),
                 "confidence": confidence,
+                "repeat": repeat,
             }
             print(json.dumps(row), file=file)
 

@@ -290,7 +290,7 @@ def require_both_labels(dataset: Dataset, purpose: str) -> None:
     if unlabelled:
         raise DataError(
             f"To {purpose}, every row needs a label or an answer, but {len(unlabelled)} of {len(dataset.items)} "
-            f"in {dataset.name} have none (the first is {unlabelled[0].id}).{dataset.label_hint}"
+            f"in {dataset.name} have none (the first has the id {unlabelled[0].id}).{dataset.label_hint}"
         )
     if len({item.label for item in dataset.items}) == 1:
         only = dataset.items[0].label

@@ -211,6 +211,8 @@ class RowCounts(FrozenModel):
     """Counts of the rows that match the search."""
 
     all: int
+    repeats: int
+    """Labelled items that either job's delta was made from. They count in none of the figures that need a label."""
     labelled: int
     right: int
     errors: int
@@ -220,6 +222,7 @@ class RowCounts(FrozenModel):
     """Answers that have a confidence. That filter lists them from the least sure up."""
     different: int
     other_right: int
+    other_abstentions: int
 
 
 class JobRows(FrozenModel):

@@ -25,6 +25,7 @@ from nasa.data.columns import OWN_PREFIX
 from nasa.data.dataset import Data
 from nasa.data.streams import RowStream, open_streams
 from nasa.data.writers import format_of, write_table
+from nasa.delta.file import seen_rows
 from nasa.predictor import Encoded, Predictor, causes_of
 from nasa.prompting.prompts import truncation_warnings
 from nasa.reports.answers import AnyAnswer, DecidedFile, Decisions
@@ -206,7 +207,7 @@ def run_batch(
         )
         require_measured(*causes_of(answers), max_share=1)
         progress("Writing the file", 0, 0)
-        offer_answers((item for _, block in blocks for _, item in block), answers)
+        offer_answers((item for _, block in blocks for _, item in block), answers, seen_rows(model.delta))
         _write_answers(streams, answers, output.enter_context(atomic_write(out)), format_)
         counts = dict(sorted(Counter(one.outcome for one in answers).items(), reverse=True))
         warnings = [warning for stream in streams for warning in stream.warnings]

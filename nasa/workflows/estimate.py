@@ -52,7 +52,7 @@ def estimate(source: ModelSource, data: Data, options: DataOptions, progress: Pr
     chunks = chunks_for(model, items, options.orders)
     answers = model.answer_all(chunks, partial(progress, "Deciding"))
     require_measured(*causes_of(answers))
-    offer_answers(items, answers)
+    offer_answers(items, answers, seen_rows(model.delta))
     judged = _judged(labels, answers, values or (True,))
     _require_random_sample(judged, np.array([item.label is None for item in items]), dataset.name)
     overall = _shares(judged, values)

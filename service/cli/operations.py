@@ -35,7 +35,8 @@ def drift(
         return print_json(DriftList(data=models).model_dump_json())
     rows = []
     for one in models:
-        pairs = ([getattr(rates, name, None) for rates in (one.at_fitting, one.recent)] for name in _SHARES)
+        now = one.recent if one.recent.items else None
+        pairs = ([getattr(rates, name, None) for rates in (one.at_fitting, now)] for name in _SHARES)
         cells = (" → ".join("-" if share is None else f"{share:.0%}" for share in pair) for pair in pairs)
         share = one.true_yes_share and "{value:.0%} ({low:.0%} to {high:.0%})".format(**dict(one.true_yes_share))
         rows.append([one.model, *cells, one.labelled, one.sampled, share or "-"])

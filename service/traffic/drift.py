@@ -32,19 +32,25 @@ _NOUNS = {"predicate": "yes/no questions", "choice": "choices", "score": "scores
 def drift_of(
     store: Store, model: str | None, days: float, *, with_history: bool = True, most: int = _MAX_STEADY
 ) -> list[Drift]:
-    """Describe one served name, or else all that have drifted and the `most` others that were last used in `days`."""
+    """Describe one served name, or else all that have drifted and the `most` others that were last used in `days`.
+
+    With the history, an alias that has just moved is listed too, since its labels and its earlier traffic still count.
+    """
     step = BUCKET_SECONDS * math.ceil(days * 86_400 / _POINTS / BUCKET_SECONDS)
     since = int((time.time() - days * 86_400) // step * step)
     reviewed = store.reviews.reviewed_names()
     found = []
-    for place, window in enumerate(store.traffic.windows(model)):
+    unasked = store.traffic.unasked(model) if with_history else ()
+    for place, window in enumerate([*store.traffic.windows(model), *unasked]):
         name = window.model
         delta = window.delta
         fitted = Rates.model_validate(window.at_fitting, extra="ignore") if window.at_fitting else None
         recent = split_codes(window.recent)
         latest = store.reviews.latest_labels(name, delta, RECENT) if name in reviewed else ()
-        reasons = tuple(_reasons(window, recent, fitted, latest))
-        if not (reasons or model or (place < most and window.seen_at >= since)):
+        reasons = tuple(_reasons(window, recent, fitted, latest)) if recent else ()
+        if recent and not (reasons or model or (place < most and window.seen_at >= since)):
+            continue
+        if not (recent or store.decisions.label_count(name) or store.traffic.periods(since, step, model=name)):
             continue
 
         labels = store.reviews.latest_labels(name, delta, _MAX_LABELS, since)
@@ -99,10 +105,10 @@ def _rates(counts: Mapping[str, int], reviewed: Sequence[Row]) -> Rates:
     return Rates(
         items=total,
         yes=counts["yes"] / (total - counts["options"]) if counts["yes"] or counts["no"] else None,
-        abstained=counts["abstained"] / total,
-        out_of_domain=counts["flagged"] / total,
+        abstained=counts["abstained"] / max(total, 1),
+        out_of_domain=counts["flagged"] / total if total else None,
         accuracy=_accuracy(reviewed) if reviewed else None,
-        fallback=counts["fallback"] / total or None,
+        fallback=counts["fallback"] / max(total, 1) or None,
     )
 
 

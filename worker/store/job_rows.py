@@ -1,10 +1,11 @@
 """A job's items with their answers, which can be searched, filtered, and compared with those of another job."""
 
 import json
+import re
 from itertools import islice
 from pathlib import Path
 
-from sqlalchemy import Connection, and_, false, func, insert, null, select, true
+from sqlalchemy import ColumnElement, Connection, and_, false, func, insert, null, select, true
 
 from nasa.schemas.jobs import JobRow, JobRows, RowCounts, RowFilter
 from worker.rows_file import MAX_ROWS, SEPARATOR
@@ -29,16 +30,19 @@ def page_of_rows(
     rows = job_rows.join(_other, and_(_other.c.job == against, _other.c.key == own.key)) if against else job_rows
     found = [own.job == job]
     if search:
-        found.append(own.texts.icontains(search, autoescape=True) | (own.item_id == search))
+        found.append(_contains(search) | (own.item_id == search))
+    repeat = own.repeat | _other.c.repeat if against else own.repeat
     conditions = {
         "all": true(),
-        "labelled": own.label.is_not(None),
-        "right": own.answer == own.label,
-        "errors": own.answer != own.label,
+        "repeats": repeat,
+        "labelled": own.label.is_not(None) & ~repeat,
+        "right": (own.answer == own.label) & ~repeat,
+        "errors": (own.answer != own.label) & ~repeat,
         "abstentions": own.answer.is_(None),
         "unsure": own.answer.is_not(None) & own.confidence.is_not(None),
         "different": own.answer.is_distinct_from(_other.c.answer) if against else false(),
-        "other_right": _other.c.answer == own.label if against else false(),
+        "other_right": (_other.c.answer == own.label) & ~repeat if against else false(),
+        "other_abstentions": _other.c.answer.is_(None) if against else false(),
     }
     counting = select(*(func.count().filter(one).label(name) for name, one in conditions.items()))
     (counts,) = database.rows(counting.select_from(rows).where(*found))
@@ -48,6 +52,14 @@ def page_of_rows(
     query = query.order_by(*[own.confidence] * (show == "unsure"), own.number).limit(limit).offset(offset)
     is_cut = database.scalar(select(own.number).filter_by(job=job, number=MAX_ROWS)) is not None
     return JobRows(data=map(_row, database.rows(query)), counts=RowCounts(**counts._asdict()), at_limit=is_cut)
+
+
+def _contains(words: str) -> ColumnElement[bool]:
+    """Match words in either case. SQLite, and Postgres in some locales, know the cases of ASCII letters alone."""
+    if words.isascii():
+        return job_rows.c.texts.icontains(words, autoescape=True)
+    cases = ("|".join(map(re.escape, sorted({one, one.lower(), one.upper(), one.casefold()}))) for one in words)
+    return job_rows.c.texts.regexp_match("".join(f"(?:{one})" for one in cases))
 
 
 def _row(row: Row) -> JobRow:

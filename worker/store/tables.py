@@ -119,7 +119,8 @@ job_rows = Table(
     Column("label", Text),
     Column("answer", Text),
     Column("confidence", Double),
-    Index(None, "job", "key", "answer", "label", "confidence"),  # counts and comparisons need nothing else
+    NotNull("repeat", Boolean),  # the delta was made from this item
+    Index(None, "job", "key", "answer", "label", "confidence", "repeat"),  # counts and comparisons need nothing else
     Index(None, "job", "confidence", "number"),
 )
 

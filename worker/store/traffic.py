@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sqlalchemy import BigInteger, delete, func, select, update
+from sqlalchemy import BigInteger, delete, func, literal, select, update
 
 from nasa.core.items import Item
 from nasa.reports.answers import AnyAnswer
@@ -93,6 +93,17 @@ class Traffic:
     def windows(self, model: str | None) -> Sequence[Row]:
         """Return the window of what now answers under each name, with its delta's figures. The last used come first."""
         return self._database.rows(_WINDOWS if model is None else _WINDOWS.where(traffic_windows.c.model == model))
+
+    def unasked(self, model: str | None) -> Sequence[Row]:
+        """Return an empty window for each alias that nobody has asked since it was pointed at its target."""
+        query = select(
+            aliases.c.name.label("model"), deltas.c.id.label("delta"), *deltas.c["at_fitting", "type", "values"]
+        )
+        query = query.add_columns(
+            func.coalesce(deltas.c.id, "").label("target"), literal("").label("recent"), literal("").label("past")
+        ).outerjoin_from(aliases, deltas)
+        query = query.where(aliases.c.name.not_in(_WINDOWS.with_only_columns(traffic_windows.c.model).correlate(None)))
+        return self._database.rows(query if model is None else query.where(aliases.c.name == model))
 
     def forget_past(self, model: str) -> None:
         """Take a name's recent answers as its usual ones from now on."""

@@ -239,8 +239,8 @@ def named_rows(above: Grid, header: Cells, rows: Records, state: ReadState, *, i
     header_row = len(above) + 1
     if is_bare:
         state.note(f"No header was found in {state.name}, so its columns are named {', '.join(header)}.")
-    if titles := sum(map(bool, map(non_empty, above))):
-        state.note(f"The header of {state.name} is in row {header_row}. {titles} above it are skipped.")
+    if any(map(non_empty, above)):
+        state.note(f"The header of {state.name} is in row {header_row}. What stands above it is skipped.")
     names = [name.strip() for name in header]
     state.check(header_row, len(non_empty(names)), MAX_COLUMNS, "columns")
     for name, repeats in Counter(names).items():

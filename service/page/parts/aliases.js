@@ -32,6 +32,7 @@ export function promoteButton(target, suggested, kind) {
       "Point the alias here",
       move,
       hint("Callers ask an alias by name, so you can replace the verifier behind it or roll it back."),
+      seen.has(suggested) && element("p", {}, `${suggested} now points at ${modelTitle(seen.get(suggested))}. The refit's report compares the two.`),
       input("Alias", "alias", { required: true, list: "aliases", placeholder: "verifier@production", value: suggested, autocomplete: "off" }),
       element("datalist", { id: "aliases" }, [...seen.keys()].map((value) => element("option", { value }))),
       input("Note for its history", "note"),
@@ -72,7 +73,7 @@ export function aliasBlock(name, history, isHere) {
     may("admin") && obstacle && hint(obstacle),
     buttons(
       may("admin") && !obstacle && rollbackButton(alias),
-      deleteButton(aliasPath(name), `the alias ${name}`, "Its callers will be refused, and its history goes with it. The verifier stays.", isHere && "#/", "Delete the alias"),
+      deleteButton(aliasPath(name), `the alias ${name}`, "Its callers will be refused, and its history goes with it. The verifier stays. So do its labels, which a new alias of this name gets.", isHere && "#/", "Delete the alias"),
     ),
   );
 }

@@ -63,7 +63,7 @@ export function askCards(name, served, examples) {
 
   const boxes = hasLayout
     ? names.map((field) => box(field, capitalise(field)))
-    : [box("question", "Question", { required: true, placeholder: "Is Oslo in Norway?" }), details("Context, or an answer to verify", box("context", TERMS.input), box("candidate", TERMS.candidate))];
+    : [box("question", "Question", { required: true, placeholder: examples[0]?.question ?? "Is Oslo in Norway?" }), details("Context, or an answer to verify", box("context", TERMS.input), box("candidate", TERMS.candidate))];
   const node = form(
     { oninput: showRequest },
     ask,
@@ -74,6 +74,7 @@ export function askCards(name, served, examples) {
     details("More", select(TERMS.chunk, "chunk", SPLITS), !served.delta && input(TERMS.reason, "reason", { type: "number", min: 1, max: 65536 })),
     buttons(element("button", {}, "Ask"), examples.length > 0 && button("Fill in a test row", fillIn)),
   );
+  if (!hasLayout && (examples[0]?.context || examples[0]?.candidate)) boxOf("context").closest("details").open = true;
   showRequest();
   const note = hint("It follows what you type above.", state.access.keys && " Put a key with the decide scope in NASA_API_KEY.");
   return [card("Try it", node, answers), card("Call it", note, request, buttons(actionButton("Copy the request", () => copy(request))))];

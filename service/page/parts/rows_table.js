@@ -1,6 +1,6 @@
 // A job's items with their answers: searched, filtered, and beside those of another job.
 
-import { get } from "../api.js";
+import { get, getIfThere } from "../api.js";
 import { buttons, card, hint, input, link, longText, select, table } from "../controls.js";
 import { element, patch, slot } from "../dom.js";
 import { capitalise, confidence, counted, formatTime, jobTitle, modelTitle, percent, plain } from "../labels.js";
@@ -40,7 +40,11 @@ export function rowsTable(id) {
     if (loaded === location.hash) return false;
     const wanted = location.hash;
     if (document.activeElement !== search.control) search.control.value = query.search ?? "";
-    const other = query.against && (await get(`jobs/${encodeURIComponent(query.against)}`, { result: false }));
+    const other = query.against && (await getIfThere(`jobs/${encodeURIComponent(query.against)}`, { result: false }));
+    if (query.against && !other) {
+      patch(rows, element("p", {}, "The job that this one was compared with is gone. ", link("List its own rows.", to({ against: null, show: null }))));
+      return false;
+    }
     if (other && other.status !== "succeeded" && !other.error?.type.startsWith("unusable")) {
       const why = other.error ? `did not answer. ${plain(other.error.message)}` : isActive(other) ? "is still answering." : "was cancelled.";
       patch(rows, element("p", {}, link(modelTitle(answerer(other)), jobAddress(other.id)), ` ${why}`), jobProgress(other));
@@ -48,6 +52,7 @@ export function rowsTable(id) {
     }
     const [page, recent] = await Promise.all([get(`jobs/${id}/rows`, { ...query, limit: PAGE }), peers ?? get("jobs", { status: "succeeded", limit: 200 })]);
     if (wanted !== location.hash) return false;
+    if (loaded && rows.getBoundingClientRect().top < 0) scrollTo(0, 0);
     [loaded, peers] = [wanted, recent];
     patch(picker, peerPicker(job, other, recent.data, to));
     patch(rows, describe(job, other, page, query, to));
@@ -73,11 +78,12 @@ function describe(job, other, { data, counts, at_limit }, query, to) {
   const filter = (name) =>
     element("a", { href: to({ show: name }), "data-key": name, "aria-current": name === show && "true" }, FILTERS[name], name !== "unsure" && element("span", {}, ` ${counts[name].toLocaleString()}`));
   const who = [job, other].filter(Boolean).map((one) => shortTitle(answerer(one)));
-  const columns = ["Item", ...(counts.labelled ? ["Label"] : []), ...(other ? who : ["Answer"])];
+  const hasLabels = counts.labelled + counts.repeats > 0;
+  const columns = ["Item", ...(hasLabels ? ["Label"] : []), ...(other ? who : ["Answer"])];
   return [
     element("div", { "data-key": "summary" }, summary([job, other].filter(Boolean), who, counts), at_limit && hint("Only the first 100,000 items are listed and counted.")),
     element("div", { class: "tabs", "data-key": "filters" }, names.map(filter)),
-    data.length ? table("Rows", columns, data.map((one) => row(one, counts.labelled, other))) : hint("No row matches."),
+    data.length ? table("Rows", columns, data.map((one) => row(one, hasLabels, other))) : hint(counts[show] ? "The list ends before this page." : "No row matches."),
     element(
       "div",
       { class: "head", "data-key": "paging" },
@@ -90,18 +96,19 @@ function describe(job, other, { data, counts, at_limit }, query, to) {
   ];
 }
 
-function summary(jobs, who, { all, labelled, right, other_right, different }) {
+function summary(jobs, who, { all, repeats, labelled, right, other_right, different, abstentions, other_abstentions }) {
   const share = (count) => `${count.toLocaleString()} (${percent(count / labelled)})`;
+  const held = [abstentions, other_abstentions];
   const sentences = [
     jobs.length > 1 && `They differ on ${different.toLocaleString()} of ${counted(all, "item")}.`,
     labelled > 0 && `Of ${counted(labelled, "labelled item")}, ${who[0]} gets ${share(right)} right${jobs.length > 1 ? `, and ${who[1]} ${share(other_right)}` : ""}.`,
+    ...who.map((name, index) => held[index] > 0 && `${name} abstains on ${counted(held[index], "item")}.`),
   ];
-  const isFlattered = (job) => ["decide", "score", "estimate"].includes(job.type) && findDelta(answerer(job))?.dataset_names.some((name) => job.dataset_names.includes(name));
-  const caution = (job) => `${modelTitle(answerer(job))} was fitted on a file of this name. If these are those rows, its figure is too high.`;
   return [
     element("p", {}, sentences.filter(Boolean).join(" ")),
-    labelled > 0 && jobs.filter(isFlattered).map((job) => element("p", { class: "warning" }, caution(job))),
-    ["align", "refit"].includes(jobs[0].type) && hint("These are the test items. Each was answered by a fit that had not seen it."),
+    labelled > 0 && held.some(Boolean) && hint("Here an abstention is neither right nor an error. A report's accuracy counts it as its likelier answer, and so may be higher."),
+    repeats > 0 && hint(`${jobs.length > 1 ? "One of them" : who[0]} was fitted on ${counted(repeats, "item")} here. Those count as neither right nor errors, since they would flatter it.`),
+    ["align", "refit"].includes(jobs[0].type) && hint("These are the items of the test against a threshold. Each was answered by a fit that had not seen it."),
   ];
 }
 

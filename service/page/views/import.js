@@ -8,7 +8,7 @@ import { modelOptions, modelTitle, TERMS } from "../labels.js";
 import { SPLITS } from "../parts/ask.js";
 import { rowsSource } from "../parts/rows_source.js";
 import { go, jobAddress } from "../routes.js";
-import { findAlias, findDelta, servedOfKind, state } from "../state.js";
+import { findAlias, findDelta, findServed, servedOfKind, state } from "../state.js";
 import { submitJob } from "../submit.js";
 
 const METHODS = [
@@ -100,7 +100,18 @@ export function newVerifierView({ query }) {
     const builtIn = data.map(({ name, fields }) => new Option(fields.length ? `${name}: ${fields.join(", ")}` : name, name));
     template.control.append(...builtIn, new Option("My own, from a JSON file", OWN_TEMPLATE));
   };
-  return { node, refresh: once(load) };
+  const loadOnce = once(load);
+  let hasBase = Boolean(query.model ?? bases[0]);
+
+  // The base may have been loading when the view was opened.
+  function refresh() {
+    const [base] = servedOfKind("base");
+    if (base && !hasBase) node.elements.model.value ||= base.id;
+    hasBase ||= Boolean(base);
+    return loadOnce();
+  }
+
+  return { node, refresh };
 }
 
 // Return the name of a built-in template, the content of a template's file, or null for the default.
@@ -126,7 +137,9 @@ export function answerView({ query: { model: wanted, compare } }) {
   const model = wanted ?? all[0]?.[0] ?? "";
   const target = (name) => findAlias(name)?.target ?? name;
   const delta = findDelta(target(model));
-  const other = all.find(([id]) => target(id) !== target(model))?.[0];
+  if (model.startsWith("delta-") && !delta && !findAlias(model) && !findServed(model)) return { node: element("div", {}, title("There is no such verifier"), hint("It may have been deleted.")) };
+  const isRival = ([id]) => target(id) !== target(model) && [undefined, delta?.type].includes(findDelta(target(id))?.type);
+  const other = all.find(isRival)?.[0];
   const source = rowsSource({ context: () => ({ model }), advice: `As ${FORMATS}. With labels, you also see the errors.`, type: delta?.type });
 
   async function start(fields, submitter) {

@@ -79,8 +79,24 @@ def test_rows_are_filtered_searched_compared_and_deleted_with_their_job(tmp_path
         compared = listed("different", against=other)
         assert [(one.number, one.answer, one.other_answer) for one in compared.data] == [(3, None, "No")]
         assert (compared.counts.all, compared.counts.right, compared.counts.other_right) == (3, 1, 2)
+        assert compared.counts.other_abstentions == 0
+        own = job_of((Item("Как ВАРИТЬ (Öl)?"), True, 1), (Item("B", label=True), True, 1, True))
+        assert [listed(search=words).counts.all for words in ("как варить (öL)?", "ÖL", "ö.", "в|x")] == [1, 1, 0, 0]
+        reverse = job_rows.page_of_rows(store.database, other, own, "all", "", 9, 0).counts
+        assert (reverse.all, reverse.repeats, listed().counts.right) == (1, 1, 0)
         long = "".join(map(chr, range(0x20000, 0x20800)))
         own = job_of((Item("A", choices=(f"{long}a", f"{long}b"), label=f"{long}a"), f"{long}b", 1))
         assert listed().counts.errors == 1
         store.jobs.delete(own)
         assert listed().counts.all == 0
+
+
+@pytest.mark.parametrize("kind", ["decide", "score", "estimate"])
+def test_rows_that_a_delta_was_made_from_do_not_flatter_it(client, aligned, kind):
+    tested = {one.texts["question"] for one in client.rows(client.delta(aligned["delta"]).job).data}
+    known = [row for row in labelled_rows(40) if row["question"] not in tested][:4]
+    job = client.submit(kind, aligned["delta"], client.upload([*known, *labelled_rows(100)[70:]]).id)
+    client.wait(job.id)
+    page = client.rows(job.id)
+    assert (page.counts.all, page.counts.repeats, page.counts.labelled) == (34, 4, 30)
+    assert page.counts.right == sum(one.answer == one.label for one in page.data[4:])

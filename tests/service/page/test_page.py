@@ -239,7 +239,23 @@ def test_a_verifier_answers_a_file_and_is_compared_down_to_the_items(visit, embe
 
     saved = download(page, button(page, "Download the answers"))
     assert saved.suggested_filename == "Answer-new-csv.csv"
-    assert saved.path().read_bytes() == embedded.http.get(f"/v1/jobs/{job['id']}/content").content
+    assert saved.path().read_bytes() == b"\xef\xbb\xbf" + embedded.http.get(f"/v1/jobs/{job['id']}/content").content
+
+    page.goto(f"{embedded.url}/#/jobs/{job['id']}/rows?against=job-gone&show=different")
+    link(page, "List its own rows.").click()
+    expect(page.get_by_text("1 to 50 of 60")).to_be_visible()
+    page.goto(f"{embedded.url}/#/answer?model=delta-gone")
+    expect(heading(page)).to_have_text("There is no such verifier")
+
+
+def test_a_base_that_was_still_loading_is_filled_in(visit, embedded, tiny):
+    page = visit(embedded)
+    page.route("**/v1/models*", lambda route: route.fulfill(json={"object": "list", "data": []}))
+    page.reload()
+    link(page, "New verifier").click()
+    expect(field(page, "Base model")).to_have_value("")
+    page.unroute("**/v1/models*")
+    expect(field(page, "Base model")).to_have_value(str(tiny))
 
 
 def answers_of(service, model, rows):
@@ -401,7 +417,6 @@ def test_choices_go_from_a_file_to_an_answer(visit, embedded):
     wait_for_job(page, embedded)
     link(page, "Open the verifier").click()
     field(page, "Question").fill("Is")
-    page.get_by_text("Context, or an answer to verify").click()
     field(page, "Context").fill(rows[1]["context"])
     button(page, "Ask").click()
     expect(page.locator(".answer > b").first).to_have_text("larger")

@@ -69,7 +69,9 @@ def test_an_alarm_and_reviews_belong_to_the_delta_that_answered(store):
     store.decisions.add([log_row(new_id(now), "judge", old, now, Item("Is it?"), answer)])
     assert after(store, old, "Y" * 50)
     new = serve(store, "budget")
-    assert (drift_of(store, None, 1), store.reviews.offer("judge", 9)) == ([], [])
+    assert (drift_of(store, None, 1, with_history=False), store.reviews.offer("judge", 9)) == ([], [])
+    (moved,) = drift_of(store, "judge", 1)
+    assert (moved.delta, moved.drifted, moved.recent.items, moved.history[0].items) == (new, False, 0, 50)
 
     after(store, new, "yn")
     assert after(store, old, "Y" * 50) == ()  # a replica that has not yet seen the move

@@ -15,7 +15,8 @@ def upgrade() -> None:
         *(sa.Column(name, sa.Text, nullable=False) for name in ("key", "fields", "texts")),
         *(sa.Column(name, sa.Text) for name in ("item_id", "label", "answer")),
         sa.Column("confidence", sa.Double),
+        sa.Column("repeat", sa.Boolean, nullable=False),
         sa.PrimaryKeyConstraint("job", "number", name="pk_job_rows"),
     )
-    for columns in (["job", "key", "answer", "label", "confidence"], ["job", "confidence", "number"]):
+    for columns in (["job", "key", "answer", "label", "confidence", "repeat"], ["job", "confidence", "number"]):
         op.create_index(f"ix_job_rows_{'_'.join(columns)}", "job_rows", columns)
