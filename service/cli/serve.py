@@ -4,7 +4,7 @@ import logging
 import signal
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from typing import Annotated
 
 import typer
@@ -110,5 +110,10 @@ def until_signalled() -> Iterator[None]:
 
     for number in _STOP_SIGNALS:
         signal.signal(number, stop)
-    with suppress(KeyboardInterrupt):
+    try:
         yield
+    except KeyboardInterrupt:
+        pass
+    except RuntimeError as error:  # Python 3.11 wraps a signal that comes while an import makes a class
+        if not isinstance(error.__cause__, KeyboardInterrupt):
+            raise

@@ -50,9 +50,10 @@ def test_reviews_drift_and_alias_moves_agree_between_gateways(replicas):
         second.feedback(mine[0].decision_id, False)
 
     second.move_alias("judge", new, expected=old)
-    assert (first.drift(), first.reviews()) == ([], [])
+    (moved,) = first.drift()
+    assert (moved.delta, moved.drifted, moved.recent.items, moved.labelled, first.reviews()) == (new, False, 0, 1, [])
     eventually(lambda: first.decide("judge", ["Is 1 few"]).delta == new)
-    eventually(lambda: [(one.model, one.delta, one.drifted) for one in second.drift()] == [("judge", new, False)])
+    eventually(lambda: [(one.delta, one.drifted) for one in second.drift() if one.recent.items] == [(new, False)])
     assert [one.item.question for one in second.reviews()] == ["Is 1 few"], "no probe is logged"
     replicas.http.delete("/v1/aliases/judge").raise_for_status()
     assert second.drift() == []

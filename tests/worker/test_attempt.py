@@ -166,7 +166,7 @@ def test_a_jobs_process_can_send_any_ending(monkeypatch):
 
     def ending(run):
         monkeypatch.setattr(process, "run", run)
-        job = SimpleNamespace(spec=ScoreJob(type="score", model="m"))
+        job = SimpleNamespace(spec=ScoreJob(type="score", model="m"), rows=None)
         return JobMessage.model_validate_json(process.last_message(job, None)).error
 
     assert ending(fail) == JobError(type="data_error", message=r"Row 3 holds A\ud800.")

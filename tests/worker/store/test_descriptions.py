@@ -39,10 +39,10 @@ def test_a_job_and_its_delta_are_described_even_after_their_sources_are_deleted(
     (listed,), (delta,) = store.jobs.page(9, None).data, store.deltas.page(9, None).data
     assert (listed.name, listed.dataset_names, listed.summary, listed.delta) == (*described, DELTA.id)
     assert (delta.name, delta.dataset_names, delta.summary) == described
-    align(store, tmp_path, name="the same again")
+    again = align(store, tmp_path, name="the same again")
     assert store.deltas.page(9, None).data == (delta,)
     store.jobs.delete(job)
-    assert store.deltas.get(DELTA.id) == delta
+    assert (delta.job, store.deltas.get(DELTA.id)) == (job, delta.model_copy(update={"job": again}))
 
 
 def test_a_delta_has_its_jobs_name_until_it_is_given_its_own(store, tmp_path):

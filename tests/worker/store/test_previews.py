@@ -31,7 +31,7 @@ def test_a_file_is_shown_as_far_as_it_is_settled(look):
 
     settled = look(content + "d,safe,\ne,unsafe,\nf,safe,\n", columns="question=Post", labels="unsafe=yes,safe=no")
     assert (settled.error, settled.labels) == (None, {"safe": "no", "unsafe": "yes"})
-    assert [item.label for item in settled.items] == [False, True, False, False, True]
+    assert [item.label for item in settled.items] == [False, True, False, False, True, False]
 
 
 def test_json_rows_with_no_question_still_show_their_names(look):
