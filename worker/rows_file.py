@@ -21,16 +21,16 @@ _MAX_OPTION = 150
 
 def write_rows(path: Path, rows: Iterator[AnsweredItem]) -> None:
     """Write the first rows as JSON lines, with the columns of the table `job_rows`."""
-    repeats = Counter[str]()
+    copies = Counter[str]()
     with path.open("w") as file:
         for number, (item, answer, confidence, repeat) in enumerate(islice(rows, MAX_ROWS), 1):
             texts = dict(item.fields) or {name: text for name in ITEM_FIELDS if (text := getattr(item, name))}
             # Two layouts give the same texts other names, so the names are no part of the key.
             key = _hash([*sorted(texts.values()), *item.options])
-            repeats[key] += 1
+            copies[key] += 1
             row = {
                 "number": number,
-                "key": f"{key}{repeats[key]}",
+                "key": f"{key}{copies[key]}",
                 "item_id": None if item.id is None else _shown(str(item.id)),
                 "fields": SEPARATOR.join(texts),
                 "texts": SEPARATOR.join(map(_shown, texts.values())),

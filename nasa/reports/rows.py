@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
+from nasa.core.arrays import Bools
 from nasa.core.items import Item, unseen
 from nasa.reports.answers import AnyAnswer
 from nasa.stats.calibration import ChoiceArrays, DecisionArrays
@@ -41,7 +42,11 @@ def offer_answers(items: Iterable[Item], answers: Iterable[AnyAnswer], seen: Col
 
 
 def offer_decisions(
-    items: Iterable[Item], decisions: DecisionArrays | ChoiceArrays, seen: Collection[str] = (), *, has_confidence: bool
+    items: Iterable[Item],
+    decisions: DecisionArrays | ChoiceArrays,
+    repeats: Bools | None = None,
+    *,
+    has_confidence: bool,
 ) -> None:
     def answered(row: int, item: Item) -> AnsweredItem:
         answer, confidence = decisions.likeliest(row, item.options)
@@ -49,7 +54,7 @@ def offer_decisions(
             item,
             answer if decisions.decided[row] else None,
             confidence if has_confidence else None,
-            _repeats(item, seen),
+            repeats is not None and item.label is not None and bool(repeats[row]),
         )
 
     _offer(answered(row, item) for row, item in enumerate(items))

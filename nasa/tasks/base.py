@@ -14,7 +14,7 @@ from nasa.core.options import FitOptions, OutOfDomain, ScoreOptions, Select
 from nasa.core.runs import Progress, Tick
 from nasa.data.dataset import Dataset
 from nasa.data.splits import Splits, Testing
-from nasa.delta.file import Delta, Tensors, seen_rows
+from nasa.delta.file import Delta, Tensors
 from nasa.delta.manifest import Harm, TunedHead
 from nasa.delta.readout import Readout, Site, SiteHeads
 from nasa.predictor import Chunks, Outcomes, Predictor
@@ -286,7 +286,7 @@ def scored_items(
     model: Predictor, items: Sequence[Item], outcomes: Outcomes, repeats: Bools, unmeasured: Bools
 ) -> tuple[Iterator[dict[str, Any]], dict[str, Any]]:
     """Return the fields that every type's score report has for each item, and its own that come from the outcomes."""
-    offer_decisions(items, outcomes.decisions, seen_rows(model.delta), has_confidence=model.has_probabilities)
+    offer_decisions(items, outcomes.decisions, repeats, has_confidence=model.has_probabilities)
     flags = model.shown_flags(outcomes)
     per_item = (
         {

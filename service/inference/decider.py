@@ -23,7 +23,7 @@ from service.errors import ServerError, UnavailableError
 from service.inference.batcher import Batcher
 from service.inference.catalog import Catalog
 from service.inference.queue import QuestionQueue
-from service.inference.rubric import Share, prefixed, response, share_of, shared_count, token_count
+from service.inference.rubric import Share, prefixed, require_one_reading, response, share_of, shared_count, token_count
 from service.metrics import Metrics
 from service.traffic.recorder import Recorder
 from worker.errors import TooLargeError
@@ -76,6 +76,7 @@ class Decider:
             with prefixed(prefix := "" if by_model.keys() == {request.model} else f"For {name}: "):
                 model = await self._as_asked(models[name], request)
                 shares.append(share_of(request, name, numbers, model, prefix))
+        require_one_reading(shares)
         await self._answer(shares, self.queue, caller)
         await _together(self._fall_back(share, request, caller) for share in shares if abstentions(share.answers))
 

@@ -10,7 +10,7 @@ from nasa.core.items import Item, Orders
 from nasa.predictor import Encoded, Predictor
 from nasa.prompting.prompts import Prompt, all_parts, truncation_warnings, unshared_tokens
 from nasa.reports.answers import AnyAnswer
-from nasa.schemas.decisions import DecisionRequest
+from nasa.schemas.decisions import DecisionRequest, invalid_field
 from nasa.schemas.responses import DecisionResponse, OutputDetails, Usage, named_answer
 
 _CHARACTERS_PER_TOKEN = 4
@@ -54,6 +54,16 @@ def share_of(request: DecisionRequest, name: str, numbers: Sequence[int], model:
         unused=request.unused(backend.template, numbers, by_field=by_field),
         reads_fields=isinstance(request.input, dict) and (by_field or backend.template.has_layout),
     )
+
+
+def require_one_reading(shares: Sequence[Share]) -> None:
+    """Refuse an input that is fields to one model, where another would judge all of them as one text of JSON."""
+    whole = [share.name for share in shares if not share.reads_fields]
+    if 0 < len(whole) < len(shares):
+        raise invalid_field(
+            "input",
+            f"{whole[0]} has no layout, and would read the other models' fields as JSON. Ask it in another request.",
+        )
 
 
 @contextmanager
@@ -102,8 +112,6 @@ def _warnings(share: Share, shares: Sequence[Share]) -> Iterator[str]:
     yield from share.model.answer_warnings(share.answers)
     yield from share.warnings
     yield from truncation_warnings(one.cut for one in share.encoded)
-    if not share.reads_fields and any(one.reads_fields for one in shares):
-        yield "It has no layout, so it read the whole input as JSON. To give it one text, ask it in another request."
     # A key of the input that one model shows was sent for that one.
     unused = [name for name in share.unused if name == "instructions" or all(name in one.unused for one in shares)]
     if unused:

@@ -147,10 +147,12 @@ def test_the_client_takes_a_model_for_each_question(service, tiny, aligned):
     assert [(one.model, one.delta) for one in answers] == [(str(tiny), None), (aligned["delta"],) * 2]
 
 
-def test_a_warning_names_its_model_and_says_who_read_the_whole_object(http, tiny):
-    def warnings(*questions):
-        return post(http, tiny, *questions, input={"reply": "Is 1 few", "stars": "5"}).json()["warnings"]
+def test_a_warning_names_its_model_and_fields_are_never_judged_as_json(http, tiny):
+    def ask(*questions):
+        return post(http, tiny, *questions, input={"reply": "Is 1 few", "stars": "5"})
 
-    assert {warning.partition(":")[0] for warning in warnings(question("reply"))} == {"For reply"}
-    whole = [warning for warning in warnings(question("reply"), question("first")) if "as JSON" in warning]
-    assert [warning.partition(":")[0] for warning in whole] == ["For first"]
+    assert {warning.partition(":")[0] for warning in ask(question("reply")).json()["warnings"]} == {"For reply"}
+    mixed = ask(question("reply"), question("first"))
+    assert (mixed.status_code, mixed.json()["error"]["param"]) == (422, "input")
+    assert "first has no layout" in mixed.json()["error"]["message"]
+    assert ask(question("first"), question(None)).status_code == 200
