@@ -6,7 +6,13 @@ export const joinParts = (...parts) => parts.filter(Boolean).join(" · ");
 
 export const capitalise = (text) => text[0].toUpperCase() + text.slice(1);
 
-export const percent = (share) => (share == null ? "–" : `${Math.round(100 * share)}%`);
+// Round as Python does, on the number's exact value and to even, so that a figure agrees with its report.
+export function decimal(value, digits = 2, signDisplay = "auto") {
+  const format = { minimumFractionDigits: digits, maximumFractionDigits: digits, roundingMode: "halfEven", signDisplay };
+  return value == null ? "–" : new Intl.NumberFormat("en", format).format(value.toFixed(60));
+}
+
+export const percent = (share) => (share == null ? "–" : `${decimal(100 * share, 0)}%`);
 
 export const confidence = (share) => (share > 0.99 ? "over 99%" : percent(share));
 

@@ -2,6 +2,7 @@
 //
 // A view is a function of the route. It returns its `node`, and perhaps:
 //   refresh()      loads and shows what may have changed. It returns true while a job is under way.
+//   isUnsaved()    true if a reload would lose something that is hard to make again.
 //   close()        undoes what the view set up outside its node.
 //   followsQuery   true if `refresh` reads the address's query, so that a change to it needs no new view.
 
@@ -9,10 +10,11 @@ import { checkAccess, keyView } from "./access.js";
 import { clearMessages } from "./actions.js";
 import { hint, link, title } from "./controls.js";
 import { $, element, patch } from "./dom.js";
+import { draftView } from "./drafts.js";
 import { plain } from "./labels.js";
 import { currentRoute } from "./routes.js";
 import { loadState, may, state } from "./state.js";
-import { answerView, newVerifierView } from "./views/import.js";
+import { answerView, judgeView, newVerifierView } from "./views/import.js";
 import { jobView } from "./views/job.js";
 import { jobsView } from "./views/jobs.js";
 import { reviewListView, reviewView } from "./views/review.js";
@@ -24,6 +26,7 @@ const VIEWS = new Map([
   ["verifiers", [null, verifiersView, verifierView]],
   ["new", ["jobs", newVerifierView]],
   ["answer", ["jobs", answerView]],
+  ["judge", ["jobs", judgeView]],
   ["jobs", ["jobs", jobsView, jobView]],
   ["review", ["review", reviewListView, reviewView]],
 ]);
@@ -40,7 +43,7 @@ function viewOf(route) {
   const [scope, ofAll, ofOne] = VIEWS.get(route.parts[0] ?? "verifiers") ?? [];
   const view = route.parts.length > 1 ? ofOne : ofAll;
   if (!view) return closedView("There is no such page", "The address may be cut short.");
-  return scope && !may(scope) ? closedView("This key may not open that", `It needs the ${scope} scope.`) : view(route);
+  return scope && !may(scope) ? closedView("This key may not open that", `It needs the ${scope} scope.`) : (draftView(route) ?? view(route));
 }
 
 function mount(view, route, identity) {
@@ -85,6 +88,7 @@ addEventListener("hashchange", () => {
   $("dialog")?.close();
   show();
 });
+addEventListener("beforeunload", (event) => shown.view?.isUnsaved?.() && event.preventDefault());
 document.addEventListener("changed", show);
 document.addEventListener("visibilitychange", show);
 show();

@@ -2,7 +2,7 @@
 
 import { details } from "../controls.js";
 import { element } from "../dom.js";
-import { capitalise, confidence, plain } from "../labels.js";
+import { capitalise, confidence, decimal, plain } from "../labels.js";
 
 const REASONS = {
   out_of_domain: "the item is unlike its training rows",
@@ -41,7 +41,7 @@ function yesOrNo({ decision, probability, confidence: share, abstain_reason, rea
     element("p", {}, abstain_reason ? noAnswer(abstain_reason) : sureness),
     probability !== null && [
       element("progress", { value: probability, "aria-label": "Probability of Yes" }),
-      element("small", {}, `P(Yes) ${probability.toFixed(2)}`),
+      element("small", {}, `P(Yes) ${decimal(probability)}`),
     ],
     reasoning && details("Its reasoning", element("blockquote", {}, reasoning)),
   ];
@@ -51,7 +51,7 @@ function yesOrNo({ decision, probability, confidence: share, abstain_reason, rea
 function options({ type, score, probabilities, abstained, abstain_reason }) {
   const all = probabilities.map(({ value, label = value, probability }) => ({ label: String(label), probability }));
   const ranked = all.toSorted((a, b) => b.probability - a.probability);
-  const mean = type === "score" ? `. The mean level is ${score.toFixed(2)}, from 0 to ${all.length - 1}` : "";
+  const mean = type === "score" ? `. The mean level is ${decimal(score)}, from 0 to ${all.length - 1}` : "";
   const bar = ({ label, probability }) => [
     element("small", {}, `${label}: ${confidence(probability)}`),
     element("progress", { value: probability, "aria-label": `Probability of ${label}` }),

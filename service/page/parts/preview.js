@@ -10,7 +10,8 @@ const TYPE_FIELDS = { predicate: "answer", choice: "choices", score: "levels" };
 const OFF = "\0off";
 
 // `read` asks the service how it would read the file. The corrections belong to one file, and `reset` drops them.
-export function filePreview(read) {
+// `firstFields` are fields that only this form reads.
+export function filePreview(read, firstFields) {
   const node = slot();
   const [columns, labels] = [new Map(), new Map()];
   let latest = 0;
@@ -26,7 +27,7 @@ export function filePreview(read) {
     if (own !== latest) return;
     last = preview;
     const again = () => show(file, type);
-    patch(node, card("The first rows", describe(preview, type, { columns, labels, again, form: node.closest("form") })));
+    patch(node, card("The first rows", describe(preview, type, { columns, labels, firstFields, again, form: node.closest("form") })));
     node.ariaBusy = "false";
   }
 
@@ -40,7 +41,8 @@ export function filePreview(read) {
   // A name in quotes may hold any character.
   const columnPairs = () => [...columns].map(([field, name]) => `${field}=${name === OFF ? "" : JSON.stringify(name)}`);
   const labelPairs = () => [...labels].map(([value, meaning]) => `${value}=${meaning}`);
-  return { node, show, reset, columnPairs, labelPairs };
+  const lacksLabels = () => node.ariaBusy === "false" && last?.items.length > 0 && last.items.every(({ label }) => label === null) && !last.columns.label;
+  return { node, show, reset, columnPairs, labelPairs, lacksLabels };
 }
 
 function describe({ names = [], columns = {}, fields = [], labels = {}, items, notes, warnings, error, param }, type, corrections) {
@@ -71,7 +73,7 @@ function describe({ names = [], columns = {}, fields = [], labels = {}, items, n
     corrections.labels.clear();
     choose(event);
   };
-  const mappable = names.length ? [(fields.length ? fields : TEXT_FIELDS).map(columnChooser), labelColumn, [TYPE_FIELDS[type], "group"].map(columnChooser)] : [];
+  const mappable = names.length ? [corrections.firstFields.map(columnChooser), (fields.length ? fields : TEXT_FIELDS).map(columnChooser), labelColumn, [TYPE_FIELDS[type], "group"].map(columnChooser)] : [];
   return [
     element("div", { class: "grid", "data-key": "columns" }, mappable),
     element("div", { class: "grid", "data-key": "labels" }, Object.entries(labels).map(meaningChooser)),

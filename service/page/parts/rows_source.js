@@ -11,14 +11,14 @@ const TYPES = [["predicate", "Yes or no"], ["choice", "One of several options"],
 const OF_ONE_FILE = ["columns", "labels", "rows", "encoding", "choices"];
 
 // `context` returns the form's `model` and `template`, which decide the columns that a file needs.
-// `extra` are more controls for the card, and `type` is that of the questions.
-export function rowsSource({ context, advice, extra, type = "predicate" }) {
+// `extra` are more controls for the card, and `type` is that of the questions. `firstFields` are fields that the rows must have.
+export function rowsSource({ context, advice, extra, type = "predicate", firstFields = [] }) {
   const [chosen, earlier] = [slot(), slot()];
-  const preview = filePreview(() => send("datasets/preview"));
+  const preview = filePreview(() => send("datasets/preview"), firstFields);
   const picker = element("input", { type: "file", "aria-label": "Data file", onchange: () => take(picker.files[0]) });
   const zone = element("label", { class: "drop" }, picker, element("b", {}, "Choose a data file"), " or drop it here", element("small", {}, advice));
   const options = input(`${TERMS.choices}, if the file has none`, "choices", { placeholder: "billing,delivery,other" });
-  const reading = element("div", { class: "grid wide" }, select(TERMS.type, "type", TYPES, type), options, extra);
+  const reading = element("div", { class: "grid wide", hidden: firstFields.includes("verdicts") }, select(TERMS.type, "type", TYPES, type), options, extra);
   const manual = details(
     "More ways to read the file",
     element(
@@ -85,17 +85,18 @@ export function rowsSource({ context, advice, extra, type = "predicate" }) {
   }
 
   // Return the stored dataset, after uploading it if it is new, or null if there is none.
-  async function dataset() {
+  async function dataset({ needsLabels }) {
     if (!file) return stored;
+    if (needsLabels && preview.lacksLabels()) throw new Error(`This needs labels, and ${file.name} shows none. Choose its label column above, or take another file.`);
     say(`Uploading ${file.name}…`);
     return send("datasets");
   }
 
   async function load() {
-    datasets = (await get("datasets")).data;
+    datasets = (await get("datasets")).data.filter(({ columns }) => firstFields.every((field) => columns[field]));
     render();
   }
 
   for (const part of [reading, manual]) part.addEventListener("change", render);
-  return { nodes: [first, preview.node], dataset, load, render, type: () => valueOf("type") };
+  return { nodes: [first, preview.node], dataset, load, render, hasFile: () => Boolean(file), type: () => valueOf("type") };
 }

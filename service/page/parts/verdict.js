@@ -2,7 +2,7 @@
 
 import { buttons, card, details, hint, link } from "../controls.js";
 import { element, shape } from "../dom.js";
-import { counted, percent, plain } from "../labels.js";
+import { counted, decimal, percent, plain } from "../labels.js";
 import { jobAddress } from "../routes.js";
 
 const VERDICTS = {
@@ -10,6 +10,11 @@ const VERDICTS = {
   tied: ["doubt", "No clear gain over a threshold"],
   lost: ["bad", "Worse than a threshold"],
   unmeasured: ["soft", "Not compared with a threshold"],
+};
+const REFIT_VERDICTS = {
+  beat: ["good", "Better than the one before"],
+  tied: ["doubt", "No clear gain over the one before"],
+  lost: ["bad", "Worse than the one before"],
 };
 const TREATMENTS = { base: "The base", calibrated: "With a threshold", aligned_calibrated: "This verifier" };
 const MEANINGS = [
@@ -23,20 +28,26 @@ const reportOf = (job) => job?.result?.alignment ?? job?.result;
 export function verdictCard(delta, job) {
   const test = reportOf(job)?.evaluation;
   if (!test) return card("Verdict", element("p", {}, plain(delta.summary ?? "Its test is not stored here.")), hint("To measure it, answer a file that has labels."));
-  const [tone, headline] = test.usable === false ? ["bad", "Cannot be told from chance"] : VERDICTS[test.verdict];
+  const headline = ([tone, text]) => element("p", { class: `verdict ${tone}` }, text);
+  const isThreshold = delta.method === "calibrate" && test.verdict === "tied";
+  const own = test.usable === false ? ["bad", "Cannot be told from chance"] : isThreshold ? ["doubt", "It is a fitted threshold"] : VERDICTS[test.verdict];
+  const isRefit = job.type === "refit";
   return card(
     "Verdict",
-    element("p", { class: `verdict ${tone}` }, delta.method === "calibrate" && tone === "doubt" ? "It is a fitted threshold" : headline),
+    headline(isRefit && test.usable !== false ? refitVerdict(job.result) : own),
+    isRefit && element("p", {}, plain(job.result.summary)),
     element("p", {}, plain(test.summary)),
-    job.type === "refit" && element("p", {}, plain(job.result.summary)),
     figures(test),
     details("What the figures mean", MEANINGS.map((text) => hint(text))),
     buttons(link("Full report", jobAddress(job.id, "report"), "button quiet"), link("Its errors", jobAddress(job.id, "rows", { show: "errors" }), "button quiet")),
   );
 }
 
-const decimal = (value, isSigned) =>
-  value?.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 2, signDisplay: isSigned ? "exceptZero" : "auto" }) ?? "–";
+// Whoever reads a refit is deciding whether to promote it, so its rival is the verifier that it would replace.
+function refitVerdict({ verdict, original }) {
+  const hasForgotten = original?.gain.high < 0 && verdict !== "lost";
+  return hasForgotten ? ["bad", "Worse than the one before on the original rows"] : REFIT_VERDICTS[verdict];
+}
 
 function figures(test) {
   const isError = test.figure === "mae";
@@ -49,7 +60,7 @@ function figures(test) {
     const { value, low, high } = intervalOf(name);
     const at = (share) => `${(100 * share) / most}%`;
     const bar = element("span", { class: "bar" }, element("i", { style: `width:${at(value)}` }), element("b", { style: `left:${at(low)};width:${at(high - low)}` }));
-    const cells = [[element("span", { class: "value" }, isError ? value.toFixed(2) : percent(value)), bar], ...extras.map(([, figure]) => decimal(test[name][figure], figure === "bias"))];
+    const cells = [[element("span", { class: "value" }, isError ? decimal(value) : percent(value)), bar], ...extras.map(([, figure]) => decimal(test[name][figure], 2, figure === "bias" ? "exceptZero" : "auto"))];
     return element("tr", { class: name }, element("th", { scope: "row" }, TREATMENTS[name]), cells.map((cell) => element("td", {}, element("div", {}, cell))));
   };
   const columns = [counted(test.items, "item"), isError ? "Mean error" : "Accuracy", ...extras.map(([text]) => text)];

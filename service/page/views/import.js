@@ -1,13 +1,14 @@
-// The two screens that start a job on rows: a new verifier, and answers from one or two that exist.
+// The screens that start a job on rows: a new verifier, answers from one or two that exist, and a judge's saved answers.
 
 import { form } from "../actions.js";
 import { get } from "../api.js";
-import { buttons, card, check, details, hint, input, select, title } from "../controls.js";
+import { buttons, card, check, details, hint, input, link, select, title } from "../controls.js";
 import { element } from "../dom.js";
+import { leaveFor } from "../drafts.js";
 import { modelOptions, modelTitle, TERMS } from "../labels.js";
 import { SPLITS } from "../parts/ask.js";
 import { rowsSource } from "../parts/rows_source.js";
-import { go, jobAddress } from "../routes.js";
+import { jobAddress } from "../routes.js";
 import { findAlias, findDelta, findServed, servedOfKind, state } from "../state.js";
 import { submitJob } from "../submit.js";
 
@@ -54,13 +55,13 @@ export function newVerifierView({ query }) {
   async function start(fields, submitter) {
     const type = submitter?.value || "align";
     const { template } = await context();
-    const dataset = await source.dataset();
+    const dataset = await source.dataset({ needsLabels: type === "align" });
     const { method, like, out_of_domain, keep_unusable, abstain_share, time_limit, examples } = fields;
     const numbers = { abstain_share: abstain_share / 100, time_limit: method ? 0 : 60 * time_limit, examples: Number(examples) };
     const fitting = type === "align" && { method, like, out_of_domain, keep_unusable: Boolean(keep_unusable), ...numbers };
     const options = given({ ...readingOptions(fields), ...fitting, template, type: dataset?.type ?? source.type() });
     const job = await submitJob({ type, model: fields.model.trim(), name: fields.name.trim() || null, dataset: dataset?.id, options });
-    go(jobAddress(job.id));
+    leaveFor(view, job, jobAddress(job.id));
   }
 
   const settings = element(
@@ -79,7 +80,7 @@ export function newVerifierView({ query }) {
   const node = form(
     { class: "stack" },
     start,
-    element("div", {}, title("New verifier"), hint("Give it labelled rows. It is fitted to them, and tested against a simple threshold on rows that it has not seen.")),
+    element("div", {}, title("New verifier"), hint("Give it labelled rows. It is fitted to them, and tested against a simple threshold on rows that it has not seen. You can also ", link("measure a judge from its saved answers.", "#/judge"))),
     source.nodes,
     card(
       "Model",
@@ -90,7 +91,7 @@ export function newVerifierView({ query }) {
         input("Name", "name", { placeholder: "By default, the file's" }),
       ),
       element("datalist", { id: "bases" }, bases.map((value) => element("option", { value }))),
-      details("Options", settings),
+      details("More settings", settings),
       buttons(submitButton("Make the verifier", "align"), submitButton("Only score the base", "score", "quiet")),
     ),
   );
@@ -111,7 +112,8 @@ export function newVerifierView({ query }) {
     return loadOnce();
   }
 
-  return { node, refresh };
+  const view = { node, refresh, isUnsaved: source.hasFile };
+  return view;
 }
 
 // Return the name of a built-in template, the content of a template's file, or null for the default.
@@ -143,13 +145,13 @@ export function answerView({ query: { model: wanted, compare } }) {
   const source = rowsSource({ context: () => ({ model }), advice: `As ${FORMATS}. With labels, you also see the errors.`, type: delta?.type });
 
   async function start(fields, submitter) {
-    const dataset = await source.dataset();
-    if (!dataset) throw new Error("Choose a file first.");
     const type = submitter?.value || "decide";
+    const dataset = await source.dataset({ needsLabels: ["evaluate", "estimate"].includes(type) });
+    if (!dataset) throw new Error("Choose a file first.");
     const options = given({ ...readingOptions(fields), type: dataset.type ?? source.type(), format: type === "decide" && formatOf(dataset.name) });
     const job = await submitJob({ type, model, dataset: dataset.id, options });
     const second = compare && (await submitJob({ type, model: fields.other, dataset: dataset.id, options }));
-    go(second ? jobAddress(job.id, "rows", { against: second.id, show: "different" }) : jobAddress(job.id));
+    leaveFor(view, job, second ? jobAddress(job.id, "rows", { against: second.id, show: "different" }) : jobAddress(job.id));
   }
 
   const node = form(
@@ -165,11 +167,35 @@ export function answerView({ query: { model: wanted, compare } }) {
     card(
       null,
       compare && select("Compare it with", "other", all.filter(([id]) => id !== model), other, { required: true }),
-      details("Options", element("div", { class: "grid wide" }, number("limit", { placeholder: "All" }), longTexts())),
+      details("More settings", element("div", { class: "grid wide" }, number("limit", { placeholder: "All" }), longTexts())),
       compare
         ? buttons(submitButton("Compare them", "decide"))
         : buttons(submitButton("Answer every row", "decide"), submitButton("Measure it", delta ? "evaluate" : "score", "quiet"), submitButton("Estimate the pass rate", "estimate", "quiet")),
     ),
   );
-  return { node, refresh: once(source.load) };
+  const view = { node, refresh: once(source.load), isUnsaved: source.hasFile };
+  return view;
+}
+
+export function judgeView() {
+  const source = rowsSource({ context: () => ({}), advice: `A judge's answers beside your labels, as ${FORMATS}.`, firstFields: ["verdicts"] });
+
+  async function start({ model }, submitter) {
+    const dataset = await source.dataset({ needsLabels: true });
+    if (!dataset) throw new Error("Choose a file first.");
+    if (!dataset.columns.verdicts) throw new Error("Choose the verdicts column, which holds the judge's answers.");
+    const options = { verdicts: dataset.columns.verdicts };
+    const job = await submitJob({ type: submitter?.value || "score", model: model.trim(), dataset: dataset.id, options });
+    leaveFor(view, job, jobAddress(job.id));
+  }
+
+  const node = form(
+    { class: "stack" },
+    start,
+    element("div", {}, title("Measure a judge from its saved answers"), hint("No model runs. Choose the column with the judge's yes or no as the verdicts, and the one with the truth as the label.")),
+    source.nodes,
+    card(null, input("The judge's name", "model", { required: true, value: "judge" }), buttons(submitButton("Measure it", "score"), submitButton("Estimate the pass rate", "estimate", "quiet"))),
+  );
+  const view = { node, refresh: once(source.load), isUnsaved: source.hasFile };
+  return view;
 }

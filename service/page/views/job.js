@@ -5,6 +5,7 @@ import { call, getIfThere } from "../api.js";
 import { buttons, hint, link, title } from "../controls.js";
 import { element, patch, slot } from "../dom.js";
 import { download } from "../download.js";
+import { draftAddress } from "../drafts.js";
 import { formatTime, jobKind, jobTitle, joinParts, modelTitle, plain } from "../labels.js";
 import { promoteButton } from "../parts/aliases.js";
 import { deleteButton, renameButton } from "../parts/dialogs.js";
@@ -64,6 +65,7 @@ function heading(job, path, hasResult) {
       isDone && job.type === "export" && actionButton("Download the export", () => download(`${path}/content`, name), ""),
       hasResult && actionButton("Download the report", () => download(`${path}/report`, name, "html")),
       needsTruncation(job) && actionButton("Cut long texts and run again", () => runTruncated(job), ""),
+      !isDone && !isActive(job) && draftAddress(job) && link("Change it and try again", draftAddress(job), "button quiet"),
       isActive(job) && actionButton("Cancel", () => call("POST", `${path}/cancel`)),
       renameButton(path, name, job.name),
       !isActive(job) && deleteButton(path, name, "Its report, rows and files go with it. A verifier that it made stays.", "#/jobs"),

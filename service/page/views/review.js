@@ -7,7 +7,7 @@ import { capitalise, modelTitle, plain } from "../labels.js";
 import { refitButton } from "../parts/dialogs.js";
 import { canRefit, describeLabels } from "../parts/traffic.js";
 import { reviewAddress, verifierAddress } from "../routes.js";
-import { requestRefresh } from "../state.js";
+import { findAlias, findDelta, findServed, requestRefresh } from "../state.js";
 
 const MOST = 200;
 const AHEAD = 12;
@@ -120,7 +120,8 @@ export function reviewView({ parts: [, model] }) {
 
   function show(isNew) {
     const [next] = waiting;
-    const nothing = { true: "Nothing is left to review.", false: "Nothing is logged. Whoever runs the service can turn the log on, with NASA_DECISION_LOG=1." };
+    const isKnown = done.length > 0 || findAlias(model) || findDelta(model) || findServed(model);
+    const nothing = { true: isKnown ? "Nothing is left to review." : "There is no such verifier. It may have been deleted.", false: "Nothing is logged. Whoever runs the service can turn the log on, with NASA_DECISION_LOG=1." };
     const choice = ({ key, text, label, description }) =>
       element("button", { type: "button", class: "quiet choice", onclick: () => giveLabel(label) }, element("kbd", {}, key.toUpperCase()), " ", element("span", {}, text, description && element("small", {}, description)));
     patch(item, next ? texts(next) : element("p", {}, nothing[logging]));

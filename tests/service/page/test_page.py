@@ -101,6 +101,10 @@ def test_from_an_empty_service_to_a_promoted_reviewed_and_refitted_verifier(jour
     expect(page.get_by_text("It was compared with")).to_contain_text(f"First {HOSTILE}")
     expect(page.frame_locator("iframe").locator("body")).to_contain_text(f"is compared with {first['delta']}")
     assert service.decide(ALIAS, "Is it?").json()["delta"] == first["delta"]
+    user.press(link(page, "Open the verifier"))
+    expect(page.locator(".verdict")).to_contain_text("the one before")
+    page.go_back()
+    expect(page.get_by_text("It was compared with")).to_be_visible()
 
     user.press(button(page, "Promote"))
     expect(field(page, "Alias")).to_have_value(ALIAS)
@@ -161,6 +165,7 @@ def try_and_promote(service, user, delta):
     )
     (answer,) = service.http.post("/v1/decisions", json=sent).json()["answers"]
     expect(page.locator(".answer")).to_contain_text([f"P(Yes) {answer['probability']:.2f}", "The base"])
+    assert {one["model"] for one in service.http.get("/v1/drift").json()["data"]} == {delta}
     check_view(page)
 
     user.press(button(page, "Promote"))
@@ -204,6 +209,18 @@ def test_links_reload_and_back_keep_the_view(visit, embedded, made):
     for path, words in (("jobs/none", "no such job"), ("verifiers/none", "no such verifier"), ("%zz", "no such page")):
         page.goto(f"{embedded.url}/#/{path}")
         expect(heading(page)).to_contain_text(words)
+    page.goto(f"{embedded.url}/#/review/nobody")
+    expect(page.locator(".review")).to_contain_text("There is no such verifier")
+
+
+def test_figures_are_rounded_as_their_reports_round_them(visit, embedded):
+    values = [0.975, 0.125, 0.625, 0.375, -0.125, 0.005, -0.001, 2 / 3]
+    script = """async (values) => {
+        const { decimal, percent } = await import('./static/labels.js');
+        return values.map((value) => [decimal(value, 2, 'exceptZero'), percent(Math.abs(value))]);
+    }"""
+    expected = [[f"{value:+z.2f}".replace("+0.00", "0.00"), f"{abs(value):.0%}"] for value in values]
+    assert visit(embedded).evaluate(script, values) == expected
 
 
 def test_a_verifier_answers_a_file_and_is_compared_down_to_the_items(visit, embedded, made, tiny):
@@ -384,7 +401,7 @@ def test_a_job_takes_a_template_and_its_verifier_is_asked_with_the_layouts_field
     field(page, "Prompt template").select_option(label="My own, from a JSON file")
     field(page, "Template file").set_input_files(template)
     expect(page.locator("tbody tr").first).to_contain_text("Fact 0")
-    page.locator("summary", has_text="Options").click()
+    page.locator("summary", has_text="More settings").click()
     field(page, "Method").select_option("calibrate")
     field(page, "Split texts that are too long").select_option("any")
     page.get_by_label("cannot be told from chance").check()
@@ -493,6 +510,42 @@ def test_an_edited_file_that_is_chosen_again_shows_its_new_rows(visit, embedded,
         expect(field(page, "Data file")).to_have_value("")  # or the browser would not tell of the same file again
 
 
+def test_a_file_without_labels_starts_no_alignment_and_a_failed_job_leads_back_to_its_form(visit, embedded):
+    page, jobs = visit(embedded, path="/#/new"), embedded.http.get("/v1/jobs").json()["data"]
+    choose_file(page, "few.csv", "question,checked\nIs it?,x\nWas it?,o\n")
+    expect(labels_shown(page)).to_have_text(["No label"] * 2)
+    button(page, "Make the verifier").click()
+    expect(alert(page)).to_contain_text("This needs labels, and few.csv shows none")
+    assert len(embedded.http.get("/v1/jobs").json()["data"]) == len(jobs)
+    assert not page.evaluate("dispatchEvent(new Event('beforeunload', {cancelable: true}))")
+
+    field(page, "Label column").select_option("checked")
+    for value, meaning in (("x", "yes"), ("o", "no")):
+        field(page, f"“{value}” means").select_option(meaning)
+    expect(labels_shown(page)).to_have_text(["Yes", "No"])
+    button(page, "Make the verifier").click()
+    assert "Too few rows" in wait_for_job(page, embedded, "failed")["error"]["message"]
+    assert page.evaluate("dispatchEvent(new Event('beforeunload', {cancelable: true}))")
+    link(page, "Change it and try again").click()
+    expect(labels_shown(page)).to_have_text(["Yes", "No"])
+    link(page.get_by_role("navigation", name="Views"), "New verifier").click()
+    expect(labels_shown(page)).to_have_count(0)
+
+
+def test_a_judge_is_measured_from_its_saved_answers(visit, embedded):
+    page = visit(embedded, path="/#/new")
+    link(page, "measure a judge from its saved answers.").click()
+    expect(heading(page)).to_contain_text("Measure a judge")
+    rows = (f"{'FAIL' if number % 4 else 'PASS'},{'no' if number % 2 else 'yes'}" for number in range(40))
+    choose_file(page, "judged.csv", "\n".join(['"It said, at last",label', *rows]))
+    field(page, "Verdicts column").select_option("It said, at last")
+    expect(labels_shown(page).first).to_have_text("Yes")
+    check_view(page)
+    button(page, "Measure it").click()
+    metrics = wait_for_job(page, embedded)["result"]["metrics"]
+    assert (metrics["accuracy"], metrics["bias"]) == (0.75, 0.5)
+
+
 def test_an_error_is_in_the_pages_words_leads_to_its_control_and_goes_once_mended(visit, embedded):
     page = visit(embedded, path="/#/new")
     choose_file(page, f"{HOSTILE}.csv", "a,b,label\n1,2,yes\n")
@@ -507,9 +560,9 @@ def test_an_error_is_in_the_pages_words_leads_to_its_control_and_goes_once_mende
     expect(labels_shown(page)).to_have_text(["Yes"])
     expect(alert(page)).to_have_count(0)
 
-    page.locator("summary", has_text="Options").click()
+    page.locator("summary", has_text="More settings").click()
     field(page, "Most rows").fill("-3")
-    page.locator("summary", has_text="Options").click()
+    page.locator("summary", has_text="More settings").click()
     button(page, "Make the verifier").click()
     expect(field(page, "Most rows")).to_be_focused()
 
