@@ -1,4 +1,4 @@
-"""Run each recipe of docs/integrations.md with the real client, in its own environment, and the jevcompat suite."""
+"""Run each recipe of docs/service.md with the real client, in its own environment, and the jevcompat suite."""
 
 import argparse
 import json
@@ -23,7 +23,7 @@ from nasa.stats.calibration import Calibration
 from tests.nasa.delta.factories import delta_of
 from tests.processes import Service
 
-PAGE = Path(__file__).parents[1] / "docs/integrations.md"
+PAGE = Path(__file__).parents[1] / "docs/service.md"
 KEY = "unused"
 """The key that the recipes send."""
 RECIPES = {
