@@ -1,6 +1,7 @@
 """The request of `POST /v1/decisions`, in OpenAI's Decisions shape, and the items that it holds."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -15,7 +16,6 @@ from pydantic import (
     StrictBool,
     Tag,
     ValidationError,
-    field_validator,
     model_validator,
 )
 from pydantic_core import InitErrorDetails
@@ -53,6 +53,7 @@ _TURN_FIELDS = {
 # A union picks its member by a tag before it validates, so that a fault gives one error and not one for each member.
 # The brackets keep a tag out of the error's `param`.
 Text = Annotated[str, Tag("<text>")]
+Fields = dict[str, JsonValue]
 OPTION_COUNT = Field(min_length=2, max_length=MAX_OPTIONS)
 
 
@@ -177,7 +178,7 @@ class Turn(LenientModel):
 _IS_TURN = require_type(tuple(_TURN_FIELDS), "The input is a string, an object, or a list of text messages", "message")
 Turns = Annotated[list[Annotated[Turn, _IS_TURN]], Field(fail_fast=True), Tag("<list>")]
 Input = Annotated[
-    Text | Turns | Annotated[dict[str, JsonValue], Tag("<object>")],
+    Text | Turns | Annotated[Fields, Tag("<object>")],
     Discriminator(lambda value: "<object>" if isinstance(value, dict) else _union_tag(value)),
 ]
 
@@ -205,8 +206,8 @@ class Level(FrozenModel):
 
 def _choice_texts(choices: Sequence[Choice]) -> tuple[str, ...]:
     """Return each value as the model is shown it. The text "true" is put in quotes beside the boolean."""
-    booleans = {json.dumps(one.value) for one in choices if isinstance(one.value, bool)}
-    values = (one.value.strip() if isinstance(one.value, str) else one.value for one in choices)
+    values = [one.value.strip() if isinstance(one.value, str) else one.value for one in choices]
+    booleans = {json.dumps(value) for value in values if isinstance(value, bool)}
     return tuple(json.dumps(value) if isinstance(value, bool) or value in booleans else value for value in values)
 
 
@@ -219,21 +220,20 @@ def _descriptions(options: Sequence[Choice | Level]) -> tuple[str, ...]:
     return texts if any(texts) else ()
 
 
+def _not_blank(instructions: Content) -> Content:
+    if not content_text(instructions):
+        raise ValueError("the question is empty")
+    return instructions
+
+
 class _Question(FrozenModel):
     name: str | None = None
     model: Name | None = None
     """The served name that answers this question. By default it is the request's `model`."""
-    instructions: Content | None = None
+    instructions: Annotated[Content, AfterValidator(_not_blank)] | None = None
     """The question, or a statement to verify. It may be left out if the template's layout shows none."""
     candidate: Text | int | float | None = None
     """A proposed answer to the question, to be judged."""
-
-    @field_validator("instructions")
-    @classmethod
-    def _not_blank(cls, instructions: Content | None) -> Content | None:
-        if instructions is not None and not content_text(instructions):
-            raise ValueError("the question is empty")
-        return instructions
 
     def texts(self) -> dict[str, str]:
         """Return the item's fields that this question gives."""
@@ -275,13 +275,9 @@ def _reject_str(question: Any) -> Any:
     return question
 
 
-BY_TYPE = Discriminator(lambda one: f"<{one['type'] if isinstance(one, dict) else getattr(one, 'type', 'predicate')}>")
-"""It picks a question's class by a tag in angle brackets, which the path of an error leaves out."""
 AnyQuestion = Annotated[
-    Annotated[Question, Tag("<predicate>")]
-    | Annotated[ChoiceQuestion, Tag("<choice>")]
-    | Annotated[ScoreQuestion, Tag("<score>")],
-    BY_TYPE,
+    Question | ChoiceQuestion | ScoreQuestion,
+    Field(discriminator="type"),
     require_type(get_args(QuestionType), "A yes/no question is a predicate"),
     BeforeValidator(_reject_str),
 ]
@@ -308,36 +304,48 @@ class DecisionRequest(FrozenModel, json_schema_extra={"examples": [_EXAMPLE]}):
 
     def by_model(self) -> dict[str, list[int]]:
         """Return the numbers of the questions that each name is to answer."""
-        numbers: dict[str, list[int]] = {}
+        numbers = defaultdict(list)
         for number, question in enumerate(self.questions):
-            numbers.setdefault(question.model or self.model, []).append(number)
+            numbers[question.model or self.model].append(number)
         if len(numbers) > MAX_MODELS:
             raise invalid_field("questions", f"They name {len(numbers)} models, and a request may ask {MAX_MODELS}.")
         return numbers
 
-    def in_terms_of(self, template: Template, columns: Mapping[str, str]) -> tuple[Self, bool]:
-        """Return the request with an input's keys renamed from a delta's columns to its fields, and whether they are.
+    def input_fields(self, template: Template, columns: Mapping[str, str]) -> Fields | None:
+        """Return the input as fields, with a delta's columns renamed to those. It is None if the input is one text.
 
         Without a layout, an object stays one text unless it holds the texts that the delta's rows had.
         """
-        if not (isinstance(self.input, dict) and columns):
-            return self, False
-        texts = {field: name for field, name in columns.items() if field in (template.fields or ITEM_FIELDS)}
-        reader = Columns(format_columns(texts), fields=template.fields)
+        if not isinstance(self.input, dict):
+            return None
+        layout = template.fields
+        if not columns:
+            return self.input if layout else None
+        texts = {field: name for field, name in columns.items() if field in (layout or ITEM_FIELDS)}
         try:
-            given = dict(reader.evaluated(self.input))
+            given = Columns(format_columns(texts), fields=layout).evaluated(self.input)
         except ValueError as error:
             raise invalid_field("input", f"{error}.") from error
         found = {field: given[name] for field, name in texts.items() if given.get(name) is not None}
-        if not template.has_layout and not (found.keys() >= texts.keys() - {"question"} > set()):
-            return self, False
-        others = {key: value for key, value in given.items() if key not in texts.values()}
-        return self.model_copy(update={"input": others | found}), True
+        if layout or found.keys() >= texts.keys() - {"question"} > set():
+            return {key: value for key, value in given.items() if key not in texts.values()} | found
+        return None
 
-    def items(self, template: Template, numbers: Sequence[int], *, by_field: bool = False) -> list[Item]:
-        """Return the items of one model's questions. With a layout or `by_field`, an input object fills the fields."""
+    def items(self, template: Template, numbers: Sequence[int], fields: Fields | None = None) -> list[Item]:
+        """Return the items of one model's questions. Without `fields`, the input is their context."""
         layout = template.fields
-        shared = self._shared_texts(layout or ITEM_FIELDS * by_field)
+        shared = {}
+        if fields is not None:
+            shared = {name: field_text(fields[name]) for name in layout or ITEM_FIELDS if name in fields}
+        elif context := input_text(self.input):
+            if layout and "context" not in layout:
+                raise invalid_field(
+                    "input",
+                    "The model's template does not show a text input. Send an object with the keys "
+                    f"{', '.join(layout)}.",
+                )
+            shared["context"] = context
+
         first = next(filter(None, (self.questions[number].texts().get("question") for number in numbers)), None)
         items = []
         for number in numbers:
@@ -346,11 +354,12 @@ class DecisionRequest(FrozenModel, json_schema_extra={"examples": [_EXAMPLE]}):
             for name in layout or ("question",):
                 if name not in texts:
                     raise _missing(name, number, layout)
+            candidate = texts.get("candidate")
             items.append(
                 Item(
                     texts.get("question", ""),
                     texts.get("context") or None,
-                    EMPTY_REPLY if texts.get("candidate") == "" and not layout else texts.get("candidate"),
+                    EMPTY_REPLY if candidate == "" and not layout else candidate,
                     id=question.name or number + 1,
                     fields=tuple((name, texts[name]) for name in layout),
                     **question.options(),
@@ -358,27 +367,13 @@ class DecisionRequest(FrozenModel, json_schema_extra={"examples": [_EXAMPLE]}):
             )
         return items
 
-    def unused(self, template: Template, numbers: Sequence[int], *, by_field: bool = False) -> list[str]:
-        """Return what the input and one model's questions hold, and the template's layout does not show."""
-        if not (template.has_layout or by_field):
-            return []
-        given = dict(self.input) if isinstance(self.input, dict) else {}
+    def unused(self, template: Template, numbers: Sequence[int], fields: Fields | None) -> list[str]:
+        """Return what the input's fields and one model's questions hold, and the template does not show."""
+        given = dict(fields or {})
         for number in numbers:
             given |= self.questions[number].texts()
         shown = template.fields or ITEM_FIELDS
         return [_PARAMS.get(name, f"input.{name[:60]}") for name in given if name not in shown]
-
-    def _shared_texts(self, layout: Sequence[str]) -> dict[str, str]:
-        if layout and isinstance(self.input, dict):
-            return {name: field_text(self.input[name]) for name in layout if name in self.input}
-        if not (text := input_text(self.input)):
-            return {}
-        if layout and "context" not in layout:
-            raise invalid_field(
-                "input",
-                f"The model's template does not show a text input. Send an object with the keys {', '.join(layout)}.",
-            )
-        return {"context": text}
 
     def _own_texts(
         self, number: int, shared: Mapping[str, str], layout: Sequence[str], first: str | None

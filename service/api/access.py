@@ -8,33 +8,26 @@ from fastapi import APIRouter, Depends, Request
 from starlette.datastructures import Headers
 
 from nasa.schemas.responses import Access
-from service.api.keys import SCOPES, ApiKeys
+from service.api.keys import ANYONE, SCOPES, ApiKeys, Key
 from service.errors import AuthenticationError
-from service.inference.decider import Caller
 from worker.errors import ForbiddenError
 
 _PUBLIC_PATHS = ("/health", "/ready", "/openapi.json", "/", "/docs")
 router = APIRouter(tags=["access"])
 
 
+async def _caller(request: Request) -> Key:
+    key: Key = request.user
+    return key
+
+
+Caller = Annotated[Key, Depends(_caller)]
+
+
 @router.get("/v1/access")
-async def get_access(request: Request) -> Access:
+async def get_access(caller: Caller) -> Access:
     """Say what the caller's key may do."""
-    access: Access = request.scope["access"]
-    return access
-
-
-async def _may_read_log(request: Request) -> bool:
-    return "review" in request.scope["access"].scopes
-
-
-async def _key_name(request: Request) -> str | None:
-    name: str | None = request.scope["caller"].name
-    return name
-
-
-MayReadLog = Annotated[bool, Depends(_may_read_log)]
-KeyName = Annotated[str | None, Depends(_key_name)]
+    return Access(keys=caller is not ANYONE, name=caller.name, scopes=filter(caller.allows, SCOPES))
 
 
 def scopes_for(method: str, path: str) -> tuple[str, ...] | None:
@@ -56,22 +49,16 @@ def scopes_for(method: str, path: str) -> tuple[str, ...] | None:
     return ("admin",)
 
 
-def identify(headers: Headers, keys: ApiKeys, *, open_access: bool) -> tuple[Caller, Access]:
-    """Return who is calling and what they may do, or raise if that is a stranger."""
+def identify(headers: Headers, keys: ApiKeys, *, open_access: bool) -> Key:
+    """Return who is calling, or raise if that is a stranger."""
     if not keys.are_required:
         _check_browser(headers, open_access)
-        return Caller(), Access(keys=False, scopes=SCOPES)
+        return ANYONE
 
     scheme, _, given = headers.get("authorization", "").partition(" ")
-    if not (key := keys.find(given.strip())) or scheme.lower() != "bearer":
-        raise AuthenticationError("Send a valid key in the header Authorization: Bearer KEY.")
-    scopes = [scope for scope in SCOPES if key.scopes & {scope, "admin"}]
-    return Caller(key.name or key.digest, key.name), Access(keys=True, name=key.name, scopes=scopes)
-
-
-def require_scope(access: Access, required: tuple[str, ...]) -> None:
-    if set(access.scopes).isdisjoint(required):
-        raise ForbiddenError(f"This route needs a key with the {required[0]} scope.")
+    if scheme.lower() == "bearer" and (key := keys.find(given.strip())):
+        return key
+    raise AuthenticationError("Send a valid key in the header Authorization: Bearer KEY.")
 
 
 def _check_browser(headers: Headers, open_access: bool) -> None:

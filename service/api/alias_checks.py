@@ -13,6 +13,8 @@ from service.errors import UnavailableError
 from worker.errors import ConflictError, OverloadedError, StoreError
 from worker.store import Store
 
+_Model = StoredDelta | ServedModel
+
 
 def check_move(current: Alias | None, target: str, force: bool, request: Request, service: AppState) -> None:
     """Refuse a delta that cannot load, and without `force` a target that would take an alias out of service.
@@ -30,8 +32,7 @@ def check_move(current: Alias | None, target: str, force: bool, request: Request
 
     if current and not force:
         served = _served(request, service)
-        is_served = any(model.id == current.name for model in served)
-        if is_served and not any(target in (model.id, model.source) for model in served):
+        if current.name in served and target not in served:
             raise ConflictError(  # a typo would turn its decisions into 404s
                 f"{current.name} is being served, and {target} cannot be: its base is not loaded. "
                 "Load that base first, or move with force."
@@ -40,29 +41,18 @@ def check_move(current: Alias | None, target: str, force: bool, request: Request
 
 def check_fallback(target: str, fallback: str, request: Request, service: AppState) -> None:
     """Refuse a fallback that could not answer the target's items. A base is asked under the target's template."""
-    first, second = (service.store.deltas.get(name) if is_delta_id(name) else None for name in (target, fallback))
-    if second:
-        check_move(None, fallback, False, request, service)
+    check_move(None, fallback, False, request, service)
     served = _served(request, service)
-    own = first or next((model for model in served if target in (model.id, model.source)), None)
+    first = service.store.deltas.get(target) if is_delta_id(target) else served.get(target)
     if fallback == target:
         fault = "is the target itself"
-    elif not any(fallback in (model.id, model.source) for model in served):
+    elif fallback not in served:
         fault = "is not being served"
-    elif (
-        own
-        and second
-        and ((own.type, set(own.fields)) != (second.type, set(second.fields)) or second.values not in ((), own.values))
-    ):
+    elif first and is_delta_id(fallback) and _difference(first, served[fallback]):
         fault = "is fitted to other questions, options or fields than the target"
     else:
         return
     raise ConflictError(f"The alias was not moved, since the fallback {fallback} {fault}. Name another, or use force.")
-
-
-def _served(request: Request, service: AppState) -> list[ServedModel]:
-    forwarder = service.forwarder
-    return from_thread.run(forwarder.models, request) if forwarder else service.catalog.served()
 
 
 def require_same_questions(store: Store, current: Alias, target: str) -> None:
@@ -70,19 +60,33 @@ def require_same_questions(store: Store, current: Alias, target: str) -> None:
     if not is_delta_id(target):
         return
     new = store.deltas.get(target)
-    old = store.deltas.get(current.target) if is_delta_id(current.target) else None
-    if (kind := old.type if old else "predicate") != new.type:
-        change = f"answers {kind} questions, and {target} only {new.type} ones"
-    elif old and new.values not in ((), old.values):
-        change = f"is asked about other options than those of {target}, which are {', '.join(new.values)[:200]}"
-    elif old and set(new.fields) != set(old.fields):
-        change = f"reads {_describe_input(old)}, and {target} reads {_describe_input(new)}"
-    else:
-        return
-    raise ConflictError(f"{current.name} {change}. Use a new alias, or move with force once its callers are ready.")
+    old = (
+        store.deltas.get(current.target)
+        if is_delta_id(current.target)
+        else new.model_copy(update={"type": "predicate"})
+    )
+    if cause := _difference(old, new):
+        raise ConflictError(f"{current.name} {cause}. Use a new alias, or move with force once its callers are ready.")
 
 
-def _describe_input(delta: StoredDelta) -> str:
+def _served(request: Request, service: AppState) -> dict[str | None, ServedModel]:
+    """Return the served models, under every name that they go by."""
+    models = from_thread.run(service.forwarder.served, request) if service.forwarder else service.catalog.served()
+    return {name: model for model in models for name in (model.id, model.source)}
+
+
+def _difference(old: _Model, new: _Model) -> str | None:
+    """Say why the new model cannot answer what the old one is asked, if it cannot."""
+    if old.type != new.type:
+        return f"answers {old.type} questions, and {new.id} only {new.type} ones"
+    if new.values not in ((), old.values):
+        return f"is asked about other options than those of {new.id}, which are {', '.join(new.values)[:200]}"
+    if set(new.fields) != set(old.fields):
+        return f"reads {_describe_input(old)}, and {new.id} reads {_describe_input(new)}"
+    return None
+
+
+def _describe_input(delta: _Model) -> str:
     return f"the fields {', '.join(delta.fields)[:200]}" if delta.fields else "a question and its context"
 
 

@@ -14,7 +14,7 @@ from nasa.schemas.jobs import Name
 from nasa.schemas.responses import AliasList
 from nasa.schemas.stored import Alias, Page
 from service.api import examples
-from service.api.access import KeyName
+from service.api.access import Caller
 from service.api.alias_checks import check_fallback, check_move, require_same_questions
 from service.api.context import AppState, Limit, Service
 from service.api.errors import error_docs
@@ -24,9 +24,11 @@ from worker.store.aliases import is_repeat
 
 router = APIRouter(prefix="/v1/aliases", tags=["aliases"])
 
+NameOrEmpty = Annotated[str, Field(max_length=1000, pattern=r"^[^\x00-\x1f]*$")]
+
 
 class Rollback(FrozenModel):
-    expected: str | None = Field(None, max_length=1000, pattern=r"^[^\x00-\x1f]*$")
+    expected: NameOrEmpty | None = None
     """Move only if the alias points here now. An empty string means that it must not exist yet.
     The same request can then be sent again, and takes effect once."""
     note: Name | None = None
@@ -38,18 +40,18 @@ class Rollback(FrozenModel):
 class Move(Rollback):
     target: Name
     """A delta's id, a base's name, or another alias, which stands for its present target."""
-    fallback: str | None = Field(None, max_length=1000, pattern=r"^[^\x00-\x1f]*$")
+    fallback: NameOrEmpty | None = None
     """What answers the items that the target abstains on, named as a target is. By default it is the fallback of
     an alias that is the target, or else the one that this alias has. An empty string takes it away."""
 
 
-@router.put("/{name}", responses=error_docs(404, 409, 413, 429))
+@router.put("/{name}", responses=error_docs(409, 429))
 def move_alias(
     name: AliasName,
     move: Annotated[Move, Body(openapi_examples=examples.MOVE)],
     request: Request,
     service: Service,
-    caller: KeyName,
+    caller: Caller,
 ) -> Alias:
     """Create or move an alias, atomically. This process follows at once, and other replicas within a second."""
     store = service.store
@@ -62,21 +64,22 @@ def move_alias(
     if current and is_repeat(current, expected, move.note, target) and fallback in (None, current.fallback or ""):
         return current
     check_move(current, target, move.force, request, service)
-    if current and not move.force:
-        require_same_questions(store, current, target)
-    if (kept := current and current.fallback if fallback is None else fallback) and not move.force:
-        check_fallback(target, kept, request, service)
-    moved = store.aliases.move(name, target, expected, move.note, fallback, caller=caller)
+    if not move.force:
+        if current:
+            require_same_questions(store, current, target)
+        if kept := current and current.fallback if fallback is None else fallback:
+            check_fallback(target, kept, request, service)
+    moved = store.aliases.move(name, target, expected, move.note, fallback, caller=caller.name)
     _refresh_catalog(service)
     return moved
 
 
-@router.post("/{name}/rollback", responses=error_docs(404, 409, 413, 429))
+@router.post("/{name}/rollback", responses=error_docs(409, 429))
 def roll_back_alias(
     name: AliasName,
     request: Request,
     service: Service,
-    caller: KeyName,
+    caller: Caller,
     body: Annotated[Rollback | None, Body(openapi_examples=examples.ROLLBACK)] = None,
 ) -> Alias:
     """Point the alias at its previous target. A second rollback goes one step further back."""
@@ -88,7 +91,7 @@ def roll_back_alias(
         return current
     if current.rollback_target:
         check_move(current, current.rollback_target, body.force, request, service)
-    moved = aliases.roll_back(name, expected, body.note, current.rollback_target, caller=caller)
+    moved = aliases.roll_back(name, expected, body.note, current.rollback_target, caller=caller.name)
     _refresh_catalog(service)
     return moved
 
@@ -98,12 +101,12 @@ def list_aliases(service: Service) -> AliasList:
     return AliasList(data=service.store.aliases.all())
 
 
-@router.get("/{name}", responses=error_docs(404))
+@router.get("/{name}")
 def get_alias(name: AliasName, service: Service) -> Alias:
     return service.store.aliases.get(name)
 
 
-@router.get("/{name}/history", responses=error_docs(404))
+@router.get("/{name}/history")
 def list_alias_moves(
     name: AliasName,
     service: Service,
@@ -114,7 +117,7 @@ def list_alias_moves(
     return service.store.aliases.history(name, limit, after)
 
 
-@router.delete("/{name}", status_code=204, responses=error_docs(404))
+@router.delete("/{name}", status_code=204)
 def delete_alias(name: AliasName, service: Service) -> None:
     """Delete an alias and its history."""
     service.store.aliases.delete(name)

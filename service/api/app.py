@@ -19,13 +19,17 @@ from service.api.middleware import RequestMiddleware
 
 class _Application(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """Return the spec with what FastAPI cannot infer from the middleware: which keys each route takes."""
+        """Return the spec with what FastAPI cannot infer from the middleware: a route's keys, and its body's limit."""
         spec = super().openapi()
         spec["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         for path, operations in spec["paths"].items():
             for method, operation in operations.items():
                 if scopes := scopes_for(method.upper(), path):
                     operation["security"] = [{"key": [scope]} for scope in scopes]
+                if "requestBody" in operation:
+                    operation["responses"]["413"] = operation["responses"]["422"] | {
+                        "description": "Request Entity Too Large"
+                    }
         return spec
 
 
@@ -50,7 +54,7 @@ def routes() -> FastAPI:
         exception_handlers={RequestValidationError: on_invalid_request, HTTPException: on_http_error},
     )
     for module in (decisions, traffic, datasets, jobs, templates, deltas, access, aliases):
-        app.include_router(module.router, responses=error_docs(401, 403, 422, 503))
+        app.include_router(module.router, responses=error_docs(401, 403, 404, 422, 503))
     app.include_router(health.router)
     app.include_router(page.router)
     return app

@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import Mapping
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NoReturn
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -13,7 +13,7 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from starlette.exceptions import HTTPException
 
-from nasa.core.errors import EndpointError, NasaError, error_type
+from nasa.core.errors import EndpointError, InvalidRequestError, NasaError, error_type
 from nasa.core.files import cause_of
 from nasa.core.values import FrozenModel, omitted
 from nasa.schemas.jobs import JOB_TYPES
@@ -30,6 +30,7 @@ _STATUSES: dict[type[NasaError], int] = {
     TooLargeError: 413,
     OverloadedError: 429,
     ServerError: 500,
+    EndpointError: 502,
     UnavailableError: 503,
     StoreError: 503,
 }
@@ -57,8 +58,9 @@ def error_docs(*statuses: int) -> dict[int | str, dict[str, Any]]:
     }
 
 
-def error_response(error: BaseException, path: str) -> Response:
+def error_response(error: Exception, path: str) -> Response:
     """Return the response to any exception on a route. One that is the service's fault is logged too."""
+    bug = None
     if isinstance(error, MemoryError):
         error = UnavailableError("The service is out of memory. Try again in a moment.")
     elif isinstance(error, (OperationalError, PoolTimeoutError, OSError)):
@@ -66,30 +68,32 @@ def error_response(error: BaseException, path: str) -> Response:
         cause = cause_of(error) if isinstance(error, OSError) else "its database is down, busy or full"
         error = UnavailableError(f"The service cannot use its store: {cause}.")
     elif not isinstance(error, NasaError):
-        _log.error("The request failed", exc_info=error)
-        return _respond(path, 500, "server_error", "The service failed on this request. Its log has the details.")
+        bug = error
+        error = ServerError("The service failed on this request. Its log has the details.")
 
-    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 422)
-    if isinstance(error, EndpointError):
-        status = 503 if error.retryable else 502
+    kind = error_type(error)
+    message = str(error)
+    param = getattr(error, "param", None)
+    status = next((status for cls, status in _STATUSES.items() if isinstance(error, cls)), 422)
+    if status == 502 and error.retryable:
+        status = 503
     if status in (500, 502):  # an endpoint's reply may quote the prompt, so only the caller is told of it
-        _log.error("The request failed", extra={"cause": error_type(error) if status == 502 else str(error)})
-    return _respond(path, status, error_type(error), str(error), getattr(error, "param", None))
+        _log.error("The request failed", exc_info=bug, extra={"cause": kind if status == 502 else message})
+    more = {"detail": error_detail(status, kind, message, param)} if path == "/v1/systemone" else {}
+    return Response(error_json(kind, message, param, **more), status, _HEADERS.get(status), "application/json")
 
 
-async def on_invalid_request(request: Request, error: RequestValidationError) -> Response:
+async def on_invalid_request(_: Request, error: RequestValidationError) -> NoReturn:
     problems = [_explain(problem) for problem in error.errors()[:_MAX_PROBLEMS]]
     message = "; ".join(f"{param}: {cause}" if param else cause for param, cause in problems)
-    return _respond(request.scope["path"], 422, "invalid_request_error", f"{message}.", problems[0][0])
+    raise InvalidRequestError(f"{message}.", problems[0][0])
 
 
 async def on_http_error(request: Request, error: HTTPException) -> Response:
     if isinstance(error.__cause__, (NasaError, MemoryError, OSError)):  # raised while a body was read or spooled
         return error_response(error.__cause__, request.scope["path"])
     if error.status_code == 400:
-        return _respond(
-            request.scope["path"], 422, "invalid_request_error", f"The request's body cannot be read: {error.detail}"
-        )
+        raise InvalidRequestError(f"The request's body cannot be read: {error.detail}")
     kind = f"{HTTPStatus(error.status_code).name.lower()}_error"
     message = f"{error.detail}: {request.method} {request.url.path}. /openapi.json lists the routes."
     return Response(error_json(kind, message), error.status_code, error.headers, "application/json")
@@ -108,13 +112,12 @@ def _explain(problem: Mapping[str, Any]) -> tuple[str | None, str]:
         return None, "Send the body as JSON, with the header Content-Type: application/json"
 
     # Pydantic adds the union member that it tried to the path. Callers know only the fields.
-    path = [part for part in problem["loc"][1:] if isinstance(part, int) or part.replace("-", "_").isidentifier()]
-    if path and path[0] in JOB_TYPES:
-        del path[0]
+    _, *path = problem["loc"]
+    match path:
+        case [job_type, *_] if job_type in JOB_TYPES:
+            del path[0]
+        case ["questions", _place, _question_type, _field, *_]:
+            del path[2]
+    path = [part for part in path if isinstance(part, int) or part.replace("-", "_").isidentifier()]
     param = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
     return param or None, problem["msg"].removeprefix("Value error, ")
-
-
-def _respond(path: str, status: int, kind: str, message: str, param: str | None = None) -> Response:
-    more = {"detail": error_detail(status, kind, message, param)} if path == "/v1/systemone" else {}
-    return Response(error_json(kind, message, param, **more), status, _HEADERS.get(status), "application/json")

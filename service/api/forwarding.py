@@ -27,7 +27,7 @@ class Forwarder:
         headers = _picked(reply.headers, "content-type", "retry-after", "www-authenticate")
         return Response(reply.content, reply.status_code, headers)
 
-    async def models(self, request: Request) -> list[ServedModel]:
+    async def served(self, request: Request) -> list[ServedModel]:
         reply = await self._send(request, "GET", "/v1/models", {})
         if reply.status_code != 200:
             raise UnavailableError(f"The inference service answers {reply.status_code} when asked for its models.")
@@ -43,7 +43,7 @@ class Forwarder:
         """Send a request with the caller's API key, which means that both services need the same keys."""
         headers |= _picked(request.headers, "authorization") | {"x-request-id": request.scope["request_id"]}
         try:
-            with self.queue.admit(1, request.scope["caller"].id):
+            with self.queue.admit(1, request.user.id):
                 return await self._http.request(method, path, headers=httpx.Headers(headers, "latin-1"), **body)
         except httpx.TransportError as error:
             raise UnavailableError("The inference service (NASA_INFERENCE_URL) does not answer.") from error

@@ -12,7 +12,7 @@ from nasa.reports.results import parse_result
 from nasa.schemas.jobs import AnyJob, Job, JobRows, RowFilter, Status
 from nasa.schemas.stored import Page
 from service.api import examples
-from service.api.access import KeyName, MayReadLog
+from service.api.access import Caller
 from service.api.context import After, Limit, Service
 from service.api.errors import error_docs
 from service.api.examples import JobId, RenameBody
@@ -22,8 +22,8 @@ from worker.rows_file import MAX_ROWS
 from worker.store.job_rows import page_of_rows
 
 
-def _guard_the_log(request: Request, service: Service, may_read_log: MayReadLog) -> None:
-    if not may_read_log and (id_ := request.path_params.get("id", "")).isprintable():
+def _guard_the_log(request: Request, service: Service, caller: Caller) -> None:
+    if not caller.may_read_log and (id_ := request.path_params.get("id", "")).isprintable():
         require_review_scope(not (id_ and service.store.jobs.is_from_log(id_)))
 
 
@@ -42,12 +42,11 @@ IdempotencyKey = Annotated[
 ]
 
 
-@router.post("", status_code=202, responses=error_docs(404, 409, 413, 429))
+@router.post("", status_code=202, responses=error_docs(409, 429))
 def submit_job(
     spec: Annotated[AnyJob, Body(discriminator="type", openapi_examples=examples.JOB)],
     service: Service,
-    may_read_log: MayReadLog,
-    caller: KeyName,
+    caller: Caller,
     idempotency_key: IdempotencyKey = None,
 ) -> Job:
     job = resolve.submit(
@@ -56,32 +55,32 @@ def submit_job(
         idempotency_key,
         service.catalog.base_names,
         service.catalog.origins,
-        may_read_log=may_read_log,
-        caller=caller,
+        may_read_log=caller.may_read_log,
+        caller=caller.name,
     )
     service.notify_worker(job.type)
     return job
 
 
-@router.get("", responses=error_docs(404))
+@router.get("")
 def list_jobs(
-    service: Service, may_read_log: MayReadLog, limit: Limit = 100, after: After = None, status: Status | None = None
+    service: Service, caller: Caller, limit: Limit = 100, after: After = None, status: Status | None = None
 ) -> Page[Job]:
-    return service.store.jobs.page(limit, after, status, with_log=may_read_log)
+    return service.store.jobs.page(limit, after, status, with_log=caller.may_read_log)
 
 
-@router.get("/{id}", responses=error_docs(404))
+@router.get("/{id}")
 def get_job(
     id: JobId, service: Service, result: Annotated[bool, Query(description="False leaves the result out.")] = True
 ) -> Job:
     return service.store.jobs.get(id, with_result=result)
 
 
-@router.get("/{id}/rows", responses=error_docs(404))
+@router.get("/{id}/rows")
 def list_job_rows(
     id: JobId,
     service: Service,
-    may_read_log: MayReadLog,
+    caller: Caller,
     show: RowFilter = "all",
     search: Annotated[
         str, Query(max_length=200, pattern=r"^[^\x00-\x1f]*$", description="Words of a text, or an id.")
@@ -93,18 +92,18 @@ def list_job_rows(
     """List the items that an ended job answered. For an alignment or an evaluation, those are its test items."""
     store = service.store
     for job in filter(None, (id, against)):
-        require_review_scope(may_read_log or not store.jobs.is_from_log(job))
+        require_review_scope(caller.may_read_log or not store.jobs.is_from_log(job))
         store.jobs.get(job, with_result=False)
     return page_of_rows(store.database, id, against, show, search, limit, offset)
 
 
-@router.patch("/{id}", responses=error_docs(404, 413))
+@router.patch("/{id}")
 def rename_job(id: JobId, body: RenameBody, service: Service) -> Job:
     """Name a job, or remove its name."""
     return service.store.jobs.rename(id, body.name)
 
 
-@router.post("/{id}/cancel", responses=error_docs(404, 409))
+@router.post("/{id}/cancel", responses=error_docs(409))
 def cancel_job(id: JobId, service: Service) -> Job:
     return service.store.jobs.cancel(id)
 
@@ -112,7 +111,7 @@ def cancel_job(id: JobId, service: Service) -> Job:
 @router.get(
     "/{id}/events",
     response_class=Response,
-    responses={200: {"content": {_EVENT_STREAM: {}}}, 204: {"description": "No events are left."}, **error_docs(404)},
+    responses={200: {"content": {_EVENT_STREAM: {}}}, 204: {"description": "No events are left."}},
 )
 def follow_job(id: JobId, service: Service, last_event_id: Annotated[int, Header(ge=0, lt=2**31)] = 0) -> Response:
     """Stream the job's status, attempts, progress and error after each change, until it ends."""
@@ -122,7 +121,7 @@ def follow_job(id: JobId, service: Service, last_event_id: Annotated[int, Header
     return StreamingResponse(service.events.stream(id, last_event_id, first), media_type=_EVENT_STREAM, headers=headers)
 
 
-@router.get("/{id}/report", response_class=HTMLResponse, responses=error_docs(404, 409))
+@router.get("/{id}/report", response_class=HTMLResponse, responses=error_docs(409))
 def get_report(id: JobId, service: Service) -> HTMLResponse:
     """Return the job's result as one HTML file."""
     job = service.store.jobs.get(id)
@@ -138,7 +137,7 @@ def get_report(id: JobId, service: Service) -> HTMLResponse:
 @router.get(
     "/{id}/content",
     response_class=StreamingResponse,
-    responses={200: {"content": {kind: {} for kind in _MEDIA_TYPES.values()}}} | error_docs(404, 409),
+    responses={200: {"content": {kind: {} for kind in _MEDIA_TYPES.values()}}} | error_docs(409),
 )
 def download_export(id: JobId, service: Service) -> StreamingResponse:
     """Download the files of an export job as a zip file, or the rows of a decide job with their answers."""
@@ -151,7 +150,7 @@ def download_export(id: JobId, service: Service) -> StreamingResponse:
     return StreamingResponse(service.store.jobs.export(id), media_type=_MEDIA_TYPES[ending], headers=headers)
 
 
-@router.delete("/{id}", status_code=204, responses=error_docs(404, 409))
+@router.delete("/{id}", status_code=204, responses=error_docs(409))
 def delete_job(id: JobId, service: Service) -> None:
     """Delete a job and its export, but not its delta. This is refused until the job has ended."""
     service.store.jobs.delete(id)

@@ -4,10 +4,10 @@ A key with no scopes has them all, so a stray word must never be taken for one. 
 """
 
 import hashlib
-import hmac
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from nasa.core.errors import OptionError
@@ -23,9 +23,27 @@ _log = logging.getLogger(__name__)
 
 
 class Key(NamedTuple):
+    """A caller, as its key describes it."""
+
     digest: bytes
     scopes: frozenset[str]
     name: str | None
+
+    @property
+    def id(self) -> Hashable:
+        """What has a share of each queue. Keys with one name are one caller."""
+        return self.name or self.digest
+
+    @property
+    def may_read_log(self) -> bool:
+        return self.allows("review")
+
+    def allows(self, scope: str) -> bool:
+        return scope in self.scopes or "admin" in self.scopes
+
+
+ANYONE = Key(b"", frozenset(SCOPES), None)
+"""The caller of a service that has no keys."""
 
 
 class ApiKeys:
@@ -34,19 +52,15 @@ class ApiKeys:
         self._file = settings.api_keys_file
         self.are_required = bool(self._listed or self._file)
         """Whether callers need a key. They still do once the file has lost its last one."""
-        self._applied = self._read_file()
-        self._last_read: str | None = self._applied
-        self._keys, faults = self._parse(self._applied)
-        if faults:
+        text = self._read_file()
+        self._last_read: str | None = text
+        if faults := self._apply(text):
             raise OptionError(faults[0])
         if self.are_required and not self._keys:
-            raise OptionError(f"NASA_API_KEYS{'_FILE' * bool(self._file)} is set, but holds no key.")
+            raise OptionError(f"NASA_API_KEYS{'_FILE' if self._file else ''} is set, but holds no key.")
 
     def find(self, given: str) -> Key | None:
-        digest = _digest(given)
-        # Every stored digest is compared in constant time, so timing reveals no key.
-        matches = [key for key in self._keys if hmac.compare_digest(key.digest, digest)]
-        return matches[0] if matches else None
+        return self._keys.get(_digest(given))  # only digests are compared, so timing reveals no key
 
     def reload_keys(self) -> None:
         """Follow the file. A text counts once it has been read twice, so that a half-written one locks nobody out.
@@ -63,12 +77,10 @@ class ApiKeys:
                 _log.error("The last keys stay in use", extra={"cause": str(error)})
             return
         if before == text != self._applied:
-            self._applied = text
-            self._keys, faults = self._parse(text)
-            _log.info("The keys were read again", extra={"keys": len(self._keys)})
-            for fault in faults:
+            for fault in self._apply(text):
                 FAILURES["reload_keys"] += 1
                 _log.error("A key was left out", extra={"cause": fault})
+            _log.info("The keys were read again", extra={"keys": len(self._keys)})
 
     def _read_file(self) -> str:
         try:
@@ -76,19 +88,22 @@ class ApiKeys:
         except OSError as error:
             raise OptionError(f"Cannot read NASA_API_KEYS_FILE, {self._file}: {cause_of(error)}.") from error
 
-    def _parse(self, file_text: str) -> tuple[list[Key], list[str]]:
-        """Return the keys, and a message for each entry that is at fault."""
+    def _apply(self, file_text: str) -> list[str]:
+        """Put the keys in force, and return a message for each entry that is at fault."""
         keys: dict[bytes, Key | None] = {}
         faults = []
-        for place, entry, fault in (*_in_variable(self._listed), *_in_file(file_text)):
-            secret, scopes, name = _fields(entry)
-            key = Key(_digest(secret), frozenset(scopes), name)
-            if keys.get(key.digest, key) != key:
-                fault = fault or "repeats a key with other scopes or another name"
-            if fault := fault or _fault_of(entry):
+        for place, entry, fault in chain(_in_variable(self._listed), _in_file(file_text)):
+            secret, has_scopes, rest = entry.partition(":")
+            scopes, has_name, name = rest.partition(":")
+            key = Key(
+                _digest(secret), frozenset(scopes.split("+") if has_scopes else SCOPES), name if has_name else None
+            )
+            if fault := fault or _fault_of(key, secret, keys.get(key.digest, key)):
                 faults.append(f"{place} {fault}. An entry is KEY:SCOPE+SCOPE, with :NAME after it if it has one.")
             keys[key.digest] = None if fault else key
-        return list(filter(None, keys.values())), faults
+        self._keys = {digest: key for digest, key in keys.items() if key}
+        self._applied = file_text
+        return faults
 
 
 def _in_variable(listed: str) -> Iterator[tuple[str, str, str | None]]:
@@ -117,18 +132,14 @@ def _in_file(text: str) -> Iterator[tuple[str, str, str | None]]:
         yield f"Line {number} of NASA_API_KEYS_FILE", entry, fault
 
 
-def _fields(entry: str) -> tuple[str, list[str], str | None]:
-    secret, *rest = entry.split(":", 2)
-    return secret, rest[0].split("+") if rest else list(SCOPES), rest[1] if len(rest) == 2 else None
-
-
-def _fault_of(entry: str) -> str | None:
-    secret, scopes, name = _fields(entry)
+def _fault_of(key: Key, secret: str, earlier: Key | None) -> str | None:
+    if key != earlier:
+        return "repeats a key with other scopes or another name"
     if not re.fullmatch(r"[!-~]+", secret):
         return "has a key that is empty, is not ASCII or holds a space"
-    if not set(scopes) <= set(SCOPES):
+    if key.scopes.difference(SCOPES):
         return f"has a scope that is none of {', '.join(SCOPES)}"
-    if name is not None and not re.fullmatch(rf"[\w.@-]{{1,{_MAX_NAME}}}", name):
+    if key.name is not None and not re.fullmatch(rf"[\w.@-]{{1,{_MAX_NAME}}}", key.name):
         return f"has a name that is not 1 to {_MAX_NAME} letters, digits and ._-@"
     return None
 

@@ -5,13 +5,15 @@ from collections.abc import Callable
 from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, Body, Depends, Query
+from pydantic import AfterValidator
 
 from nasa.checkpoints.locations import canonical_name
 from nasa.core.text import PRINTABLE
+from nasa.schemas.jobs import Name
 from nasa.schemas.responses import DriftList, Feedback, FeedbackReceipt, LoggedDecision, ReviewList
 from nasa.schemas.stored import Page, is_alias_name
 from service.api import examples
-from service.api.access import KeyName
+from service.api.access import Caller
 from service.api.context import After, Id, Service
 from service.api.errors import error_docs
 from service.traffic.drift import drift_of
@@ -24,8 +26,13 @@ def _write_waiting_decisions(service: Service) -> None:
     service.recorder.flush()
 
 
+def _logged_name(model: str) -> str:
+    return model if is_alias_name(model) else canonical_name(model)
+
+
 router = APIRouter(prefix="/v1", tags=["feedback"], dependencies=[Depends(_write_waiting_decisions)])
-Model = Annotated[str | None, Query(max_length=1000, pattern=PRINTABLE, description="A served name. By default all.")]
+LoggedName = Annotated[Name, AfterValidator(_logged_name)]
+Model = Annotated[LoggedName | None, Query(description="A served name. By default all.")]
 Count = Annotated[int, Query(ge=1, le=200, description="The most entries.")]
 Reviewer = Annotated[
     str | None, Query(max_length=100, pattern=PRINTABLE, description="Any name. With it, you are given your own again.")
@@ -38,27 +45,28 @@ def list_decisions(
     service: Service, model: Model = None, limit: Count = 20, after: After = None
 ) -> Page[LoggedDecision]:
     """List the logged decisions, newest first."""
-    return service.store.decisions.page(_logged_name(model), limit, after)
+    return service.store.decisions.page(model, limit, after)
 
 
-@router.get("/decisions/{id}", responses=error_docs(404))
+@router.get("/decisions/{id}")
 def get_decision(id: Id, service: Service) -> LoggedDecision:
     return _once_logged(id, service.store.decisions.get)
 
 
-@router.delete("/decisions/{id}", status_code=204, responses=error_docs(404))
+@router.delete("/decisions/{id}", status_code=204)
 def delete_decision(id: Id, service: Service) -> None:
     """Delete a logged decision and its label."""
     _once_logged(id, service.store.decisions.delete)
 
 
-@router.post("/feedback", responses=error_docs(404, 409, 413))
+@router.post("/feedback", responses=error_docs(409))
 def give_feedback(
-    body: Annotated[Feedback, Body(openapi_examples=examples.FEEDBACK)], service: Service, caller: KeyName
+    body: Annotated[Feedback, Body(openapi_examples=examples.FEEDBACK)], service: Service, caller: Caller
 ) -> FeedbackReceipt:
     """Label a logged decision with its right answer."""
     return _once_logged(
-        body.decision_id, lambda id_: service.store.decisions.label(id_, body.label, replace=body.replace, by=caller)
+        body.decision_id,
+        lambda id_: service.store.decisions.label(id_, body.label, replace=body.replace, by=caller.name),
     )
 
 
@@ -68,27 +76,22 @@ def list_reviews(service: Service, model: Model = None, limit: Count = 20, revie
 
     For ten minutes, no other reviewer is given them.
     """
-    reviews = service.store.reviews.offer(_logged_name(model), limit, reviewer)
+    reviews = service.store.reviews.offer(model, limit, reviewer)
     return ReviewList(data=reviews, logging=service.store.settings.decision_log)
 
 
 @router.get("/drift")
 def get_drift(service: Service, model: Model = None, days: Annotated[float, Query(gt=0, le=400)] = 7) -> DriftList:
     """Say how each served name's recent decisions differ from the earlier ones, and give their history."""
-    return DriftList(data=drift_of(service.store, _logged_name(model), days))
+    return DriftList(data=drift_of(service.store, model, days))
 
 
-@router.delete("/drift", status_code=204, responses=error_docs(404))
-def accept_drift(service: Service, model: Annotated[str, Query(max_length=1000, pattern=PRINTABLE)]) -> None:
+@router.delete("/drift", status_code=204)
+def accept_drift(service: Service, model: LoggedName) -> None:
     """Accept that a name's shares of answers have changed, and compare later decisions with the recent ones."""
-    name = _logged_name(model)
-    if not service.store.traffic.windows(name):
+    if not service.store.traffic.windows(model):
         raise NotFoundError(f"{model} has no recent decisions. GET /v1/drift lists the names that have.", "model")
-    service.store.traffic.forget_past(str(name))
-
-
-def _logged_name(model: str | None) -> str | None:
-    return model if not model or is_alias_name(model) else canonical_name(model)
+    service.store.traffic.forget_past(model)
 
 
 def _once_logged(id_: str, use: Callable[[str], T]) -> T:

@@ -75,18 +75,18 @@ class ChatRequest(LenientModel, json_schema_extra={"examples": [_EXAMPLE]}):
     def _texts(self, template: Template) -> tuple[str | dict[str, Any], str | None]:
         """Return the decision's input and its instructions."""
         *earlier, last = self.messages
-        if template.has_layout:
+        if layout := template.fields:
             with suppress(ValueError, RecursionError):
-                if isinstance(given := json.loads(_plain([last])), dict) and given.keys() >= set(template.fields):
+                if isinstance(given := json.loads(_plain([last])), dict) and given.keys() >= set(layout):
                     json.dumps(given, ensure_ascii=False, allow_nan=False).encode()
                     return given, None
-            if len(template.fields) == 1:
-                return {template.fields[0]: input_text(self.messages)}, None
-            if set(template.fields) != {"question", "context"} or not earlier:
+            if len(layout) == 1:
+                return {layout[0]: input_text(self.messages)}, None
+            if set(layout) != {"question", "context"} or not earlier:
                 raise invalid_field(
                     "messages",
                     "The model's template has a layout. Make the last message a JSON object with the keys "
-                    f"{', '.join(template.fields)}.",
+                    f"{', '.join(layout)}.",
                 )
 
         if last.role == "user":
@@ -108,7 +108,7 @@ def _plain(turns: list[Turn]) -> str:
 
 def _question(field: AnswerField | None, template: Template, fitted: Question) -> tuple[dict[str, Any], list[Value]]:
     """Return the question's type and options, with the reply for each. Without a field, they are the delta's own."""
-    words = template.yes.strip(), template.no.strip()
+    words = template.label_words
     values = field.values if field else fitted.values or words
     texts = [json.dumps(one) if isinstance(one, bool) else str(one).strip() for one in values]
     by_text = dict(zip(texts, values, strict=True))

@@ -3,13 +3,12 @@
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field, JsonValue, Tag
+from pydantic import Field, JsonValue
 
 from nasa.core.template import Template, field_text
 from nasa.core.values import FrozenModel, omitted
 from nasa.reports.answers import AbstainReason
 from nasa.schemas.decisions import (
-    BY_TYPE,
     MAX_QUESTIONS,
     OPTION_COUNT,
     DecisionRequest,
@@ -75,10 +74,8 @@ class CriteriaScoreQuestion(_Question):
 
 
 SystemOneQuestion = Annotated[
-    Annotated[NoulQuestion, Tag("<noul>")]
-    | Annotated[CriteriaChoiceQuestion, Tag("<choice>")]
-    | Annotated[CriteriaScoreQuestion, Tag("<score>")],
-    BY_TYPE,
+    NoulQuestion | CriteriaChoiceQuestion | CriteriaScoreQuestion,
+    Field(discriminator="type"),
     require_type(("noul", "choice", "score"), "The models here read text, and no images"),
 ]
 

@@ -15,7 +15,7 @@ from nasa.core.template import Template
 from nasa.delta.manifest import ENDPOINT_FINGERPRINT, Base
 from nasa.predictor import Predictor
 from nasa.schemas.responses import ServedModel
-from nasa.schemas.stored import StoredDelta, is_alias_name, is_delta_id
+from nasa.schemas.stored import Alias, StoredDelta, is_delta_id
 from nasa.workflows.fallback import require_same_fields
 from nasa.workflows.source import ModelSource
 from service.errors import ServerError, UnavailableError
@@ -41,8 +41,8 @@ class Catalog:
         self._cache_lock = threading.Lock()
         self._load_lock = threading.Lock()
         self._alias_lock = threading.Lock()
-        self._aliases: dict[str, str] = {}
-        self._fallbacks: dict[str, str] = {}
+        self.aliases: dict[str, Alias] = {}
+        """Each alias as this process follows it."""
         self._retry_at: dict[tuple[str, str], float] = {}
         """When to try again, for each alias and new delta that did not load."""
         self._no_export: dict[str, tuple[float, str]] = {}
@@ -62,19 +62,13 @@ class Catalog:
             model.backend.warm_up()
         self.ready = True
 
-    def is_alias(self, name: str) -> bool:
-        return name in self._aliases
-
     def default_for(self, name: str) -> str:
         """Return what answers to the name that a client sends unless it is told otherwise."""
-        if self.is_alias(name):
+        if name in self.aliases:
             return name
         if len(self.defaults) != 1:
             raise self._not_found(f"{name} is the client's default. Name a model, or make an alias with that name.")
         return self.defaults[0]
-
-    def fallback_of(self, name: str) -> str | None:
-        return self._fallbacks.get(name)
 
     def find_fallback(self, name: str, template: Template) -> Predictor:
         """Return the named model. A base is put under the first model's template."""
@@ -87,15 +81,17 @@ class Catalog:
     def loaded(self, name: str) -> Predictor | None:
         """Return the named model if it is in memory, without blocking on the database or storage."""
         self._require_ready()
-        return self._bases.get(name) or self._in_memory(self._aliases.get(name, name))
+        alias = self.aliases.get(name)
+        return self._bases.get(name) or self._in_memory(alias.target if alias else name)
 
     def find(self, name: str) -> Predictor:
         """Return the named model. A delta is loaded on first use, and may evict the least recently used one."""
         if model := self.loaded(name):
             return model
-        if is_alias_name(name) and name not in self._aliases and self._store.aliases.find(name):
+        if name not in self.aliases and self._store.aliases.find(name):
             self._refresh_aliases()
-        target = self._aliases.get(name) or canonical_name(name)
+        alias = self.aliases.get(name)
+        target = alias.target if alias else canonical_name(name)
         try:
             if model := self._get_delta(target) if is_delta_id(target) else self._in_memory(target):
                 return model
@@ -105,7 +101,7 @@ class Catalog:
             raise ConflictError(str(error)) from error
         except (DeltaError, PromptError) as error:
             raise ServerError(f"The stored delta {target} cannot be loaded. {error}") from error
-        pointer = f", which points at {target}," if self.is_alias(name) else ""
+        pointer = f", which points at {target}," if alias else ""
         raise self._not_found(f"The model {name}{pointer} is not served here.")
 
     def check(self, delta: str) -> None:
@@ -169,14 +165,13 @@ class Catalog:
     def _refresh_aliases(self) -> None:
         """Reload the aliases. One in use switches only once its new delta is in memory, so no request waits."""
         with self._alias_lock:
-            stored = self._store.aliases.all()
-            self._fallbacks = {alias.name: alias.fallback for alias in stored if alias.fallback}
-            targets = {alias.name: alias.target for alias in stored}
-            for name, old in self._aliases.items():
-                new = targets.get(name, "")
-                if is_delta_id(new) and new != old and self._in_memory(old) and not self._can_switch(name, new):
-                    targets[name] = old
-            self._aliases = targets
+            stored = {alias.name: alias for alias in self._store.aliases.all()}
+            for name, old in self.aliases.items():
+                new = stored.get(name, old).target
+                is_switch = is_delta_id(new) and new != old.target and self._in_memory(old.target)
+                if is_switch and not self._can_switch(name, new):
+                    stored[name] = old
+            self.aliases = stored
 
     def _can_switch(self, alias: str, target: str) -> bool:
         """Load an alias's new delta. If that fails, the old one goes on answering until a later try succeeds."""
@@ -241,7 +236,7 @@ class Catalog:
         """Keep to the limit. Its default counts only deltas that tune heads, since the others are far smaller."""
         settings = self._store.settings
         counts_all = "max_loaded_deltas" in settings.model_fields_set
-        large = [id_ for id_, model in self._deltas.items() if counts_all or (model.delta and model.delta.tensors)]
+        large = [id_ for id_, model in self._deltas.items() if counts_all or model.is_tuned]
         small = [id_ for id_ in self._deltas if id_ not in large]
         for id_ in (*large[: -settings.max_loaded_deltas], *small[:-_MAX_SMALL_DELTAS]):
             del self._deltas[id_]

@@ -1,12 +1,12 @@
 """Answering a decision request: admit it to the queue, tokenise it, and run it in a batch."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Coroutine, Hashable, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Coroutine, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import lru_cache
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -19,6 +19,7 @@ from nasa.prompting.prompts import all_parts
 from nasa.schemas.decisions import DecisionRequest
 from nasa.schemas.responses import DecisionResponse
 from nasa.tasks import encode
+from service.api.keys import Key
 from service.errors import ServerError, UnavailableError
 from service.inference.batcher import Batcher
 from service.inference.catalog import Catalog
@@ -41,12 +42,6 @@ _SHORT_CHARACTERS = 500
 """The longest text that is tokenised on the event loop, which is quicker than handing it to a thread."""
 
 
-class Caller(NamedTuple):
-    id: Hashable = None
-    """What has a share of each queue: a key's name, or else the key."""
-    name: str | None = None
-
-
 class Decider:
     def __init__(self, catalog: Catalog, settings: Settings, metrics: Metrics, recorder: Recorder) -> None:
         self._catalog = catalog
@@ -67,7 +62,7 @@ class Decider:
         metrics.queued.set_function(lambda: self.queue.admitted)
 
     async def decide(
-        self, request: DecisionRequest, models: Mapping[str, Predictor], caller: Caller, *, is_probe: bool = False
+        self, request: DecisionRequest, models: Mapping[str, Predictor], caller: Key, *, is_probe: bool = False
     ) -> DecisionResponse:
         """Answer the request's questions. A probe is no traffic. Cancelling this drops the work that is left."""
         by_model = request.by_model()
@@ -78,10 +73,15 @@ class Decider:
                 shares.append(share_of(request, name, numbers, model, prefix))
         require_one_reading(shares)
         await self._answer(shares, self.queue, caller)
-        await _together(self._fall_back(share, request, caller) for share in shares if abstentions(share.answers))
+        await _together(
+            self._fall_back(share, alias.fallback, request, caller)
+            for share in shares
+            if (alias := self._catalog.aliases.get(share.name)) and alias.fallback and abstentions(share.answers)
+        )
 
-        for share in shares:
-            share.decision_ids = [None] * len(share.answers) if is_probe else self._record(share, caller)
+        if not is_probe:
+            for share in shares:
+                self._record(share, caller)
         return response(request, models[request.model], shares)
 
     def close(self) -> None:
@@ -96,16 +96,14 @@ class Decider:
         self._require_room(request.reason)
         return await asyncio.to_thread(_reasoning, model, request.reason)
 
-    def _record(self, share: Share, caller: Caller) -> list[str | None]:
+    def _record(self, share: Share, caller: Key) -> None:
         model = share.model
-        name = share.name if self._catalog.is_alias(share.name) else model.delta_id or model.base.name
+        name = share.name if share.name in self._catalog.aliases else model.delta_id or model.base.name
         self._metrics.record_answers(name, share.answers, caller.name)
-        return self._recorder.record(name, model.delta_id, share.encoded, share.answers)
+        share.decision_ids = self._recorder.record(name, model.delta_id, share.encoded, share.answers)
 
-    async def _fall_back(self, first: Share, request: DecisionRequest, caller: Caller) -> None:
+    async def _fall_back(self, first: Share, name: str, request: DecisionRequest, caller: Key) -> None:
         """Put the answers of an alias's fallback in place of its abstentions."""
-        if not (name := self._catalog.fallback_of(first.name)):
-            return
         rows = abstentions(first.answers)
         try:
             async with asyncio.timeout(self._fallback_seconds):
@@ -122,20 +120,20 @@ class Decider:
             first.answers = taken_over(first.answers, rows, second.answers)
             first.fallback = model
 
-    async def _answer(self, shares: Sequence[Share], local: QuestionQueue, caller: Caller) -> None:
+    async def _answer(self, shares: Sequence[Share], local: QuestionQueue, caller: Key) -> None:
         """Fill in the shares' prompts and answers. Those that can share a forward pass go into one."""
         passes: dict[object, list[Share]] = defaultdict(list)
         for share in shares:
             passes[share if self._relay(share) else Answerer.of(share.model)].append(share)
         self._refuse_unread(shares)
 
-        questions: dict[QuestionQueue, int] = defaultdict(int)
+        questions = Counter[QuestionQueue]()
         for group in passes.values():
             questions[self._relay(group[0]) or local] += _question_count(group)
         with ExitStack() as admitted:
             for queue, count in questions.items():
                 admitted.enter_context(queue.admit(count, caller.id))
-            if sum(questions.values()) == 1 and _text_length(shares) <= _SHORT_CHARACTERS:
+            if questions.total() == 1 and _text_length(shares) <= _SHORT_CHARACTERS:
                 self._tokenise(shares)
             else:
                 await local.run(self._tokenise, shares)
@@ -144,7 +142,7 @@ class Decider:
     def _relay(self, share: Share) -> QuestionQueue | None:
         return self._relays[share.backend.name] if share.backend.origin.endpoint else None
 
-    async def _run(self, shares: Sequence[Share], caller: Caller) -> None:
+    async def _run(self, shares: Sequence[Share], caller: Key) -> None:
         answerer = Answerer.of(shares[0].model)
         asked = [(share.model, one) for share in shares for one in share.encoded]
         if relay := self._relay(shares[0]):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import zip_longest
 
 from nasa.backends.base import Backend
 from nasa.core.errors import NasaError
@@ -42,17 +43,18 @@ class Share:
 def share_of(request: DecisionRequest, name: str, numbers: Sequence[int], model: Predictor, prefix: str) -> Share:
     backend = model.backend.with_chunk(request.chunk) if request.chunk else model.backend
     recipe = model.delta and model.delta.manifest.recipe
-    request, by_field = request.in_terms_of(backend.template, recipe.columns if recipe else {})
+    template = backend.template
+    fields = request.input_fields(template, recipe.columns if recipe else {})
     return Share(
         name,
         model,
         backend,
-        request.items(backend.template, numbers, by_field=by_field),
+        request.items(template, numbers, fields),
         model.orders(request.orders),
         numbers=numbers,
         prefix=prefix,
-        unused=request.unused(backend.template, numbers, by_field=by_field),
-        reads_fields=isinstance(request.input, dict) and (by_field or backend.template.has_layout),
+        unused=request.unused(template, numbers, fields),
+        reads_fields=fields is not None,
     )
 
 
@@ -79,7 +81,7 @@ def prefixed(prefix: str) -> Iterator[None]:
 def response(request: DecisionRequest, model: Predictor, shares: Sequence[Share]) -> DecisionResponse:
     answers = {}
     for share in shares:
-        for number, answer, id_ in zip(share.numbers, share.answers, share.decision_ids, strict=True):
+        for number, answer, id_ in zip_longest(share.numbers, share.answers, share.decision_ids):
             giver = share.fallback if share.fallback and answer.answered_by == "fallback" else share.model
             answers[number] = named_answer(
                 request.questions[number],

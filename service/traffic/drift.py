@@ -50,7 +50,9 @@ def drift_of(
         reasons = tuple(_reasons(window, recent, fitted, latest)) if recent else ()
         if recent and not (reasons or model or (place < most and window.seen_at >= since)):
             continue
-        if not (recent or store.decisions.label_count(name) or store.traffic.periods(since, step, model=name)):
+        labelled = store.decisions.label_count(name)
+        periods = store.traffic.periods(since, step, model=name) if with_history else ()
+        if not (recent or labelled or periods):
             continue
 
         labels = store.reviews.latest_labels(name, delta, _MAX_LABELS, since)
@@ -64,11 +66,11 @@ def drift_of(
             shares=_shares(window, recent),
             past_shares=_shares(window, split_codes(window.past)),
             at_fitting=fitted,
-            labelled=store.decisions.label_count(name),
+            labelled=labelled,
             reviewed=len(labels),
             sampled=len(sample.labels),
             true_yes_share=_true_yes_share(store, window, sample, since) if with_history else None,
-            history=_history(store.traffic.periods(since, step, model=name), labels, step) if with_history else (),
+            history=_history(periods, labels, step),
         )
         found.append(drift)
     return found

@@ -148,6 +148,14 @@ def test_a_gateway_moves_an_alias_to_a_delta_with_a_layout(start, tiny):
         assert http.put(alias, json={"target": target}).json().get("target") == target
 
 
+def test_a_gateway_passes_on_the_refusal_of_a_bad_decision(start, tiny):
+    inference = start(tiny)
+    gateway = start(forward_to=inference)
+    for route in ("decisions", "chat/completions", "systemone"):
+        direct, forwarded = (http.post(f"/v1/{route}", json={"model": 7}) for http in (inference, gateway))
+        assert (forwarded.status_code, forwarded.json()) == (422, direct.json())
+
+
 def test_the_client_moves_and_rolls_back_once_when_replies_are_lost(start, monkeypatch):
     monkeypatch.setattr("nasa.client._MIN_RETRY_SECONDS", 0)
     with client_of(start(), lose_replies=True) as client:

@@ -110,3 +110,10 @@ def test_unknown_fields_are_ignored_and_a_fault_has_both_shapes(service):
         "questions.q.type",
         ["body", "questions", "q", "type"],
     )
+
+
+@pytest.mark.parametrize("question", ["Is it?", 7])
+def test_a_question_that_is_no_object_is_refused_in_plain_words(service, question):
+    body = {"model": "jev-latest", "state": "A", "questions": {"q": question}}
+    error = service.http.post("/v1/systemone", json=body).json()["error"]
+    assert (error["param"], "valid dictionary" in error["message"]) == ("questions.q", True)
