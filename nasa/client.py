@@ -141,7 +141,7 @@ class AsyncClient:
 
     async def access(self) -> Access:
         """Return whether the service asks for keys, and the name and scopes of this client's key."""
-        return await self._fetch(Access, "GET", "access")
+        return await self._get(Access, "access")
 
     async def upload(
         self,
@@ -178,7 +178,7 @@ class AsyncClient:
         return await self._fetch(StoredDataset, "POST", "datasets", files={"file": file}, data=form)
 
     async def delta(self, id: str) -> StoredDelta:
-        return await self._fetch(StoredDelta, "GET", f"deltas/{id}")
+        return await self._get(StoredDelta, f"deltas/{id}")
 
     async def import_delta(self, path: FilePath) -> StoredDelta:
         file = (Path(path).name, await self._read_file(path))
@@ -198,7 +198,7 @@ class AsyncClient:
         return await self._list(Alias, "aliases")
 
     async def alias(self, name: str) -> Alias:
-        return await self._fetch(Alias, "GET", _alias_route(name))
+        return await self._get(Alias, _alias_route(name))
 
     async def alias_history(self, name: str) -> list[Alias]:
         """Return an alias's last 100 moves, newest first."""
@@ -250,24 +250,25 @@ class AsyncClient:
         return await self._fetch(Job, "POST", "jobs", json=job, headers={"Idempotency-Key": uuid.uuid4().hex})
 
     async def job(self, id: str) -> Job:
-        return await self._fetch(Job, "GET", f"jobs/{id}")
+        return await self._get(Job, f"jobs/{id}")
 
     async def rows(
         self, job: str, show: RowFilter = "all", search: str = "", *, against: str | None = None, offset: int = 0
     ) -> JobRows:
         """Return up to 1,000 of a job's items with their answers, and those of the job `against` if one is named."""
-        query = {"show": show, "search": search, "against": against, "offset": offset, "limit": 1000}
-        return await self._fetch(JobRows, "GET", f"jobs/{job}/rows", params={k: v for k, v in query.items() if v})
+        return await self._get(
+            JobRows, f"jobs/{job}/rows", show=show, search=search, against=against, offset=offset, limit=1000
+        )
 
     async def rename_job(self, id: str, name: str | None) -> Job:
         return await self._fetch(Job, "PATCH", f"jobs/{id}", json={"name": name})
 
     async def jobs(self) -> AsyncIterator[Job]:
         """Yield every job, newest first."""
-        page = await self._fetch(Page[Job], "GET", "jobs")
+        page = await self._get(Page[Job], "jobs")
         while page.has_more and (jobs := page.data):
             # The next page is fetched first, since the caller may delete the job that is the cursor.
-            page = await self._fetch(Page[Job], "GET", "jobs", params={"after": jobs[-1].id})
+            page = await self._get(Page[Job], "jobs", after=jobs[-1].id)
             for job in jobs:
                 yield job
         for job in page.data:
@@ -329,8 +330,11 @@ class AsyncClient:
             await self._sleep(wait)
 
     async def _list(self, schema: type[V], route: str, **query: object) -> list[V]:
+        return (await self._get(_List[schema], route, **query)).data  # type: ignore[valid-type]
+
+    async def _get(self, schema: type[V], route: str, **query: object) -> V:
         given = {name: value for name, value in query.items() if value not in (None, "")}
-        return (await self._fetch(_List[schema], "GET", route, params=given)).data  # type: ignore[valid-type]
+        return await self._fetch(schema, "GET", route, params=given)
 
     async def _fetch(self, schema: type[V], method: str, route: str, **arguments: Any) -> V:
         """Send a request and parse its response, ignoring the fields that a newer service adds."""

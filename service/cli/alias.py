@@ -72,7 +72,7 @@ def history(name: Name, client: flags.Service, as_json: flags.Json = False) -> N
 
 def _show(alias: Alias, as_json: bool) -> None:
     if as_json:
-        print_json(alias.model_dump_json())
+        print_json(alias)
     else:
         say(f"{alias.name} points at {alias.target}{f', in place of {alias.previous}' if alias.previous else ''}.")
         if alias.fallback:
@@ -81,7 +81,7 @@ def _show(alias: Alias, as_json: bool) -> None:
 
 def _show_all(aliases: list[Alias], as_json: bool) -> None:
     if as_json:
-        return print_json(AliasList(data=aliases).model_dump_json())
+        return print_json(AliasList(data=aliases))
     rows = [
         [
             alias.name,

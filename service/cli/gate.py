@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -135,52 +135,53 @@ def _check(
     if baseline and is_alias_name(baseline) and not baseline.endswith(".json") and not Path(baseline).exists():
         loading = source.options.model_copy(update={"tokenizer": None, "adapter_base": None, "endpoint": None})
         alias = ModelSource(baseline, None, template or source.template, loading)
+        if client:
+            client.alias(baseline)  # an unknown name must not be taken for a hub id
+        else:
+            alias = _from_local_store(alias)
     scores = []
 
     def score(one: ModelSource, dataset: Dataset, scoring: ScoreOptions) -> AnyScoreReport:
         prefix = "" if one.model == source.model else f"{Path(one.model).name}: "
         if one is alias or one is source.like:
             prefix = "Baseline: "
-
-        def measure(model: ModelSource) -> Any:
-            rows = data if client else dataset
-            return run_verb(client, "score", model, rows, scoring, lambda stage, *at: progress(prefix + stage, *at))
-
-        scores.append(_score_alias(one, client, measure) if one is alias else measure(one))
-        return scores[-1]
+        rows = data if client else dataset
+        scored: AnyScoreReport = run_verb(
+            client, "score", one, rows, scoring, lambda stage, *at: progress(prefix + stage, *at)
+        )
+        if client and one is alias:
+            _require_served_weights(client, one.model, scored)
+        scores.append(scored)
+        return scored
 
     with progress_bar() as progress:
         fitted = fitting_first(source, train, options, partial(run_verb, client, "align", progress=progress), score)
         report = run_gate(
             source, names, data, options, limits, baseline=alias or baseline, template=template, score=fitted
         )
-    if alias and not client and scores[1:]:
-        _require_other_weights(alias.model, scores[0], scores[-1])
+    if baseline and alias and not client and scores[1:]:
+        _require_other_weights(baseline, scores[0], scores[-1])
     return report, scores
 
 
-def _score_alias(
-    alias: ModelSource, client: Client | None, score: Callable[[ModelSource], AnyScoreReport]
-) -> AnyScoreReport:
-    """Score an alias of the service, or without a client one in this machine's store."""
+def _from_local_store(alias: ModelSource) -> ModelSource:
+    """Return what an alias points at in this machine's store."""
     from worker.settings import read_settings
     from worker.store import Store
 
-    if not client:
-        with closing(Store(read_settings())) as store, store.scratch.folder() as folder:
-            source = replace(alias, model=store.aliases.get(alias.model).target)
-            if is_delta_id(target := source.model):
-                source = replace(alias, model=store.deltas.get(target).base, delta=store.deltas.fetch(target, folder))
-            return score(source.through(store.settings.endpoints))
+    with closing(Store(read_settings())) as store:
+        target = store.aliases.get(alias.model).target
+        delta = store.deltas.read(target) if is_delta_id(target) else None
+        source = replace(alias, model=delta.manifest.base.model if delta else target, delta=delta)
+        return source.through(store.settings.endpoints)
 
-    client.alias(alias.model)  # an unknown name must not be taken for a hub id
-    report = score(alias)
-    if any(served.id == alias.model and served.fingerprint != report.fingerprint for served in client.models()):
+
+def _require_served_weights(client: Client, alias: str, score: AnyScoreReport) -> None:
+    if any(served.id == alias and served.fingerprint != score.fingerprint for served in client.models()):
         raise ModelError(
-            f"{report.model} no longer holds the weights that {alias.model} serves, so it is no baseline. "
+            f"{score.model} no longer holds the weights that {alias} serves, so it is no baseline. "
             "Use a saved score of them."
         )
-    return report
 
 
 def _require_other_weights(alias: str, baseline: AnyScoreReport, score: AnyScoreReport) -> None:

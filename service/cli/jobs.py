@@ -33,7 +33,7 @@ def list_(
         return
     jobs = list(islice((job for job in client.jobs() if status in (None, job.status)), limit + 1))
     if as_json:
-        print_json(Page[Job](data=jobs[:limit], has_more=len(jobs) > limit).model_dump_json())
+        print_json(Page[Job](data=jobs[:limit], has_more=len(jobs) > limit))
     else:
         table(["job", "type", "status", "made (UTC)", "by", "name", ""], map(_cells, jobs[:limit]), left=range(7))
 
@@ -54,7 +54,7 @@ def cancel(id: Id, client: flags.Service, as_json: flags.Json = False) -> None:
 
 def _show(job: Job, as_json: bool) -> None:
     if as_json:
-        print_json(job.model_dump_json())
+        print_json(job)
     else:
         say(" ".join(filter(None, (f"{job.id}: {job.status}.", job.summary, job.delta and f"It made {job.delta}."))))
 

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,6 +12,9 @@ from nasa.schemas.responses import DriftList
 from service.cli import flags
 from service.cli.output import present
 from service.cli.terminal import print_json, progress_bar, say, table, warn
+
+if TYPE_CHECKING:
+    from worker.backup import Contents
 
 _SHARES = {"yes": "Yes", "abstained": "abstained", "out_of_domain": "out of domain", "accuracy": "accuracy"}
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A served name, such as verifier@production.")]
@@ -32,7 +35,7 @@ def drift(
         client.accept_drift(accept)
     models = client.drift()
     if as_json:
-        return print_json(DriftList(data=models).model_dump_json())
+        return print_json(DriftList(data=models))
     rows = []
     for one in models:
         now = one.recent if one.recent.items else None
@@ -84,8 +87,7 @@ def backup(file: File) -> None:
     """Back up the store under NASA_HOME. The service may be running."""
     from worker.backup import backup
 
-    contents = backup(file)
-    _show_contents(f"Wrote {file}", contents.rows, contents.missing)
+    _show_contents(f"Wrote {file}", backup(file))
 
 
 def restore(
@@ -94,10 +96,9 @@ def restore(
     """Restore a backup into NASA_HOME. The service may be running."""
     from worker.backup import restore
 
-    contents = restore(file, force=force)
-    _show_contents(f"Restored {file}", contents.rows, contents.missing)
+    _show_contents(f"Restored {file}", restore(file, force=force))
 
 
-def _show_contents(what: str, rows: dict[str, int], missing: tuple[str, ...]) -> None:
-    say(f"{what}: {', '.join(f'{count:,} {name}' for name, count in rows.items())}.")
-    warn(f"The stored file {key} was lost before the backup. Upload it again." for key in missing)
+def _show_contents(what: str, contents: "Contents") -> None:
+    say(f"{what}: {', '.join(f'{count:,} {name}' for name, count in contents.rows.items())}.")
+    warn(f"The stored file {key} was lost before the backup. Upload it again." for key in contents.missing)

@@ -13,7 +13,7 @@ from service.cli.terminal import print_json, print_page, say, warn
 
 def present(report: Result, as_json: bool, html: Path | None = None) -> None:
     if as_json:
-        print_json(report.model_dump_json())
+        print_json(report)
     else:
         show(report)
     warn(report.warnings)

@@ -48,13 +48,13 @@ def run_verb(
                 raise UnusableError(str(error), parse_result(verb, error.report)) from error
             raise
 
-    if out is None:
-        _, report = run_job()
-        return report.model_copy(update={"file": None}) if verb == "decide" else report
     if verb == "decide":
-        job, report = run_job(format=output_format(out))
-        client.download_export(job, out)
-        return report.model_copy(update={"file": report.file.model_copy(update={"path": str(out)})})
+        job, report = run_job(format=out and output_format(out))
+        if out:
+            client.download_export(job, out)
+        return report.model_copy(update={"file": out and report.file.model_copy(update={"path": str(out)})})
+    if out is None:
+        return run_job()[1]
     if verb == "export":
         with atomic_folder(out) as draft:
             job, report = run_job()

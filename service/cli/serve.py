@@ -44,8 +44,8 @@ def serve(
     from worker.store import Store
 
     start_logging()
-    deltas = {path: read_delta(path) for path in delta or []}
-    origins = {file.manifest.base.model: file.manifest.base for file in deltas.values()}
+    bases = [read_delta(path).manifest.base for path in delta or ()]
+    origins = {base.model: base for base in bases}
     names = dict.fromkeys(model or origins)
     sources = [ModelSource(name, None, template, loading, origins.get(canonical_name(name))) for name in names]
     settings = read_settings()
@@ -53,15 +53,13 @@ def serve(
         settings = with_endpoints(settings, dict.fromkeys(names, loading.endpoint))
     with until_signalled(), closing(Store(settings)) as store, serving(store, sources, host, port) as server:
         _log.info("Listening on %s", server.url, extra={"home": str(store.settings.home)})
-        for path in deltas:
-            store.deltas.add(path, str(path))
-        if deltas:
-            server.catalog.defaults = list({file.id for file in deltas.values()})
+        ids = {store.deltas.add(path, str(path)).id: path for path in delta or ()}
+        server.catalog.defaults = list(ids or names)
         server.catalog.load()
-        for path, file in deltas.items():
-            for warning in server.catalog.find(file.id).warnings:
+        for id_, path in ids.items():
+            for warning in server.catalog.find(id_).warnings:
                 _log.warning(warning)
-            _log.info("%s is served as %s", path, file.id)
+            _log.info("%s is served as %s", path, id_)
         with tuned_gc(server.is_idle):
             _log.info("Ready", extra={"models": list(names)})
             server.wait()

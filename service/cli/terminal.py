@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+from pydantic_core import to_json
 from rich import box, progress
 from rich.console import Console
 from rich.table import Table as Grid
@@ -66,8 +67,9 @@ def table(columns: Iterable[str], rows: Iterable[Sequence[object]], left: Sequen
     Console(width=None if sys.stdout.isatty() else 160).print(grid)
 
 
-def print_json(document: str) -> None:
-    sys.stdout.buffer.write(document.encode() + b"\n")
+def print_json(value: object) -> None:
+    """Print a result, or plain values that hold results, as one JSON document."""
+    sys.stdout.buffer.write(to_json(value, by_alias=False) + b"\n")
     sys.stdout.flush()
 
 

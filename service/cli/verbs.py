@@ -1,7 +1,5 @@
 """The commands that run a model once: prompt, score, decide, align, evaluate, estimate, export and study."""
 
-import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -49,8 +47,7 @@ def prompt(
         items = tuple(check for item in items for check in check_items(item, options.orders or "both"))
     prompts = list(prompter.build_all(items))
     if as_json:
-        remarks = {"notes": dataset.notes, "warnings": dataset.warnings}
-        print_json(json.dumps({"items": [asdict(prompt) for prompt in prompts], **remarks}))
+        print_json({"items": prompts, "notes": dataset.notes, "warnings": dataset.warnings})
     else:
         show_prompts(prompts)
         print_notes(dataset.notes)
