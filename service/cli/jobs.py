@@ -1,4 +1,4 @@
-"""The commands that list, follow and cancel a service's jobs."""
+"""The commands that list, follow and cancel a service's jobs, and show their rows."""
 
 from datetime import UTC, datetime
 from itertools import islice
@@ -7,12 +7,13 @@ from typing import Annotated
 import typer
 
 from nasa.core.errors import OptionError
-from nasa.schemas.jobs import Job, Status
+from nasa.reports.blocks import Table
+from nasa.schemas.jobs import Job, RowFilter, Status
 from nasa.schemas.stored import Page
 from service.cli import flags
-from service.cli.terminal import print_json, progress_bar, say, table
+from service.cli.terminal import print_json, print_table, progress_bar, say, table
 
-app = typer.Typer(rich_markup_mode=None, help="List, follow and cancel a service's jobs.")
+app = typer.Typer(rich_markup_mode=None, help="List, follow and cancel a service's jobs, and show their rows.")
 Id = Annotated[str, typer.Argument(metavar="JOB", help="The job's id.")]
 
 
@@ -44,6 +45,31 @@ def follow(id: Id, client: flags.Service, as_json: flags.Json = False) -> None:
     with progress_bar() as progress:
         client.wait(id, progress)
     _show(client.job(id), as_json)
+
+
+@app.command()
+def rows(
+    id: Id,
+    show: Annotated[RowFilter, typer.Option(help="Which rows. With unsure, the least sure come first.")] = "all",
+    search: Annotated[str, typer.Option(help="Show only the items with these words in a text, or this id.")] = "",
+    against: Annotated[str | None, typer.Option(metavar="JOB", help="Another job, to compare with.")] = None,
+    offset: Annotated[int, typer.Option(help="The number of rows to skip.")] = 0,
+    *,
+    client: flags.Service,
+    as_json: flags.Json = False,
+) -> None:
+    """Show up to 1,000 of the items that a job answered, with their labels and answers."""
+    page = client.rows(id, show, search, against=against, offset=offset)
+    if as_json:
+        print_json(page)
+    else:
+        total = getattr(page.counts, show)
+        print_table(
+            Table(
+                f"{len(page.data):,} of {total:,} rows",
+                (dict(row, texts=" | ".join(row.texts.values())[:200]) for row in page.data),
+            )
+        )
 
 
 @app.command()

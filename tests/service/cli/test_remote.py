@@ -73,3 +73,20 @@ def test_an_alias_with_a_layout_reads_a_file_as_a_local_run_does(cli, service, t
     remote = cli("score", "with-layout", *flags, "--server", service.url).json
     local = cli("score", tiny, "--delta", file, *flags).json
     assert [remote[key] for key in ("data_hash", "warnings")] == [local[key] for key in ("data_hash", "warnings")]
+
+
+def test_a_jobs_rows_are_listed_filtered_and_compared(cli, service, aligned):
+    with Client(service.url) as client:
+        job = client.delta(aligned["delta"]).job
+        page = client.rows(job)
+        unsure = client.rows(job, "unsure", "Is", against=job, offset=1)
+    command = ["jobs", "rows", job, "--server", service.url]
+    shown = cli(*command).out
+    assert f"{page.counts.all} of {page.counts.all} rows" in shown
+    assert all(row.texts["question"] in shown for row in page.data)
+    flags = ["--show", "unsure", "--search", "Is", "--against", job, "--offset", 1]
+    assert cli(*command, *flags, "--json").json == unsure.model_dump(mode="json")
+    assert "other_answer" in cli(*command, *flags).out
+    assert "0 of 0 rows" in cli(*command, "--search", "absent").out
+    missing = cli("jobs", "rows", "job-0", "--server", service.url)
+    assert (missing.status, "There is no job" in missing.err) == (2, True)
