@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from nasa.backends.base import Backend, Capability
 from nasa.backends.passes import PassRequest, run_pass
-from nasa.core.arrays import Floats, Ints
+from nasa.core.arrays import Bools, Floats, Ints
 from nasa.core.errors import PromptError
 from nasa.core.items import OPTIONS_FIELD, QUESTION_TYPES, Item
 from nasa.delta.file import Delta
@@ -78,24 +79,37 @@ def log_probabilities(manifest: Manifest, scores: Floats) -> Floats:  # [items, 
     return np.asarray(-np.logaddexp(0, manifest.calibration.apply(scores) * [-1, 1]))
 
 
-def scores_of(manifest: Manifest, replies: Floats) -> Floats:  # [items, answers] -> [items, outputs]
-    """Return the scores that an export's own manifest calibrates, from the log-probabilities of its replies."""
-    return replies if manifest.question.fit else replies[:, :1] - replies[:, 1:]
+class Differences(NamedTuple):
+    """How far an export's answers are from its delta's, for each item."""
+
+    log_odds: Floats
+    """Between the item's two likeliest answers, after calibration."""
+    probability: Floats
+    decision: Bools
 
 
-def decisions_of(manifest: Manifest, scores: Floats) -> Ints:
+def compare(delta: Delta, scores: Floats, replies: Floats) -> Differences:
+    """Compare a delta's scores, as [items, outputs], with its export's log-probabilities, as [items, answers]."""
+    own = delta.manifest
+    exported = as_exported(delta).manifest
+    served = replies if own.question.fit else replies[:, :1] - replies[:, 1:]
+    expected = log_probabilities(own, scores)
+    actual = log_probabilities(exported, served)
+    second, first = np.take_along_axis(actual - expected, expected.argsort()[:, -2:], axis=1).T
+    return Differences(
+        abs(first - second),
+        np.nan_to_num(abs(np.exp(expected) - np.exp(actual)), nan=1).max(axis=1),
+        _decisions(own, scores) != _decisions(exported, served),
+    )
+
+
+def _decisions(manifest: Manifest, scores: Floats) -> Ints:
     """Return the number of each item's answer, or -1 where it is not sure enough to answer."""
     if fit := manifest.question.fit:
         probabilities, decided = fit.calibration.decide(scores)
         return np.where(decided, probabilities.argmax(axis=1), -1)
     decisions = manifest.calibration.decide(scores[:, 0])
     return np.where(decisions.decided, ~decisions.yes, -1)
-
-
-def log_odds_gaps(expected: Floats, actual: Floats) -> Floats:  # [items, answers] -> [items]
-    """Return how far the log-odds moved between each item's two likeliest answers."""
-    moved = np.take_along_axis(actual - expected, expected.argsort(axis=1)[:, -2:], axis=1)
-    return np.asarray(abs(moved[:, 0] - moved[:, 1]))
 
 
 def as_exported(delta: Delta) -> Delta:

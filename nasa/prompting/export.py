@@ -24,6 +24,7 @@ from nasa.prompting.prompter import Prompter
 GGUF_FILE = "model.gguf"
 _CHARACTERS = string.ascii_uppercase + string.ascii_lowercase + string.digits + re.sub("[:>]", "", string.punctuation)
 """The replies for options. A prompt often ends in one of the two marks that are left out."""
+_MARK = uuid.uuid4().hex
 _LABEL = re.compile(r"(?<=\n)[\w ]+: \Z")
 _TEMPLATES = Environment("<%", "%>", "<<", ">>", "<#", "#>", loader=PackageLoader("nasa.prompting"), trim_blocks=True)
 """The templates of other servers' templates, with other marks than theirs."""
@@ -72,15 +73,25 @@ def item_message(template: Template, item: Item) -> Message:
     return others[-1] if others else first
 
 
+def with_marks(template: Template, item: Item, fields: Collection[str]) -> Item:
+    """Return the item as it is read, with each of these fields' names between marks in place of its text."""
+    changes: dict[str, Any] = {name: _MARK + name + _MARK for name in fields}
+    if template.has_layout:
+        changes = {"fields": (*item.fields, *changes.items())}
+    return read_item(replace(item, **changes))
+
+
+def prompt_pieces(prompter: Prompter, marked: Item, delta: Delta) -> list[str]:
+    """Return the prompt of an item with marks: fixed text, then the name of a field, and so on in turn."""
+    return prompter.text(marked, delta.manifest.at_turn_end).split(_MARK)
+
+
 @dataclass(frozen=True)
 class ChatForm:
     """How an export turns the last message of a chat into its prompt."""
 
     pieces: tuple[str, ...]
     """The message to send: fixed text, then the name of a field whose text goes there, and so on in turn."""
-    starts: tuple[str, ...]
-    marks: tuple[str, ...]
-    """The fixed texts before the fields that every item has. A laid-out message that lacks one gets no reply."""
     around: tuple[str, str]
     """The prompt around a message that begins with one of `starts`, and so is laid out already."""
     around_bare: tuple[str, str] | None
@@ -88,46 +99,51 @@ class ChatForm:
     around_whole: tuple[str, str]
     """The prompt around a message that holds the instruction too. It follows the system message `key`."""
     key: str
-    control_tokens: tuple[str, ...]
+    control_tokens: Collection[str]
     reply: str
     """Any one of the replies. A prompt that ends with it gets no other."""
+    starts: tuple[str, ...] = ()
+    marks: tuple[str, ...] = ()
+    """The fixed texts before the fields that every item has. A laid-out message that lacks one gets no reply."""
 
     @classmethod
     def of(cls, prompter: Prompter, item: Item, fields: Collection[str], delta: Delta) -> Self:
         """Return the form in which a message gives these fields. The item's other texts become part of the prompt."""
-        filled = (delta.manifest.shape or Shape()).filled
         template = prompter.template
-        reply, *_ = reply_words(delta.manifest.question).values()
-        shared = (fold_key(delta), tuple(prompter.chat.control.values()), reply)
-        mark = uuid.uuid4().hex
-
-        def asked(texts: Mapping[str, Any]) -> Item:
-            changes: Mapping[str, Any] = (
-                {"fields": tuple({**dict(item.fields), **texts}.items())} if template.has_layout else texts
-            )
-            return read_item(replace(item, **changes))
-
-        def text_of(one: Item) -> str:
-            return prompter.text(template.values(one), delta.manifest.at_turn_end)
-
-        marks = {name: mark + name + mark for name in fields}
-        head, _, tail = text_of(asked(marks)).rpartition(item_message(template, asked(marks)).text)
-        first, *middle, last = text_of(asked(marks)).split(mark)
+        marked = with_marks(template, item, fields)
+        first, *middle, last = whole = prompt_pieces(prompter, marked, delta)
         if not last:
             raise OptionError("The template ends with a field, and an export's prompt must end in fixed text.")
+        head, _, tail = _MARK.join(whole).rpartition(item_message(template, marked).text)
+        reply, *_ = reply_words(delta.manifest.question).values()
+        form = cls(
+            pieces=("", *middle, ""),
+            around=(first, last),
+            around_bare=(first, last),
+            around_whole=(head, tail),
+            key=fold_key(delta),
+            control_tokens=prompter.chat.control.values(),
+            reply=reply,
+        )
         if len(middle) == 1:
-            return cls(("", *middle, ""), (), (), (first, last), (first, last), (head, tail), *shared)
+            return form
 
-        # Without a layout, an item may lack its context or its candidate.
-        least = marks if template.has_layout else {"question": mark, "context": None, "candidate": None}
-        least_first, *_, after = text_of(asked(least)).split(mark)
+        required = {*fields}
+        if not template.has_layout:  # an item may then lack its context or its candidate
+            required = {"question", *(delta.manifest.shape or Shape()).filled}
+            marked = with_marks(template, replace(item, context=None, candidate=None), ["question"])
+        least_first, *_, after = prompt_pieces(prompter, marked, delta)
         before = _LABEL.sub("", least_first)
-        starts = tuple(dict.fromkeys(text.removeprefix(before) for text in (first, least_first)))
-        bare = (least_first, after) if {*filled} <= {"question"} and not template.has_layout else None
-        pieces = (starts[0], *middle, last.removesuffix(after))
-        leads = zip((f"\n{starts[0]}", *middle[1::2]), middle[::2], strict=True)
-        needed = tuple(lead for lead, name in leads if name in {*filled, "question"} or template.has_layout)
-        return cls(pieces, starts, needed, (before, after), bare, (head, tail), *shared)
+        start = first.removeprefix(before)
+        leads = zip((f"\n{start}", *middle[1::2]), middle[::2], strict=True)
+        return replace(
+            form,
+            pieces=(start, *middle, last.removesuffix(after)),
+            around=(before, after),
+            around_bare=(least_first, after) if len(required) == 1 and not template.has_layout else None,
+            starts=tuple(dict.fromkeys((start, least_first.removeprefix(before)))),
+            marks=tuple(lead for lead, name in leads if name in required),
+        )
 
     def message(self, values: Mapping[str, str]) -> str:
         return "".join(values[piece] if index % 2 else piece for index, piece in enumerate(self.pieces))

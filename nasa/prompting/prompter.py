@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import lru_cache
@@ -58,22 +59,29 @@ class Prompter:
         first_row = self._last_shared_token(sample)
         turn_end = self._turn_end(sample)
         self._after_turn = sample.text[sample.spans[turn_end][1] :]
-        self._blank = Prompt(None, "", first_row=max(first_row, 0), after_turn=len(sample.ids) - 1 - turn_end)
-        """The fields that all prompts share."""
-        self._fixed_ids = []
-        self.why_no_nas: str | None = _NO_NAS
+
         positions = label_positions(self.pieces(self._sample), sample, *template.label_words)
-        if positions and max(positions) <= first_row:
-            self.why_no_nas = None
-            self._fixed_ids = sample.ids[: max(positions) + 1]
-            self._blank = replace(self._blank, yes_position=positions[0], no_position=positions[1])
+        if positions and max(positions) > first_row:
+            positions = None
+        self.why_no_nas = None if positions else _NO_NAS
+        self._fixed_ids = sample.ids[: max(positions) + 1] if positions else []
+        yes_position, no_position = positions or (0, 0)
 
         spellings = label_spellings(template.label_words, self.reply_tokens)
-        if max(map(len, chain(*spellings))) > 1:
-            self._blank = replace(self._blank, spellings=spellings)
-        else:
-            yes_ids, no_ids = (tuple(chain(*label)) for label in spellings)
-            self._blank = replace(self._blank, yes_ids=yes_ids, no_ids=no_ids)
+        are_single = max(map(len, chain(*spellings))) == 1
+        yes_ids, no_ids = (tuple(chain(*label)) if are_single else () for label in spellings)
+        self._blank = Prompt(
+            None,
+            "",
+            yes_position=yes_position,
+            no_position=no_position,
+            first_row=max(first_row, 0),
+            yes_ids=yes_ids,
+            no_ids=no_ids,
+            spellings=() if are_single else spellings,
+            after_turn=len(sample.ids) - 1 - turn_end,
+        )
+        """The fields that all prompts share."""
 
     def with_template(self, template: Template) -> "Prompter":
         same = template == self.template
@@ -99,7 +107,7 @@ class Prompter:
         for item in items:
             raise_if_cancelled()
             values = self.template.values(item)
-            field = _long_field(values, self.template.has_layout)
+            field = _long_field(values)
             try:
                 yield self._fit(item, values, field, fitter)
             except TooLong as length:
@@ -112,9 +120,10 @@ class Prompter:
         """Return the whole prompt for an item's values, and after it the start of a reply."""
         return self._frame.around(self.template.messages(values), self.template.opening + reply)
 
-    def text(self, values: Values, turn_end: bool = False) -> str:
+    def text(self, item: Item, turn_end: bool) -> str:
         """Return an item's prompt: all of it, or up to the token that ends the user's turn."""
-        return "".join(piece.text for piece in self.pieces(values)).removesuffix(self._after_turn * turn_end)
+        pieces = self.pieces(self.template.values(item))
+        return "".join(piece.text for piece in pieces).removesuffix(self._after_turn * turn_end)
 
     def reply_tokens(self, reply: str) -> Ids:
         """Return the tokens of a reply. There are none if it would change the prompt's own or has an unknown one."""
@@ -134,9 +143,8 @@ class Prompter:
 
     def _fit(self, item: Item, values: Values, field: str | None, fitter: "WindowFitter") -> Prompt:
         if field and self.chunk:
-            parts = [replace(self._prompt(item, encoded), span=span) for encoded, span in fitter.parts(values, field)]
-            first = replace(parts[0], span=None)
-            return replace(first, parts=tuple(parts), chunk=self.chunk) if len(parts) > 1 else first
+            parts = tuple(replace(self._prompt(item, one), span=span) for one, span in fitter.parts(values, field))
+            return replace(parts[0], span=None, parts=parts, chunk=self.chunk) if len(parts) > 1 else parts[0]
         if field and self.truncate:
             return self._prompt(item, *fitter.truncated(values, field))
         return self._prompt(item, fitter.whole(values))
@@ -212,13 +220,12 @@ class WindowFitter:
                 raise TooLong(f"{len(encoded.ids)} tokens")
             kept = max(kept - excess, 1)
 
-    def parts(self, values: Values, field: str) -> list[tuple[Encoded, Span]]:
-        """Return the item once for each overlapping part of a field's text, with the part's start and end."""
+    def parts(self, values: Values, field: str) -> Sequence[tuple[Encoded, Span | None]]:
+        """Return the item once for each overlapping part of a field's text, with its span, or once if it fits whole."""
         text = values[field]
         if len(self._token_ends(text)) <= self._window:
-            encoded = self._encode_bounded(values)
-            if len(encoded.ids) <= self._window:
-                return [(encoded, (0, len(text)))]
+            with suppress(TooLong):
+                return [(self.whole(values), None)]
 
         # The size is rounded down, so that questions of about one length get the same parts, and share their work.
         room = self._room(values, field)
@@ -261,10 +268,10 @@ class WindowFitter:
         return self._encode(values)
 
 
-def _long_field(values: Values, has_layout: bool) -> str | None:
+def _long_field(values: Values) -> str | None:
     """Return the field that may be cut or split: the context, or the longest field of a layout that has none."""
     lengths = {name: len(text) for name, text in values.items() if name != OPTIONS_TEXT}
-    name = max(lengths, key=lengths.__getitem__) if has_layout and "context" not in values else "context"
+    name = "context" if "context" in values else max(lengths, key=lengths.__getitem__)
     return name if values[name] else None
 
 

@@ -1,5 +1,6 @@
 """The endpoint back end, and connecting to one: finding the tokenizer and choosing the API."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
@@ -21,7 +22,6 @@ from nasa.backends.endpoint.prompts import (
     FoldPrompter,
     Labels,
     TextLabels,
-    TokenLabels,
 )
 from nasa.backends.endpoint.remote import RemoteModel
 from nasa.backends.exported import PROBE_ITEMS
@@ -36,7 +36,7 @@ from nasa.core.template import Template
 from nasa.core.text import option, printable
 from nasa.delta.file import Delta
 from nasa.delta.manifest import ENDPOINT_FINGERPRINT, Base, Origin
-from nasa.prompting.chat import WHOLE_MESSAGE, ChatTokenizer
+from nasa.prompting.chat import ChatTokenizer
 from nasa.prompting.prompter import Prompter
 from nasa.prompting.prompts import Prompt, all_parts, deciding_parts
 
@@ -58,7 +58,6 @@ def refuse_needs(name: str, needs: Collection[Capability]) -> None:
 class EndpointBackend(Backend):
     dtype = "unknown precision"
     unavailable = dict.fromkeys(Capability, _REASON)
-    _words: Sequence[str] = ()
     _delta: Delta | None = None
     _reasoning: Dialect | None = None
     _unreasoning: "EndpointBackend | None" = None
@@ -73,7 +72,7 @@ class EndpointBackend(Backend):
             plain = prompter.with_template(Template())
         except PromptError:  # the model's chat template takes only conversations of its own
             plain = prompter.with_template(Template(chat_template=False))
-        self._remote = RemoteModel(connection, list(plain.build_all(PROBE_ITEMS)), Template().label_words * by_text)
+        self._remote = RemoteModel(connection, list(plain.build_all(PROBE_ITEMS)), by_text=by_text)
         self.name = connection.name
         # Weights that cannot be seen have no fingerprint. This one names the model, and its answers vouch for it.
         fingerprint = ENDPOINT_FINGERPRINT + digest(self.name)
@@ -93,15 +92,12 @@ class EndpointBackend(Backend):
         dialect = replace(dialect, words=self._labels.words) if dialect.words else dialect
         replies = self._remote.ask(all_parts(prompts), tick, dialect)
         self._require_unchanged()
-        if not self.is_folded and (probes := self._remote.probe()) and all(top.is_of_a_fold for top in probes):
+        if not self.is_folded and (probes := self._remote.probe()) and all(one.is_of_a_fold for one in probes):
             raise OptionError(f"{self.name} is the export of a read-out. Name the delta that it came from too.")
 
-        log_probs = np.zeros((len(replies), len(self._labels.words)))
-        found = np.zeros_like(log_probs, bool)
-        for row, reply in enumerate(replies):
-            log_probs[row], found[row] = self._labels.log_probs(reply)
+        log_probs, listed = self._labels.log_probs(replies)
         logit = log_probs[:, 0] - log_probs[:, 1]
-        mass = np.exp(log_probs).sum(axis=1, where=found).clip(max=1)
+        mass = np.exp(log_probs).sum(axis=1, where=listed).clip(max=1)
         is_spoken = np.array([reply.is_spoken for reply in replies], bool)
         logit[is_spoken] = np.sign(logit[is_spoken]) * (_LEAST_LOGIT if self.has_probabilities else 1)
         mass[is_spoken] = np.nan
@@ -109,7 +105,7 @@ class EndpointBackend(Backend):
             logit,
             mass,
             log_probs=log_probs,
-            bounded=np.asarray(~found.all(axis=1) & self.has_probabilities),
+            bounded=np.asarray(~listed.all(axis=1) & self.has_probabilities),
             failures=np.array([reply.failure for reply in replies], object),
             texts=np.array([one.text if self.reason or one.failure == "refused" else None for one in replies], object),
             generated=np.array([reply.generated * bool(self.reason) for reply in replies], int),
@@ -127,9 +123,9 @@ class EndpointBackend(Backend):
             raise OptionError("Through an endpoint, a model that reasons takes each context whole, and is no export.")
         try:
             other = copy(plain if plain._remote.record.api == "chat" else plain._through_chat)
+            dialect = other._remote.reasoning_dialect(tokens)
         except Refusal as refusal:
             raise EndpointError(f"{self._connection.subject} cannot reason: in chat it {refusal}.") from None
-        dialect = other._remote.reasoning_dialect(tokens, Template().label_words)
         other._unreasoning = plain
         other._reasoning = dialect
         other.reason = tokens
@@ -148,8 +144,8 @@ class EndpointBackend(Backend):
 
     def with_words(self, words: Sequence[str]) -> Self:
         other = copy(self)
-        other._words = tuple(words)
-        return other._use(self._prompter)
+        other._labels = self._labels_of(words)
+        return other
 
     def with_delta(self, delta: Delta) -> Backend:
         base = delta.manifest.base
@@ -177,16 +173,18 @@ class EndpointBackend(Backend):
         refuse_needs(self.name, needs)
 
     def warm_up(self) -> None:
-        self._connection.fail_fast()
+        self._connection.fails_fast = True
 
     def _use(self, prompter: AnyPrompter) -> Self:
         self._prompter = prompter
         self.template = prompter.template
         self.chunk = prompter.chunk
         self.truncate = prompter.truncate
-        words = self._words or self.template.label_words
-        self._labels: Labels = TokenLabels(words, prompter) if isinstance(prompter, Prompter) else TextLabels(words)
+        self._labels = self._labels_of(self.template.label_words)
         return self
+
+    def _labels_of(self, words: Sequence[str]) -> Labels:
+        return Labels.by_tokens(words, self._prompter) if isinstance(self._prompter, Prompter) else TextLabels(words)
 
     def _require_unchanged(self) -> None:
         if not (self._delta and (record := self._delta.manifest.base.endpoint)):
@@ -241,8 +239,8 @@ def _connect(
             refusals += f"At /chat/completions it {refusal}. "
         if NO_LOGPROBS in refusals:  # a fold gives plain messages an empty reply, for which Ollama lists no tokens
             with suppress(Refusal):
-                return EndpointBackend(connection, FoldPrompter(template, WHOLE_MESSAGE))
-        if not known and "logprob" in refusals.lower().replace("-", "").replace("_", ""):
+                return EndpointBackend(connection, FoldPrompter(template))
+        if not known and re.search("(?i)log[-_]?prob", refusals):
             try:
                 return EndpointBackend(connection, ChatPrompter(template), by_text=True)
             except Refusal as refusal:

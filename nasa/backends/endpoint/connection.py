@@ -1,6 +1,7 @@
 """HTTP to an endpoint: its settings, its retries, and what its errors mean."""
 
 import json
+import math
 import os
 import random
 import re
@@ -9,7 +10,9 @@ import weakref
 from collections.abc import Iterable
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 from threading import Event
 from typing import Annotated, Any, Literal
@@ -56,16 +59,12 @@ def _base_url(url: str) -> str:
     return url.partition("?")[0].rstrip("/").removesuffix("/chat/completions")
 
 
-def _default_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "nasa-align", "endpoints")
-
-
 class EndpointSettings(BaseSettings):
     """The `NASA_ENDPOINT_*` variables, which the library, the command, the service and its jobs all read."""
 
-    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True, frozen=True)
+    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True, frozen=True, validate_default=False)
 
-    key: SecretStr | None = None
+    key: SecretStr = SecretStr("")
     keys: Annotated[dict[str, SecretStr], NoDecode] = {}
     """The key of each endpoint, by its URL."""
     api: Literal["auto", "completions", "chat"] = "auto"
@@ -74,21 +73,19 @@ class EndpointSettings(BaseSettings):
     timeout_seconds: float = Field(60, gt=0, le=86_400)
     retries: int = Field(6, ge=0, le=100)
     check_seconds: float = Field(30, ge=0)
-    cache: Path = Field(default_factory=_default_cache)
+    cache: Path = Field(default_factory=lambda: Path(os.getenv("XDG_CACHE_HOME") or "~/.cache", "nasa-align/endpoints"))
 
     @field_validator("key")
     @classmethod
-    def _fits_a_header(cls, key: SecretStr | None) -> SecretStr | None:
-        text = key.get_secret_value().strip() if key else ""
+    def _fits_a_header(cls, key: SecretStr) -> SecretStr:
+        text = key.get_secret_value().strip()
         if not (text.isascii() and text.isprintable()):
             raise ValueError("a key is one line of ASCII")
-        return SecretStr(text) if text else None
+        return SecretStr(text)
 
     @field_validator("keys", mode="before")
     @classmethod
-    def _parse_keys(cls, given: object) -> object:
-        if not isinstance(given, str):
-            return given
+    def _parse_keys(cls, given: str) -> dict[str, str]:
         keys = {}
         for entry in filter(str.strip, given.split(",")):
             if not (match := re.fullmatch(rf"\s*(https?://[^=?\s]+){API_VERSION}=([!-~]+)\s*", entry)):
@@ -117,50 +114,42 @@ class Refusal(Exception):
     """The server does not take this request, and would not on another try. The argument says what it answered."""
 
 
+class ItemRefusal(Refusal):
+    """The server will not answer this item, as when a content filter stops it. The other items may go on."""
+
+
 @dataclass(eq=False)
 class _Fault(Exception):
     """A failure that may pass."""
 
     what: str
     """It completes "The endpoint ..."."""
-    status: int = 0
-    wait: float = 0
-    quick: bool = False
+    is_rate_limit: bool = False
+    retries: float = math.inf
+    """The most that it is worth, if that is fewer than the settings allow."""
     retryable: bool = True
     """Whether a later run may succeed, once this one has given up."""
-
-
-class _NoLogprobs(_Fault):
-    """A fault that counts as a refusal if it lasts."""
-
-
-class _ItemFault(_Fault):
-    """An error inside a successful reply. If it lasts, it counts against its item alone."""
-
-
-class _Filtered(Exception):
-    """A content filter refused the prompt. The argument says what the server answered."""
+    if_lasting: type[Refusal] | None = None
+    """The refusal that it counts as once the retries are spent. Without one, it ends the run."""
 
 
 class Connection:
     """The connection to one served model."""
+
+    fails_fast = False
+    """Whether it retries only briefly, as suits a service whose own callers are waiting."""
 
     def __init__(self, url: str, name: str, settings: EndpointSettings) -> None:
         self.url = url
         self.name = name
         self.subject = f"The endpoint of {name}"
         self.settings = settings
-        key = settings.keys.get(_base_url(url), settings.key)
-        self._key = key.get_secret_value() if key else ""
-        self._timeout = settings.timeout_seconds
-        self._retries = settings.retries
-        self._longest_wait = _LONGEST_WAIT
+        self._key = key = settings.keys.get(_base_url(url), settings.key).get_secret_value()
         self._answered = 0
         self._paused_until = 0.0
         query = url.partition("?")[2]
         # Azure's dated API takes a key in a header of its own. Only a token of Entra ID, which is a JWT, is a bearer's.
-        is_azure_key = query and not self._key.startswith("eyJ")
-        access = {"api-key": self._key} if is_azure_key else {"Authorization": f"Bearer {self._key}"}
+        access = {"api-key": key} if query and not key.startswith("eyJ") else {"Authorization": f"Bearer {key}"}
         self._http = httpx.Client(
             base_url=_base_url(url),
             params=query,
@@ -169,15 +158,6 @@ class Connection:
             follow_redirects=False,
         )
         weakref.finalize(self, self._http.close)
-
-    @property
-    def fails_fast(self) -> bool:
-        return self._longest_wait == _SERVING_WAIT
-
-    def fail_fast(self) -> None:
-        """Retry only briefly from now on, as suits a service whose own callers are waiting."""
-        self._retries = min(self._retries, _SERVING_RETRIES)
-        self._longest_wait = _SERVING_WAIT
 
     def models(self) -> dict[str, dict[str, Any]]:
         """Return what the server lists about each model, or nothing if it has no such list."""
@@ -189,10 +169,7 @@ class Connection:
         """Change the dialect until it gets a reply, and return that with its JSON. Raise the last `Refusal`."""
         while True:
             try:
-                reply, body = self._exchange(dialect, query, Event())
-                if reply.failure == "refused":
-                    raise Refusal(reply.text)
-                return reply, body
+                return self._exchange(dialect, query, Event())
             except Refusal as refusal:
                 if not dialect.give_way(str(refusal)):
                     raise
@@ -208,68 +185,59 @@ class Connection:
         """Return whether the server dropped a part of the prompt in silence, as Ollama does.
 
         Chat messages have no known length, so where there is doubt they are sent again with a few more words. If
-        those are not counted, the server is at its limit. Ollama drops the oldest messages first.
+        those are not counted, the server is at its limit. Ollama drops the oldest messages first, but no system one.
         """
         if "prompt" in query:
             return read < len(query["prompt"])
-        messages = list(query["messages"])
-        characters = sum(len(message["content"]) for message in messages)
+        characters = sum(len(message["content"]) for message in query["messages"])
         is_ollama = body.get("system_fingerprint") == "fp_ollama"
         if not (is_ollama and read >= _FEW_TOKENS) and characters <= _MAX_CHARACTERS_PER_TOKEN * max(read, _FEW_TOKENS):
             return False
-        first = next((row for row, message in enumerate(messages) if message["role"] != "system"), 0)
-        messages[first] = messages[first] | {"content": messages[first]["content"] + " One, two, three."}
+        longer = deepcopy(query)
+        oldest = min(longer["messages"], key=lambda message: message["role"] == "system")
+        oldest["content"] += " One, two, three."
         brief = replace(dialect, length=min(dialect.length, LEAST_LENGTH))
-        again = _prompt_tokens(self._exchange(brief, {**query, "messages": messages}, stopped)[1])
+        again = _prompt_tokens(self._exchange(brief, longer, stopped)[1])
         return again <= read if again else is_ollama
 
     def _exchange(self, dialect: Dialect, query: Query, stopped: Event) -> tuple[Reply, Any]:
         request = json.dumps(dialect.body(query))
         answered = self._answered
-        tries = failures = 0
-        delay = 0.0
-        while not (stopped.wait(delay) or stopped.wait(min(self._paused_until - time.monotonic(), self._longest_wait))):
-            tries += 1
+        failures = 0
+        backoff = 0.0
+        for tries in count(1):
+            if stopped.wait(backoff) or stopped.wait(self._paused_until - time.monotonic()):
+                break
             try:
                 result = self._try(dialect, request)
                 self._answered += 1
                 return result
             except _Fault as fault:
                 # A server that limits the rate and still answers other requests is slow, not down.
-                progressing = fault.status == 429 and self._answered > answered and not self.fails_fast
+                progressing = fault.is_rate_limit and self._answered > answered and not self.fails_fast
                 failures = 1 if progressing else failures + 1
                 answered = self._answered
-                retries = min(self._retries, _QUICK_RETRIES) if fault.quick else self._retries
-                if failures > retries or fault.wait > self._longest_wait:
-                    if isinstance(fault, _NoLogprobs):
-                        raise Refusal(fault.what) from None
-                    if isinstance(fault, _ItemFault):
-                        return Reply(failure="refused", text=fault.what), {}
-                    message = (
-                        f"{self.subject} {fault.what}. That was {f'try {tries}' if tries > 1 else 'the only try'}."
-                    )
+                retries = min(self.settings.retries, fault.retries)
+                if failures > retries or (self.fails_fast and failures > _SERVING_RETRIES):
+                    if fault.if_lasting:
+                        raise fault.if_lasting(fault.what) from None
+                    last = f"try {tries}" if tries > 1 else "the only try"
+                    message = f"{self.subject} {fault.what}. That was {last}."
                     raise EndpointError(message, retryable=fault.retryable) from None
                 backoff = min(_FIRST_WAIT * 2.0**failures, _LONGEST_BACKOFF) * random.uniform(0.5, 1)
-                delay = max(fault.wait, backoff)
         raise CancelledError
 
     def _try(self, dialect: Dialect, request: str) -> tuple[Reply, Any]:
         path = "chat/completions" if dialect.api == "chat" else "completions"
         try:
             body = self._request("POST", path, request, dialect.length * bool(dialect.words))
-        except _Filtered as filtered:
-            return Reply(failure="refused", text=str(filtered)), {}
         except Refusal as refusal:
             if dialect.words and OUT_OF_TOKENS in str(refusal):
                 return Reply(failure="no_answer", has_thought=True), {}
             raise
 
         try:
-            choice = (body.get("choices") or [{}])[0]
-            if error := body.get("error") or choice.get("error"):
-                return self._inner_error(error), {}
-            if choice.get("finish_reason") == "content_filter":
-                return Reply(failure="refused", text="withheld its reply (content_filter)"), {}
+            self._raise_for_inner_error(body)
             reply = dialect.read(body)
         except BadNumbersError:
             raise _Fault(
@@ -278,27 +246,31 @@ class Connection:
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
             raise _Fault("sent a reply that is not a completion", retryable=False) from None
         if not (reply.tokens or reply.failure):
-            raise _NoLogprobs(NO_LOGPROBS, quick=True)
+            raise _Fault(NO_LOGPROBS, retries=_QUICK_RETRIES, if_lasting=Refusal)
         return reply, body
 
-    def _inner_error(self, error: Any) -> Reply:
-        """Handle the error that a proxy puts in a reply of status 200, with the status that it stands for as `code`."""
-        code, text = (error.get("code"), error.get("message") or error) if isinstance(error, dict) else (None, error)
-        status = int(str(code)) if str(code).isdigit() else 502
-        what = f"answered {status} inside a 200: {self._quote(text)}"
-        if TOO_LONG.search(what):
-            raise Refusal(what)
-        if status == 429:
-            raise _Fault(what, status=status)
-        if status == 408 or status >= 500:
-            raise _ItemFault(what, quick=True)
-        return Reply(failure="refused", text=what)
+    def _raise_for_inner_error(self, body: Any) -> None:
+        """Raise the error that a proxy puts in a reply of status 200, with the status that it stands for as `code`."""
+        choice = (body.get("choices") or [{}])[0]
+        if error := body.get("error") or choice.get("error"):
+            code = str(isinstance(error, dict) and error.get("code"))
+            status = int(code) if code.isdigit() else 502
+            what = f"answered {status} inside a 200: {self._quote(_message_in(error))}"
+            if TOO_LONG.search(what):
+                raise Refusal(what)
+            if status == 429:
+                raise _Fault(what, is_rate_limit=True)
+            if status == 408 or status >= 500:
+                raise _Fault(what, retries=_QUICK_RETRIES, if_lasting=ItemRefusal)
+            raise ItemRefusal(what)
+        if choice.get("finish_reason") == "content_filter":
+            raise ItemRefusal("withheld its reply (content_filter)")
 
     def _request(self, method: str, path: str, body: str = "", tokens: int = 0) -> Any:
-        seconds = self._timeout + _SECONDS_PER_TOKEN * tokens
+        seconds = self.settings.timeout_seconds + _SECONDS_PER_TOKEN * tokens
         most = _MAX_REPLY_BYTES + _BYTES_PER_TOKEN * tokens
         deadline = time.monotonic() + seconds
-        timeout = httpx.Timeout(seconds, connect=min(self._timeout, 10))
+        timeout = httpx.Timeout(seconds, connect=min(self.settings.timeout_seconds, 10))
         content = bytearray()
         late = _Fault(f"did not answer within {seconds:g} s (NASA_ENDPOINT_TIMEOUT_SECONDS)")
         try:
@@ -310,7 +282,8 @@ class Connection:
                     if time.monotonic() > deadline:
                         raise late
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            raise _Fault(f"cannot be reached ({self._quote(error)})", quick=not self._answered) from None
+            retries = math.inf if self._answered else _QUICK_RETRIES
+            raise _Fault(f"cannot be reached ({self._quote(error)})", retries=retries) from None
         except httpx.TimeoutException:
             raise late from None
         except httpx.RequestError as error:
@@ -330,18 +303,24 @@ class Connection:
                 f"{self.subject} answered with a redirect ({status}). None is followed, so that the key and the items "
                 "go to no other address. Give the URL that it leads to."
             )
-        what = f"answered {status}: {self._quote(_error_text(content)) or response.reason_phrase}"
-        if status in (400, 403, 422) and _FILTERED.search(content.decode(errors="replace")):
-            raise _Filtered(what)
+        said = text = content.decode(errors="replace")
+        with suppress(ValueError, RecursionError):
+            said = _message_in(json.loads(content))
+        what = f"answered {status}: {self._quote(said) or response.reason_phrase}"
+        if status in (400, 403, 422) and _FILTERED.search(text):
+            raise ItemRefusal(what)
         if status == 401 or (status == 403 and "logprob" not in what):  # such a reply may quote a part of the key
             advice = f"{'Check' if self._key else 'Set'} NASA_ENDPOINT_KEY, or its entry in NASA_ENDPOINT_KEYS"
             raise EndpointError(f"{self.subject} refused access ({status}). {advice}.")
         if status not in (408, 429) and (status < 500 or status == 501):
             raise Refusal(what)
-        wait = retry_after(response.headers)
-        if wait <= self._longest_wait:  # the server means all of our requests, not only this one
-            self._paused_until = max(self._paused_until, time.monotonic() + wait)
-        raise _Fault(what + (f", and asked to wait {wait:.0f} s" if wait >= 1 else ""), status=status, wait=wait)
+        if (wait := retry_after(response.headers)) >= 1:
+            what += f", and asked to wait {wait:.0f} s"
+        if wait > (_SERVING_WAIT if self.fails_fast else _LONGEST_WAIT):
+            raise _Fault(what, retries=0)
+        # The server means all of our requests, not only this one.
+        self._paused_until = max(self._paused_until, time.monotonic() + wait)
+        raise _Fault(what, is_rate_limit=status == 429)
 
     def _quote(self, cause: object) -> str:
         text = str(cause).replace(self._key, "[key]") if self._key else str(cause)
@@ -354,10 +333,11 @@ def _prompt_tokens(body: Any) -> int:
     return 0
 
 
-def _error_text(content: bytearray) -> object:
-    with suppress(ValueError, AttributeError, RecursionError):
-        body = json.loads(content)
-        body = body[0] if isinstance(body, list) and body else body  # as Gemini sends it
-        error = body.get("error") or body
-        return error.get("message") or error if isinstance(error, dict) else error
-    return content.decode(errors="replace")
+def _message_in(error: object) -> str:
+    """Return the words of an error, in whichever shape a server sends it. Gemini puts it in a list."""
+    match error:
+        case [inner, *_] | {"error": inner} if inner:
+            return _message_in(inner)
+        case {"message": message} if message:
+            return str(message)
+    return str(error)

@@ -1,5 +1,6 @@
 """The form of request that a server takes, which is found by giving way to what it refuses."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -42,10 +43,9 @@ class Dialect:
         api: EndpointApi = "chat" if "messages" in query else "completions"
         return cls(model, api, top, (_NO_THINKING if api == "chat" else {}) | _NEUTRAL_SAMPLING)
 
-    @classmethod
-    def for_whole_reply(cls, model: str, top: int, words: Sequence[str], reason: int | None) -> Self:
+    def for_whole_reply(self, top: int, reason: int | None) -> "Dialect":
         extras = (_THINKING if reason else _NO_THINKING) | {"temperature": 0}
-        return cls(model, "chat", top, extras, reason or _PLAIN_REPLY_TOKENS, words=words)
+        return Dialect(self.model, "chat", top, extras, reason or _PLAIN_REPLY_TOKENS, words=("Yes", "No"))
 
     def body(self, query: Query) -> dict[str, Any]:
         logprobs = {"logprobs": True, "top_logprobs": self.top} if self.api == "chat" else {"logprobs": self.top}
@@ -64,7 +64,7 @@ class Dialect:
 
     def give_way(self, refusal: str) -> bool:
         """Make the request plainer if possible. A parameter that the refusal names goes first, then the rarest."""
-        blames_logprobs = bool(self.top) and "logprob" in refusal.lower().replace("_", "")
+        blames_logprobs = self.top and re.search("(?i)log_?prob", refusal)
         if not (blames_logprobs or refusal.startswith(("answered 400", "answered 422"))):
             return False
         counts = (*_TOP_COUNTS, 0) if self.words else _TOP_COUNTS

@@ -7,16 +7,9 @@ import numpy as np
 
 from nasa.backends.endpoint.backend import EndpointBackend
 from nasa.backends.endpoint.connection import Connection, Refusal
-from nasa.backends.endpoint.prompts import NEEDS_TOKENS, AnyPrompter, ChatPrompter, FoldPrompter, ReplyLabels
+from nasa.backends.endpoint.prompts import NEEDS_TOKENS, ChatPrompter, FoldPrompter, Labels
 from nasa.backends.endpoint.remote import RemoteModel
-from nasa.backends.exported import (
-    as_exported,
-    is_exportable,
-    log_odds_gaps,
-    log_probabilities,
-    probe_prompts,
-    scores_of,
-)
+from nasa.backends.exported import compare, is_exportable, probe_prompts
 from nasa.core.errors import ChangedModelError, DeltaError, PromptError
 from nasa.delta.file import Delta
 from nasa.prompting.export import fold_key, reply_words
@@ -30,6 +23,7 @@ _SAME_PRECISION = 0.03
 
 class ExportBackend(EndpointBackend):
     is_export = True
+    _delta: Delta
 
     def __init__(self, served: EndpointBackend, delta: Delta) -> None:
         manifest = delta.manifest
@@ -50,7 +44,7 @@ class ExportBackend(EndpointBackend):
         self._delta = delta
         self._connection = Connection(served._connection.url, served.name, served._connection.settings)
         prompter = (
-            FoldPrompter(manifest.template, fold_key(delta))
+            FoldPrompter(manifest.template, key=fold_key(delta))
             if delta.readout
             else served._prompter.with_template(manifest.template)
         )
@@ -62,29 +56,22 @@ class ExportBackend(EndpointBackend):
         self.gap = self._checked_gap()
         if self.gap <= _SAME_PRECISION:
             self.dtype = manifest.dtype
-        if served._connection.fails_fast:
-            self.warm_up()
+        self._connection.fails_fast = served._connection.fails_fast
 
     def with_words(self, words: Sequence[str]) -> NoReturn:
         raise PromptError(f"{self.name} is an export, which gives no other replies than its own.")
 
-    def _use(self, prompter: AnyPrompter) -> "ExportBackend":
-        super()._use(prompter)
-        assert self._delta
+    def _labels_of(self, words: Sequence[str]) -> Labels:
         if self.is_folded:
-            self._labels = ReplyLabels(list(reply_words(self._delta.manifest.question).values()))
-        return self
+            return Labels.exactly(list(reply_words(self._delta.manifest.question).values()))
+        return super()._labels_of(words)
 
     def _require_unchanged(self) -> None:
         self._checked_gap()
 
     def _checked_gap(self) -> float:
-        assert self._delta
-        manifest = self._delta.manifest
-        exported = as_exported(self._delta).manifest
-        replies, listed = map(np.array, zip(*map(self._labels.log_probs, self._remote.probe()), strict=True))
-        expected = log_probabilities(manifest, np.array(manifest.probe_scores))
-        gap = float(log_odds_gaps(expected, log_probabilities(exported, scores_of(exported, replies))).mean())
+        replies, listed = self._labels.log_probs(self._remote.probe())
+        gap = float(compare(self._delta, np.array(self._delta.manifest.probe_scores), replies).log_odds.mean())
         most = _SAME_FOLD if self.is_folded else _SAME_EXPORT
         if gap > most or not listed.any():
             fault = f"is {gap:.2f} away in log-odds, and {most} is allowed" if listed.any() else "gives other replies"

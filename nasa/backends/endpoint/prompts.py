@@ -1,13 +1,11 @@
 """Putting an item to a server, as tokens or as chat messages, and finding the label words in its answer."""
 
-import math
 import re
-from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import permutations
-from typing import NoReturn
+from typing import NoReturn, Self
 
 import numpy as np
 
@@ -18,6 +16,7 @@ from nasa.core.errors import OptionError, PromptError
 from nasa.core.items import Item
 from nasa.core.options import Chunk
 from nasa.core.template import Message, Template
+from nasa.prompting.chat import WHOLE_MESSAGE
 from nasa.prompting.export import item_message
 from nasa.prompting.labels import label_spellings
 from nasa.prompting.prompter import Prompter
@@ -34,92 +33,85 @@ _CONTROL_TOKEN = re.compile(
 NEEDS_TOKENS = "It needs the model's tokenizer, and a server whose /completions takes token ids."
 
 
-class Labels(ABC):
+@dataclass
+class Labels:
+    """The label words, each with the names that a server may give its tokens."""
+
     words: Sequence[str]
-    spellings: Sequence[int]
+    numbers: Mapping[str, int]
+    """The number of the word that each token counts as."""
+    spellings: int | Sequence[int] = 1
     """How many tokens count as each word."""
 
-    @abstractmethod
-    def label_of(self, token: str, rank: int) -> int | None:
-        """Return the number of the word that a token begins. `rank` is 0 for the likeliest token."""
+    @classmethod
+    def exactly(cls, words: Sequence[str]) -> Self:
+        """Return the labels of words that are one token each, as the replies of a folded read-out are."""
+        return cls(words, {word: number for number, word in enumerate(words)})
 
-    def log_probs(self, top: Reply) -> tuple[Floats, Bools]:
-        """Return each word's log-probability, with its spellings pooled, and which of the words were listed.
-
-        A word that was not listed gets the most that it can have. Where that would pass the best listed word, the two
-        tie, which stands for "not known".
-        """
-        values = np.full(len(self.words), -np.inf)
-        for rank, (token, value) in enumerate(top.tokens):
-            if (label := self.label_of(token, rank)) is not None:
-                values[label] = np.logaddexp(values[label], value)
-        found = np.isfinite(values)
-        if not found.any():
-            return np.full(len(self.words), top.floor), found
-        bounds = [min(top.floor + math.log(count), top.rest, values.max()) for count in self.spellings]
-        return np.where(found, values, bounds), found
-
-
-class TokenLabels(Labels):
-    """The first tokens of the very spellings that local weights are scored on."""
-
-    def __init__(self, words: Sequence[str], prompter: Prompter) -> None:
+    @classmethod
+    def by_tokens(cls, words: Sequence[str], prompter: Prompter) -> Self:
+        """Return the labels that count the first tokens of the very spellings that local weights are scored on."""
         decode = prompter.chat.decode
         starts = [[ids[0] for ids in label] for label in label_spellings(words, prompter.reply_tokens)]
         owners = Counter(id_ for ids in starts for id_ in set(ids))
         if alike := [label for label, ids in enumerate(starts) if owners[ids[0]] > 1]:
             raise _alike([words[label] for label in alike], decode(starts[alike[0]][:1]))
-
         unique = [{id_ for id_ in ids if owners[id_] == 1} for ids in starts]
-        self.words = words
-        self.spellings = list(map(len, unique))
 
         # A server names a token by its text in context, by its text alone, which may lack its space, or by its id.
         lead = prompter.chat.words("a")
-        skip = len(decode(lead))
-        self._labels = {
+        numbers = {
             name: label
             for label, ids in enumerate(unique)
             for id_ in ids
-            for name in (decode([*lead, id_])[skip:], decode([id_]), f"token_id:{id_}")
+            for name in (decode([*lead, id_])[len(decode(lead)) :], decode([id_]), f"token_id:{id_}")
             if name
         }
+        return cls(words, numbers, list(map(len, unique)))
 
     def label_of(self, token: str, rank: int) -> int | None:
-        return self._labels.get(token)
+        """Return the number of the word that a token begins. `rank` is 0 for the likeliest token."""
+        return self.numbers.get(token)
+
+    def log_probs(self, replies: Sequence[Reply]) -> tuple[Floats, Bools]:  # [replies, words]
+        """Return each word's log-probability, with its spellings pooled, and which of the words were listed.
+
+        A word that was not listed gets the most that it can have. Where that would pass the best listed word, the two
+        tie, which stands for "not known".
+        """
+        values = np.full((len(replies), len(self.words)), -np.inf)
+        bounds = values.copy()
+        for reply, own, bound in zip(replies, values, bounds, strict=True):
+            for rank, (token, value) in enumerate(reply.tokens):
+                if (label := self.label_of(token, rank)) is not None:
+                    own[label] = np.logaddexp(own[label], value)
+            best = own.max()
+            bound[:] = np.minimum(
+                reply.floor + np.log(self.spellings), min(reply.rest, best) if best > -np.inf else reply.floor
+            )
+        listed = np.isfinite(values)
+        return np.where(listed, values, bounds), listed
 
 
 class TextLabels(Labels):
     """The words matched by their text, for a model whose tokenizer is not at hand."""
 
     def __init__(self, words: Sequence[str]) -> None:
-        self.words = words
-        self.spellings = [_SPELLINGS] * len(words)
-        self._folded = [word.strip().casefold() for word in words]
-        for (word, folded), (other, other_folded) in permutations(zip(words, self._folded, strict=True), 2):
-            start = re.split(r"(?<=\w)\b", folded)[0]
-            if other_folded.startswith((folded, f"{start} ")):
-                raise _alike([word, other], start)
+        folded = [word.strip().casefold() for word in words]
+        for first, second in permutations(range(len(words)), 2):
+            start = re.split(r"(?<=\w)\b", folded[first])[0]
+            if folded[second].startswith((folded[first], f"{start} ")):
+                raise _alike([words[first], words[second]], start)
+        super().__init__(words, Labels.exactly(folded).numbers, _SPELLINGS)
 
     def label_of(self, token: str, rank: int) -> int | None:
         text = token.lstrip(" ").casefold()
-        if text in self._folded:
-            return self._folded.index(text)
-        begun = [n for n, word in enumerate(self._folded) if len(word) > _SHORT_WORD and word.startswith(text)]
+        if text in self.numbers:
+            return self.numbers[text]
+        begun = [number for word, number in self.numbers.items() if len(word) > _SHORT_WORD and word.startswith(text)]
         if len(begun) > 1 and text and not rank:
             raise _alike([self.words[number] for number in begun], token)
         return begun[0] if len(begun) == 1 and (len(text) > 1 or not text.isascii()) else None
-
-
-class ReplyLabels(Labels):
-    """The replies of a folded read-out, each of which is exactly one token."""
-
-    def __init__(self, words: Sequence[str]) -> None:
-        self.words = words
-        self.spellings = [1] * len(words)
-
-    def label_of(self, token: str, rank: int) -> int | None:
-        return self.words.index(token) if token in self.words else None
 
 
 def _alike(words: Sequence[str], start: str) -> PromptError:
@@ -138,54 +130,51 @@ def query_of(prompt: Prompt) -> Query:
     return prompt.query if isinstance(prompt, ChatPrompt) else {"prompt": prompt.input_ids}
 
 
+@dataclass(frozen=True)
 class ChatPrompter:
     """Messages for the server's own chat template. The reply has no opening, since not every server continues one."""
 
+    template: Template
+    addition: str = ""
+    """What is added to the end of the last message."""
     chunk = None
     truncate = False
 
-    def __init__(self, template: Template, request: str = "") -> None:
-        """`request` is added to the end of the last message."""
-        self._request = request
-        if not template.chat_template:
+    def __post_init__(self) -> None:
+        if not self.template.chat_template:
             raise PromptError(f"The template skips the chat template, which chat messages cannot do. {NEEDS_TOKENS}")
-        self.template = template
-        self._unopened = template.model_copy(update={"opening": ""})
 
     def build_all(self, items: Iterable[Item]) -> Iterator[Prompt]:
-        return map(self._build, items)
+        template = self.template.model_copy(update={"opening": ""})
+        arguments = {"chat_template_kwargs": template.chat_arguments} if template.chat_arguments else {}
+        for item in items:
+            turns = template.messages(template.values(item))
+            messages = [{"role": turn.role, "content": _as_text(turn)} for turn in turns]
+            messages[-1]["content"] += self.addition
+            text = "\n".join(f"{message['role']}: {message['content']}" for message in messages)
+            yield ChatPrompt(item.id, text, query={"messages": messages, **arguments})
 
-    def _build(self, item: Item) -> ChatPrompt:
-        turns = self._unopened.messages(self.template.values(item))
-        messages = [{"role": turn.role, "content": _as_text(turn)} for turn in turns]
-        messages[-1]["content"] += self._request
-        query: dict[str, object] = {"messages": messages}
-        if arguments := self.template.chat_arguments:
-            query["chat_template_kwargs"] = arguments
-        text = "\n".join(f"{message['role']}: {message['content']}" for message in messages)
-        return ChatPrompt(item.id, text, query=query)
-
-    def with_template(self, template: Template) -> "ChatPrompter":
-        return ChatPrompter(template, self._request)
+    def with_template(self, template: Template) -> Self:
+        return replace(self, template=template)
 
     def with_chunk(self, chunk: Chunk) -> NoReturn:
         raise OptionError(f"A context cannot be split into chunks through chat messages. {NEEDS_TOKENS}")
 
 
+@dataclass(frozen=True)
 class FoldPrompter(ChatPrompter):
     """Messages for a folded read-out, whose chat template holds all of the prompt but the item's own message."""
 
-    def __init__(self, template: Template, key: str) -> None:
-        self.template = template
-        self._key = key
+    key: str = WHOLE_MESSAGE
 
-    def with_template(self, template: Template) -> "FoldPrompter":
-        return FoldPrompter(template, self._key)
+    def __post_init__(self) -> None:
+        """Take any template, also one that skips the base's chat template."""
 
-    def _build(self, item: Item) -> ChatPrompt:
-        text = _as_text(item_message(self.template, item))
-        messages = [{"role": "system", "content": self._key}, {"role": "user", "content": text}]
-        return ChatPrompt(item.id, text, query={"messages": messages})
+    def build_all(self, items: Iterable[Item]) -> Iterator[Prompt]:
+        for item in items:
+            text = _as_text(item_message(self.template, item))
+            messages = [{"role": "system", "content": self.key}, {"role": "user", "content": text}]
+            yield ChatPrompt(item.id, text, query={"messages": messages})
 
 
 AnyPrompter = Prompter | ChatPrompter

@@ -14,7 +14,7 @@ from statistics import fmean
 import numpy as np
 
 from nasa.backends.endpoint.cache import RunCache, digest
-from nasa.backends.endpoint.connection import TOO_LONG, Connection, Refusal
+from nasa.backends.endpoint.connection import TOO_LONG, Connection, ItemRefusal, Refusal
 from nasa.backends.endpoint.dialect import Dialect
 from nasa.backends.endpoint.prompts import query_of
 from nasa.backends.endpoint.replies import Reply, entries_of
@@ -39,19 +39,17 @@ _ANSWERS_PER_SPOT_CHECK = 16
 class RemoteModel:
     """The state that all back ends on one served model share. Any number of threads may use it."""
 
-    def __init__(self, connection: Connection, probes: Sequence[Prompt], words: Sequence[str] = ()) -> None:
+    def __init__(self, connection: Connection, probes: Sequence[Prompt], *, by_text: bool = False) -> None:
         """Find a request that the server takes for the fixed items' prompts, or raise its `Refusal`.
 
-        With `words` it has no log-probabilities, so its replies are read as text, and show no change of its model.
+        With `by_text` it has no log-probabilities, so its replies are read as text, and show no change of its model.
         """
-        query = query_of(probes[0])
-        self.dialect = Dialect.for_first_token(connection.name, query, connection.settings.top_logprobs)
-        if words:
-            self.dialect = Dialect.for_whole_reply(connection.name, 0, words, None)
-        connection.negotiate(self.dialect, query)
+        self._query = query_of(probes[0])
+        dialect = Dialect.for_first_token(connection.name, self._query, connection.settings.top_logprobs)
+        self.dialect = dialect.for_whole_reply(0, None) if by_text else dialect
+        connection.negotiate(self.dialect, self._query)
 
-        self._query = query
-        self._probes = () if words else probes
+        self._probes = () if by_text else probes
         self._reasoning: Dialect | None = None
         self._connection = connection
         self._settings = connection.settings
@@ -64,15 +62,12 @@ class RemoteModel:
         self._checked_at = time.monotonic()
         self.record = EndpointRecord(api=self.dialect.api, answers=answers, noise=_change(answers, self._latest))
 
-    def reasoning_dialect(self, tokens: int, words: Sequence[str]) -> Dialect:
+    def reasoning_dialect(self, tokens: int) -> Dialect:
         """Return the request that lets the model reason. A fixed item shows whether it has a thinking mode."""
         if self._reasoning is None:
-            dialect = Dialect.for_whole_reply(self.dialect.model, self.dialect.top, words, max(tokens, _PROBE_TOKENS))
-            try:
-                reply, body = self._connection.negotiate(dialect, self._query)
-            except Refusal as refusal:
-                raise EndpointError(f"{self._connection.subject} cannot reason: it {refusal}.") from None
-            top = dialect.top if body and entries_of(body) else 0
+            dialect = self.dialect.for_whole_reply(self.dialect.top, max(tokens, _PROBE_TOKENS))
+            reply, body = self._connection.negotiate(dialect, self._query)
+            top = dialect.top if entries_of(body) else 0
             self._reasoning = replace(dialect, top=top, reasons_aloud=not reply.has_thought)
         return replace(self._reasoning, length=tokens)
 
@@ -90,7 +85,7 @@ class RemoteModel:
             [by_key[key] for key in missing],
             dialect,
             lambda done, total: tick(len(prompts) - total + done, len(prompts)),
-            lambda row, top: cache.put(missing[row], top),
+            lambda row, reply: cache.put(missing[row], reply),
         )
         known.update(zip(missing, fresh, strict=True))
         return [known[key] for key in keys]
@@ -137,8 +132,8 @@ class RemoteModel:
             if not self._agree(now, _summarise(saved[key] for key in sample)):
                 cache.drop_inherited()
                 return {}
-        for key, top in saved.items():
-            cache.put(key, top)
+        for key, reply in saved.items():
+            cache.put(key, reply)
         return saved
 
     def _agree(self, now: Sequence[Reply], before: Sequence[ProbeAnswer]) -> bool:
@@ -153,25 +148,23 @@ class RemoteModel:
     ) -> list[Reply]:
         """Send the prompts side by side. Only a pool's worth is queued at a time, so that callers take turns."""
         stopped = threading.Event()
-        rows = iter(range(len(prompts)))
-        results = dict[int, Reply]()
-        pending: set[Future[None]] = set()
+        results: dict[int, Reply] = {}
 
         def send(row: int) -> None:
             results[row] = self._send_one(prompts[row], dialect, stopped)
             save(row, results[row])
 
+        rows = range(len(prompts))
+        requests = (self._pool.submit(send, row) for row in rows)
+        pending: set[Future[None]] = set()
         try:
-            while True:
-                room = self._settings.concurrency - len(pending)
-                pending |= {self._pool.submit(send, row) for row in islice(rows, room)}
-                if not pending:
-                    return [results[row] for row in range(len(prompts))]
+            while pending := pending.union(islice(requests, self._settings.concurrency - len(pending))):
                 done, pending = wait(pending, _POLL_SECONDS, FIRST_COMPLETED)
                 for future in done:
                     future.result()
                 raise_if_cancelled()
                 tick(len(results), len(prompts))
+            return [results[row] for row in rows]
         finally:
             stopped.set()
             if save is not silent:  # the answers that are on their way have been paid for
@@ -180,6 +173,8 @@ class RemoteModel:
     def _send_one(self, prompt: Prompt, dialect: Dialect, stopped: threading.Event) -> Reply:
         try:
             return self._connection.ask(dialect, query_of(prompt), stopped)
+        except ItemRefusal as refusal:
+            return Reply(failure="refused", text=str(refusal))
         except Refusal as refusal:
             item = "an item" if prompt.id is None else f"item {prompt.id}"
             if TOO_LONG.search(str(refusal)):
@@ -190,22 +185,22 @@ class RemoteModel:
 def _summarise(replies: Iterable[Reply]) -> tuple[ProbeAnswer, ...]:
     """Reduce each reply to the log-odds of its two likeliest tokens, which need not be label words."""
     answers = []
-    for top in replies:
-        first = top.tokens[0][0] if top.tokens else ""
-        second = next((token for token, _ in top.tokens if token != first), None)
-        answers.append(ProbeAnswer(first=first, second=second, log_odds=_log_odds(top, first, second)))
+    for reply in replies:
+        texts = iter(dict(reply.tokens))
+        first = next(texts, "")
+        second = next(texts, None)
+        answers.append(ProbeAnswer(first=first, second=second, log_odds=_log_odds(reply, first, second)))
     return tuple(answers)
 
 
 def _change(before: Sequence[ProbeAnswer], now: Sequence[Reply]) -> float:
     """Return how far the log-odds have moved, on average."""
-    if len(before) != len(now) or not now:
-        return math.inf if before or now else 0
-    return fmean(
-        abs(_log_odds(top, old.first, old.second) - old.log_odds) for old, top in zip(before, now, strict=True)
-    )
+    if len(before) != len(now):
+        return math.inf
+    moves = [abs(_log_odds(new, old.first, old.second) - old.log_odds) for old, new in zip(before, now, strict=True)]
+    return fmean(moves) if moves else 0
 
 
-def _log_odds(top: Reply, first: str, second: str | None) -> float:
-    values: dict[str | None, float] = dict(reversed(top.tokens))
-    return values.get(first, top.floor) - values.get(second, top.floor)
+def _log_odds(reply: Reply, first: str, second: str | None) -> float:
+    values: dict[str | None, float] = dict(reversed(reply.tokens))
+    return values.get(first, reply.floor) - values.get(second, reply.floor)

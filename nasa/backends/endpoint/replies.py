@@ -2,13 +2,16 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any
 
 from nasa.backends.base import Failure
 from nasa.core.replies import THINK_END, THINK_START, read_answer
 
+Token = tuple[str, float]
+"""A token's text and its log-probability."""
 _MASKED = -9000
 """Servers write minus infinity as -9999, as null or as the lowest float."""
 _ROUNDING = 1e-4
@@ -23,8 +26,8 @@ class BadNumbersError(ValueError):
 
 @dataclass(frozen=True)
 class Reply:
-    tokens: tuple[tuple[str, float], ...] = ()
-    """The likeliest tokens where the answer stands, from the highest down, each with its log-probability."""
+    tokens: tuple[Token, ...] = ()
+    """The likeliest tokens where the answer stands, from the highest down."""
     last_ranked: float = 0
     """The lowest of those that is listed for its rank. The sampled token is listed whatever its rank."""
     is_spoken: bool = False
@@ -55,11 +58,11 @@ class Reply:
 
 def first_token(body: Any, count: int) -> Reply:
     """Read a completion or a chat completion. Servers give either of the two shapes of `logprobs` for a completion."""
-    logprobs = body["choices"][0].get("logprobs") or {}
-    if logprobs.get("content") and logprobs["content"][0].get("top_logprobs"):
-        return Reply(*_ranked(logprobs["content"][0], count))
+    match logprobs := body["choices"][0].get("logprobs") or {}:
+        case {"content": [{"top_logprobs": top} as entry, *_]} if top:
+            return _ranked(entry, count)
     token, value, top = ((logprobs.get(key) or [None])[0] for key in ("tokens", "token_logprobs", "top_logprobs"))
-    return Reply(*_ranked({"token": token, "logprob": value, "top_logprobs": top}, count))
+    return _ranked({"token": token, "logprob": value, "top_logprobs": top}, count)
 
 
 def whole_reply(body: Any, count: int, words: Sequence[str], *, reasons_aloud: bool) -> Reply:
@@ -71,68 +74,69 @@ def whole_reply(body: Any, count: int, words: Sequence[str], *, reasons_aloud: b
     usage = body.get("usage") or {}
     counted = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
     has_thought = bool(hidden or counted or THINK_START in content or THINK_END in content)
-    shared: dict[str, Any] = {
-        "text": f"{hidden}\n\n{content}".strip() or None,
-        "generated": int(usage.get("completion_tokens") or 0),
-        "has_thought": has_thought,
-    }
+    text = f"{hidden}\n\n{content}".strip() or None
+    reply = Reply(text=text, generated=int(usage.get("completion_tokens") or 0), has_thought=has_thought)
 
-    labels = {word.lower(): number for number, word in enumerate(words)}
-    said = read_answer(content, labels, is_reasoning=reasons_aloud)
-    if choice.get("finish_reason") == "length":  # its last word is no conclusion, but a reply may begin with one
+    readable = content
+    if was_cut := choice.get("finish_reason") == "length":  # its last word is no conclusion, but its first may be one
         start = re.match(r"\W*\w[^.,!:;\n]*(?=[.,!:;\n])", content)
-        said = (
-            read_answer(start[0], labels, is_reasoning=False) if start and not (reasons_aloud or has_thought) else None
-        )
-        said = said if said and not re.search(r"\w", content[: said.start]) else None
-    if said is None:
-        return Reply(failure="no_answer", **shared)
+        readable = start[0] if start and not (reasons_aloud or has_thought) else ""
+    labels = {word.lower(): number for number, word in enumerate(words)}
+    said = read_answer(readable, labels, is_reasoning=reasons_aloud)
+    if said is None or (was_cut and re.search(r"\w", content[: said.start])):
+        return replace(reply, failure="no_answer")
 
-    entry = _entry_at(entries_of(body), content[said.start :].rstrip())
-    is_word = content[said.start :].lower().startswith(words[said.label].lower())  # and no boolean of JSON
-    tokens, last_ranked = _ranked(entry, count) if entry and is_word else ((), 0.0)
-    if tokens:
-        return Reply(tokens, last_ranked, **shared)
-    return Reply(((words[said.label], 0.0),), is_spoken=True, **shared)
+    word = words[said.label]
+    tail = content[said.start :].rstrip()
+    is_word = tail.lower().startswith(word.lower())  # and no boolean of JSON
+    ranked = _ranked(_entry_at(entries_of(body), tail) if is_word else {}, count)
+    if ranked.tokens:
+        return replace(reply, tokens=ranked.tokens, last_ranked=ranked.last_ranked)
+    return replace(reply, tokens=((word, 0.0),), is_spoken=True)
 
 
 def entries_of(body: Any) -> list[Any]:
     """Return the log-probabilities of each token of a chat reply, if it has any."""
-    return list((body["choices"][0].get("logprobs") or {}).get("content") or ())
+    match body:
+        case {"choices": [{"logprobs": {"content": [*entries]}}, *_]}:
+            return entries
+    return []
 
 
-def _entry_at(entries: Sequence[Mapping[str, Any]], tail: str) -> Mapping[str, Any] | None:
+def _entry_at(entries: Sequence[Any], tail: str) -> Any:
     """Return the entry of the token that begins the last part of a reply. The entries may cover the reasoning too."""
-    pieces = [
-        bytes(entry["bytes"]) if entry.get("bytes") else entry["token"].translate(_SPACE_MARKS).encode()
-        for entry in entries
-    ]
+    pieces = [bytes(entry.get("bytes") or entry["token"].translate(_SPACE_MARKS).encode()) for entry in entries]
     start = b"".join(pieces).rfind(tail.encode())
-    for entry, piece in zip(entries, pieces, strict=True) if start >= 0 else ():
-        if start < len(piece):
-            return None if piece[:start].strip() else entry
+    for entry, piece in zip(entries, pieces, strict=True):
+        if 0 <= start < len(piece) and not piece[:start].strip():
+            return entry
         start -= len(piece)
-    return None
+    return {}
 
 
-def _ranked(entry: Mapping[str, Any], count: int) -> tuple[tuple[tuple[str, float], ...], float]:
-    """Return one position's tokens with the sampled one among them once, and the lowest of the others.
+def _ranked(entry: Mapping[str, Any], count: int) -> Reply:
+    """Return one position's tokens, with the sampled one among them once.
 
     vLLM lists the sampled token in place of the last of the likeliest, and LMDeploy leaves it out of the list.
     """
     top = entry.get("top_logprobs") or {}
-    pairs = top.items() if isinstance(top, dict) else [(one["token"], one["logprob"]) for one in top]
-    others = [(token.translate(_SPACE_MARKS), float(value)) for token, value in pairs if value is not None]
-    sampled = []
-    if others and entry.get("token") is not None and entry.get("logprob") is not None:
-        token, value = entry["token"].translate(_SPACE_MARKS), float(entry["logprob"])
-        same = [pair for pair in others if pair[0] == token]
-        sampled = [min(same, key=lambda pair: abs(pair[1] - value)) if same else (token, value)]
-        others = [pair for pair in others if pair is not sampled[0]]
+    others = _tokens(top.items() if isinstance(top, dict) else map(itemgetter("token", "logprob"), top))
+    if sampled := others and _tokens([(entry.get("token"), entry.get("logprob"))]):
+        [(text, value)] = sampled
+        if same := [token for token in others if token[0] == text]:
+            sampled = [min(same, key=lambda token: abs(token[1] - value))]
+            others.remove(sampled[0])
 
     values = [value for _, value in others + sampled]
     if not all(value <= _ROUNDING for value in values) or sum(map(math.exp, values)) > _MAX_TOTAL:
         raise BadNumbersError
-    others = sorted((pair for pair in others if pair[1] > _MASKED), key=lambda pair: -pair[1])[:count]
-    tokens = sorted(others + [pair for pair in sampled if pair[1] > _MASKED], key=lambda pair: -pair[1])
-    return tuple(tokens), others[-1][1] if others else 0
+    others = _likeliest_first(others)[:count]
+    return Reply(tuple(_likeliest_first(others + sampled)), others[-1][1] if others else 0)
+
+
+def _tokens(pairs: Iterable[Any]) -> list[Token]:
+    return [(text.translate(_SPACE_MARKS), float(value)) for text, value in pairs if None not in (text, value)]
+
+
+def _likeliest_first(tokens: list[Token]) -> list[Token]:
+    return sorted((token for token in tokens if token[1] > _MASKED), key=itemgetter(1), reverse=True)

@@ -1,6 +1,5 @@
 """`nasa.json`, which tells a program how to get the delta's decisions from an export. docs/export.md describes it."""
 
-import uuid
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +12,7 @@ from nasa.core.template import CANDIDATE, CONTEXT, QUESTION, Template
 from nasa.core.values import FrozenModel, omitted
 from nasa.delta.file import Delta
 from nasa.delta.manifest import Base
-from nasa.prompting.export import ChatForm, reply_words
+from nasa.prompting.export import ChatForm, prompt_pieces, reply_words, with_marks
 from nasa.prompting.prompter import Prompter
 from nasa.prompting.prompts import Prompt, Spellings
 from nasa.stats.calibration import Calibration
@@ -91,7 +90,6 @@ def serving_config(
     """Describe the export with an example: an item, its prompt and the delta's scores of it. `ids` are the replies."""
     manifest = delta.manifest
     template = manifest.template
-    exported = as_exported(delta).manifest
     fit = manifest.question.fit
     values = template.values(item)
     log_probs = log_probabilities(manifest, scores)[0]
@@ -108,7 +106,7 @@ def serving_config(
         )
         prompt = replace(prompt, yes_ids=() if fit else (ids[0],), no_ids=() if fit else (ids[1],), spellings=())
 
-    pieces = _pieces(prompter, manifest.at_turn_end)
+    pieces = prompt_pieces(prompter, with_marks(template, Item(""), template.fields or ["question"]), delta)
     layout = PromptLayout(prefix=pieces[0].removesuffix(QUESTION.partition("{")[0]), suffix=pieces[-1])
     return ServingConfig(
         format_version=FORMAT_VERSION if chat else _UNFOLDED_VERSION,
@@ -121,7 +119,7 @@ def serving_config(
         pieces=pieces if template.has_layout and not fit else None,
         spellings=prompt.spellings or None,
         chunk=manifest.chunk,
-        calibration=exported.calibration,
+        calibration=as_exported(delta).manifest.calibration,
         example=Example(
             question=item.question,
             context=values.get("context") or None,
@@ -133,11 +131,3 @@ def serving_config(
         ),
         chat=chat,
     )
-
-
-def _pieces(prompter: Prompter, turn_end: bool) -> tuple[str, ...]:
-    """Return the prompt's fixed texts, with the names of the item's fields between them."""
-    mark = uuid.uuid4().hex
-    template = prompter.template
-    values = template.values(Item(f"{mark}question{mark}", fields=tuple((n, mark + n + mark) for n in template.fields)))
-    return tuple(prompter.text(values, turn_end).split(mark))

@@ -11,13 +11,10 @@ from nasa.backends.base import Capability
 from nasa.backends.exported import (
     as_exported,
     asking,
-    decisions_of,
+    compare,
     is_exportable,
-    log_odds_gaps,
-    log_probabilities,
     raw_scores,
     read_prompts,
-    scores_of,
     with_probe_scores,
 )
 from nasa.core.arrays import Floats
@@ -71,7 +68,7 @@ def export(source: ModelSource, data: Data, options: ExportOptions, progress: Pr
             )
 
     with atomic_folder(out) as folder:
-        model = _precise(source).load(progress, {Capability.EXPORT}, answering=False)
+        model = _precise(source, delta).load(progress, {Capability.EXPORT}, answering=False)
         from nasa.backends.local import as_local
 
         backend = as_local(model.backend)
@@ -136,8 +133,7 @@ def _settled(options: ExportOptions, delta: Delta) -> ExportOptions:
     if delta.manifest.dtype == "int8":
         raise OptionError(
             f"{delta.id} was calibrated in int8, which shifts every score, and an export is not in int8. Recentre it "
-            "or "
-            f"fit it again with another {option('dtype')}."
+            f"or fit it again with another {option('dtype')}."
         )
     if delta.readout and (options.format == "peft" or options.rank):
         raise OptionError(
@@ -148,13 +144,9 @@ def _settled(options: ExportOptions, delta: Delta) -> ExportOptions:
     return options.model_copy(update={"limit": options.limit or _CHECK_ROWS, "format": format_})
 
 
-def _precise(source: ModelSource) -> ModelSource:
+def _precise(source: ModelSource, delta: Delta) -> ModelSource:
     """Check a read-out in float32 by default. In bfloat16, two right ways to run one differ by more than a fold may."""
-    if (
-        source.options.dtype != "auto"
-        or source.options.endpoint
-        or not (source.parsed_delta and source.parsed_delta.readout)
-    ):
+    if not delta.readout or source.options.dtype != "auto" or source.options.endpoint:
         return source
     return replace(source, options=source.options.model_copy(update={"dtype": "float32"}))
 
@@ -175,15 +167,13 @@ def _chat_form(prompter: Prompter, delta: Delta, rows: Sequence[Item]) -> tuple[
     template = manifest.template
     shape = manifest.shape or Shape()
     values = [template.values(row) for row in rows]
-    used = {*shape.filled, *(name for row in values for name, text in row.items() if text)}
-    if template.has_layout or (
-        set(shape.filled) <= {"question"} and not rows
-    ):  # some of the delta's rows may have had more
-        used = set(ITEM_FIELDS)
-    fields = list(template.fields or (name for name in ITEM_FIELDS if name in used))
-
-    unused: dict[str, Any] = {name: None for name in ITEM_FIELDS if name not in used}
-    example = replace(_EXAMPLE, **unused)
+    fields = list(template.fields or ITEM_FIELDS)
+    example = _EXAMPLE
+    # With no rows, and no field but the question that was always filled, some of the delta's rows may have had more.
+    if not template.has_layout and (rows or set(shape.filled) - {"question"}):
+        fields = [name for name in fields if name in shape.filled or any(row[name] for row in values)]
+        unused: dict[str, Any] = {name: None for name in ITEM_FIELDS if name not in fields}
+        example = replace(example, **unused)
     if values and shape.question and Shape.of(values).question == shape.question and len(fields) == 2:
         example = replace(example, question=values[0]["question"])
         fields.remove("question")
@@ -197,19 +187,14 @@ def _chat_form(prompter: Prompter, delta: Delta, rows: Sequence[Item]) -> tuple[
 
 def _fidelity(delta: Delta, scores: Floats, replies: Floats, dtype: str) -> Fidelity:
     """Compare the delta's scores with the log-probabilities of the export's replies."""
-    manifest = delta.manifest
-    exported = as_exported(delta).manifest
-    written = scores_of(exported, replies)
-    expected = log_probabilities(manifest, scores)
-    actual = log_probabilities(exported, written)
-    gaps = np.nan_to_num(abs(np.exp(expected) - np.exp(actual)), nan=1).max(axis=1)
+    differences = compare(delta, scores, replies)
     return Fidelity(
-        items=len(gaps),
+        items=len(scores),
         dtype=dtype,
-        max_logit_difference=np.nan_to_num(log_odds_gaps(expected, actual)).max() / exported.calibration.slope,
-        max_probability_difference=gaps.max(),
-        mean_probability_difference=gaps.mean(),
-        changed_decisions=np.sum(decisions_of(manifest, scores) != decisions_of(exported, written)),
+        max_logit_difference=np.nan_to_num(differences.log_odds).max() / as_exported(delta).manifest.calibration.slope,
+        max_probability_difference=differences.probability.max(),
+        mean_probability_difference=differences.probability.mean(),
+        changed_decisions=differences.decision.sum(),
     )
 
 

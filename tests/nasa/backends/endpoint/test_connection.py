@@ -125,3 +125,21 @@ def test_a_prompt_that_the_server_finds_too_long_is_the_items_fault(endpoint, lo
     endpoint.fault = lambda r: r.reply(400, {"error": {"message": "request exceeds the available context size"}})
     with pytest.raises(nasa.PromptError, match="item q0 is too long"):
         model.decide(ROWS[0])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [b"No room", {"error": "No room"}, {"error": None, "message": "No room"}, [{"error": {"message": "No room"}}]],
+)
+def test_a_servers_own_words_are_quoted_from_each_shape_of_error(endpoint, load, body):
+    model = load()
+    endpoint.fault = lambda r: r.reply(404, body)
+    with pytest.raises(nasa.EndpointError, match=r"item q0: it answered 404: No room\.$"):
+        model.decide(ROWS[0])
+
+
+def test_a_guardrail_that_refuses_the_list_of_models_stops_nothing(endpoint, load, monkeypatch):
+    monkeypatch.setattr(
+        endpoint.RequestHandlerClass, "do_GET", lambda r: r.reply(403, {"error": "A guardrail says no"})
+    )
+    assert len(load().decide(ROWS).answers) == len(ROWS)
