@@ -1,10 +1,10 @@
 """The errors that a caller can act on, all derived from `NasaError`."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic.alias_generators import to_snake
 
 from nasa.core.text import option
 
@@ -85,8 +85,7 @@ class UnusableError(DataError):
 
 def error_type(error: NasaError) -> str:
     """Return the name that JSON gives the error's class: `data_error` for a DataError."""
-    name = next(kind for kind in (ModelError, PromptError, type(error)) if isinstance(error, kind)).__name__
-    return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
+    return to_snake(next(kind for kind in (ModelError, PromptError, type(error)) if isinstance(error, kind)).__name__)
 
 
 def explain(error: ValidationError) -> str:

@@ -41,16 +41,16 @@ def read_answer(reply: str, words: Mapping[str, int], *, is_reasoning: bool) -> 
     """
     if is_thinking(reply):
         return None
-    start = reply.rfind(THINK_END) + len(THINK_END) if THINK_END in reply else 0
-    if len(reply) - start > _MAX_READ:
-        start = reply.find("\n", len(reply) - _MAX_READ) + 1 or len(reply) - _MAX_READ
-    text = reply[start:]
+    text = reply.rpartition(THINK_END)[2]
+    if len(text) > _MAX_READ:
+        text = text[-_MAX_READ:].split("\n", 1)[-1]
     is_json = re.fullmatch(r"\s*(?:```\w*\s*)?\{.*\}\s*(?:```\s*)?", text, re.DOTALL)
     found = _in_json(text, words, is_whole=bool(is_json))
-    found = found if found or is_json else _in_prose(text, words, is_reasoning)
-    if not (found and found[-1]) or len({one and one.label for one in found}) > 1:
+    if not (found or is_json):
+        found = _in_prose(text, words, is_reasoning)
+    if len({one and one.label for one in found}) != 1 or not (last := found[-1]):
         return None
-    return Said(found[-1].label, start + found[-1].start)
+    return Said(last.label, len(reply) - len(text) + last.start)
 
 
 def _in_json(text: str, words: Mapping[str, int], *, is_whole: bool) -> list[Said | None]:

@@ -82,7 +82,7 @@ class Template(FrozenModel):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if (self.instruction.count("{yes}"), self.instruction.count("{no}")) not in ((1, 1), (0, 0)):
+        if sorted(_LABEL_SLOT.findall(self.instruction)) not in ([], ["{no}", "{yes}"]):
             raise ValueError("the instruction must hold {yes} and {no} once each, where the label words go, or neither")
         yes, no = self.label_words
         if not (yes and no):
@@ -113,10 +113,9 @@ class Template(FrozenModel):
 
     def require_known_fields(self) -> Self:
         """Refuse a field that would be sent unfilled. A stored delta's template is exempt, and works as it did."""
-        for name in ("instruction", "opening"):
-            known = ("{yes}", "{no}") if name == "instruction" else ()
-            if fields := [one for one in re.findall(r"(?<!\{)\{[^\W\d]\w*\}", getattr(self, name)) if one not in known]:
-                raise ValueError(f"the {name} holds {fields[0]}, but an item's fields are filled in only in the layout")
+        for name, text in {"instruction": _LABEL_SLOT.sub(" ", self.instruction), "opening": self.opening}.items():
+            if field := re.search(r"(?<!\{)\{[^\W\d]\w*\}", text):
+                raise ValueError(f"the {name} holds {field[0]}, but an item's fields are filled in only in the layout")
         return self
 
     @property

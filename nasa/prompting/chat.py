@@ -27,10 +27,7 @@ _Token = tuple[int, Span]
 _SLOT = re.compile(r"nasa0turn(\d+)slot")
 _DATE = datetime(2025, 1, 1)
 """The date given to chat templates that print one, so that an input scores the same tomorrow."""
-_DATE_FIELDS = {f"%{code}": _DATE.strftime(f"%{code}") for code in "aAbBcdeFHIjmMpSTxXyYzZ"} | {
-    "%-d": str(_DATE.day),
-    "%-m": str(_DATE.month),
-}
+_DATE_FIELDS = {f"%{code}": _DATE.strftime(f"%{code}") for code in (*"aAbBcdeFHIjmMpSTxXyYzZ", "-d", "-m")}
 # transformers hands a template only plain data, so its clock is replaced by a macro and not by a function.
 _PINNED_CLOCK = (
     "{% macro strftime_now(format) %}{% set date = namespace(text=format) %}"
@@ -104,8 +101,8 @@ class ChatTokenizer:
                 )
             return self._plain_frame(len(roles))
 
-        switches = {"enable_thinking": True, "thinking": True} if thinking else {}
-        render = partial(_render, self._tokenizer, switches | template.chat_arguments)
+        switches = {"enable_thinking": True, "thinking": True} if thinking else {"enable_thinking": False}
+        render = partial(_render, self._tokenizer, switches | template.chat_arguments | {"pinned_date": _DATE_FIELDS})
         try:
             return _rendered_frame(render, roles, thinking)
         except PromptError:
@@ -265,7 +262,7 @@ def _render(
         tokenize=False,
         add_generation_prompt=prompt_reply,
         chat_template=_PINNED_CLOCK + tokenizer.get_chat_template(),
-        **{"enable_thinking": False, **arguments, "pinned_date": _DATE_FIELDS},
+        **arguments,
     )
     return text
 

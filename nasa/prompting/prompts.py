@@ -4,7 +4,8 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import pairwise
+from itertools import pairwise, takewhile
+from operator import eq
 from typing import Self
 
 import numpy as np
@@ -23,8 +24,7 @@ _MAX_RUN = 4
 
 
 def common_length(first: Sequence[int], second: Sequence[int]) -> int:
-    differing = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differing, min(len(first), len(second)))
+    return sum(takewhile(bool, map(eq, first, second)))
 
 
 def unshared_tokens(prompts: Sequence[Ids]) -> int:
