@@ -72,20 +72,14 @@ def contains(whole: Words, part: Words) -> bool:
 
 
 def _normalise_text(text: str) -> str:
-    if not text.isascii():
-        text = _ACCENT.sub("", unicodedata.normalize("NFKD", _BEFORE_FRACTION_SIGN.sub(" ", text))).translate(
-            _ASCII_PUNCTUATION
-        )
-    text = text.casefold()
+    text = unicodedata.normalize("NFKD", _BEFORE_FRACTION_SIGN.sub(" ", text))
+    text = _ACCENT.sub("", text).translate(_ASCII_PUNCTUATION).casefold()
     if "\\" in text or "$" in text or "{" in text:
         text = _LATEX_MARKUP.sub("", text.replace("{,}", ","))
         text = _FRACTION.sub(lambda m: f" {m[1] or m[2]}/{m[3] or m[4]} ", text)
         text = re.sub(r"(?<![\w)}] )(?<![\w)}])- (?=[0-9]+/)", "-", text)
-    if "." in text:
-        text = _INITIALS.sub(lambda m: m[0].replace(".", "") + " ", text)
-    if "'" in text:
-        text = _POSSESSIVE.sub("", text).replace("'", "")
-    return text.replace("&", " and ")
+    text = _INITIALS.sub(lambda m: m[0].replace(".", "") + " ", text)
+    return _POSSESSIVE.sub("", text).replace("'", "").replace("&", " and ")
 
 
 def _tokenize(text: str) -> Words:

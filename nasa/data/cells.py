@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal
@@ -13,6 +13,7 @@ from typing import Any
 from nasa.core.text import printable
 
 Row = Mapping[Any, Any]
+Texts = tuple[str, ...]
 DECODER = json.JSONDecoder(
     parse_float=lambda text: number if repr(number := float(text)) == text else text,
     strict=False,
@@ -36,6 +37,11 @@ def to_python(value: object) -> Any:
     return value.tolist() if not isinstance(value, str) and hasattr(value, "tolist") else value
 
 
+def as_list(value: object) -> Sequence[Any]:
+    """Return the entries of a list, or else the value as the only one."""
+    return value if isinstance(value, list | tuple) else [value]
+
+
 def unwrap(value: object) -> object:
     """Return the only entry of a list, or else the value."""
     return value[0] if isinstance(value, list) and len(value) == 1 else value
@@ -50,23 +56,28 @@ def as_text(value: object) -> str | None:
             raise ValueError(f"must be text, found {excerpt(value)}")
     text = str(value).strip()
     try:
-        text.isascii() or text.encode()
+        text.encode()
     except UnicodeEncodeError:
         raise ValueError("holds half of a surrogate pair, which is not text") from None
     return text or None
 
 
-def as_texts(value: object) -> tuple[str, ...]:
+def as_texts(value: object) -> Texts:
     """Return the texts of a cell that holds one or a list of them. Each may be an object that keeps its text."""
-    entries = value if isinstance(value := _inner_text(value), list | tuple) else [value]
+    entries = as_list(_inner_text(value))
     said = (entry for entry in entries if not (isinstance(entry, dict) and entry.get("type") in _THOUGHTS))
     return tuple(text for entry in said if (text := as_text(_inner_text(entry))))
+
+
+def as_passage(value: object) -> str | None:
+    """Return the texts of a cell, each on a line of its own."""
+    return as_text(value) if isinstance(value, str | None) else "\n".join(as_texts(value)) or None
 
 
 def _inner_text(value: object) -> object:
     if isinstance(value, str) or not isinstance(value, Mapping):
         return value
-    return next((to_python(value[key]) for key in _TEXT_KEYS if key in value), value)
+    return next((get_cell(value, key) for key in _TEXT_KEYS if key in value), value)
 
 
 def is_text(value: object) -> bool:
@@ -98,8 +109,6 @@ def is_written_list(cell: object) -> bool:
 
 def excerpt(value: object) -> str:
     """Show the start of a value, for a message."""
-    pieces = json.JSONEncoder(default=repr, skipkeys=True, ensure_ascii=False).iterencode(
-        value[:60] if isinstance(value, str) else value
-    )
+    pieces = json.JSONEncoder(default=repr, skipkeys=True, ensure_ascii=False).iterencode(value)
     text = printable("".join(islice(pieces, 61))[:61])
     return text if len(text) <= 60 else f"{text[:57]}..."

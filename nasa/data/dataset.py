@@ -1,7 +1,7 @@
 """Loading the items of one run from files, rows in memory or the built-in set."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,12 +14,13 @@ from nasa.core.options import DataOptions, Reading, parse
 from nasa.core.text import option
 from nasa.data import builtin
 from nasa.data.builtin.pairs import Half
-from nasa.data.columns import FIELD_OF_NAME, Columns, normalise_name
+from nasa.data.columns import Columns
 from nasa.data.flattening import Records
 from nasa.data.mapping import expression, format_columns, parse_columns, select_rows, with_verdicts
-from nasa.data.parsing import RecordParser, with_fields
+from nasa.data.names import FIELD_OF_NAME, normalise_name
+from nasa.data.parsing import Items, RecordParser, with_fields
 from nasa.data.readers import file_rows
-from nasa.data.readers.state import ReadState
+from nasa.data.readers.state import ReadState, Rows
 
 _OPTIONAL_FIELDS = {"label", "answer", "wrong_answer", "index", "aliases", "id", "domain", "group"}
 _MAX_NORMALISED = 100_000
@@ -28,7 +29,7 @@ _MAX_NORMALISED = 100_000
 
 @dataclass(frozen=True)
 class Dataset:
-    items: tuple[Item, ...]
+    items: Items
     name: str
     rows: int
     """The number of rows read. A QA row gives two items, so there can be fewer rows than items."""
@@ -111,33 +112,34 @@ class RowSource:
             return self
         fields = self.reading.fields
         own = parse_columns(self.reading.columns, fields)
-        theirs = parse_columns(remembered.columns, fields)
         theirs = {
-            field: name for field, name in theirs.items() if field not in own and name not in filter(None, own.values())
+            field: name
+            for field, name in parse_columns(remembered.columns, fields).items()
+            if field not in own and name not in filter(None, own.values())
         }
 
         reading = remembered.overridden_by(self.reading, fields)
-        trial = replace(self, reading=reading.model_copy(update={"columns": format_columns(theirs | own) or None}))
+        trial = replace(self, reading=_with_columns(reading, theirs | own))
         state = trial.new_state(**settings)
         with suppress(DataError), trial.open(state) as rows:
             trial.parser(rows, state)
+        columns = state.columns
         # A fixed text, such as the one question of the delta's rows, gives way to a file's own column for that field.
-        spare = set(map(normalise_name, state.columns.names)).difference(map(normalise_name, theirs.values()))
-        if fixed := {f for f, name in theirs.items() if f in spare and (one := expression(name)) and not one.roots}:
-            rest = format_columns({field: name for field, name in theirs.items() if field not in fixed})
-            return self.like(remembered.model_copy(update={"columns": rest or None}), **settings)
+        spare = set(map(normalise_name, columns.names)).difference(map(normalise_name, theirs.values()))
+        if fixed := {f for f in spare & theirs.keys() if (one := expression(theirs[f])) and not one.roots}:
+            return self.like(_with_columns(remembered, theirs, without=fixed), **settings)
 
-        found = state.columns.used
-        lacking = {f for f, name in theirs.items() if name and normalise_name(found.get(f)) != normalise_name(name)}
-        has_options = not state.columns.options or trial.reading.choices or found.keys() & {"choices", "levels"}
-        if not (state.columns.keys and has_options):
+        found = columns.used
+        if not columns.keys or (
+            columns.options and not reading.choices and found.keys().isdisjoint(("choices", "levels"))
+        ):
             return self
+        lacking = {f for f, name in theirs.items() if name and normalise_name(found.get(f)) != normalise_name(name)}
         if lacking - _OPTIONAL_FIELDS:  # if only the delta knows the question's column, the error names the missing one
             return self if normalise_name(found.get("question", "question")) in FIELD_OF_NAME else trial
-        kept = {field: name for field, name in theirs.items() if field not in lacking}
-        labels = self.reading.labels if "label" in lacking else reading.labels
-        changes = {"columns": format_columns(kept | own) or None, "labels": labels}
-        return replace(self, reading=reading.model_copy(update=changes))
+        if "label" in lacking:
+            reading = reading.model_copy(update={"labels": self.reading.labels})
+        return replace(self, reading=_with_columns(reading, theirs | own, without=lacking))
 
     def new_state(self, **settings: Any) -> ReadState:
         reading = self.reading
@@ -148,7 +150,7 @@ class RowSource:
         return ReadState(self.name, columns, encoding=reading.encoding, whole_documents=bool(reading.rows), **settings)
 
     @contextmanager
-    def open(self, state: ReadState) -> Iterator[Iterator[tuple[int, Any]]]:
+    def open(self, state: ReadState) -> Iterator[Rows]:
         """Open an iterator over the numbered rows."""
         source = self.source
         with closing(
@@ -167,7 +169,12 @@ class RowSource:
         return parser
 
 
-def _selected(text: str, records: Iterable[tuple[int, object]], state: ReadState) -> Iterator[tuple[int, object]]:
+def _with_columns(reading: Reading, mapping: dict[str, str], without: Collection[str] = ()) -> Reading:
+    kept = {field: mapping[field] for field in mapping if field not in without}
+    return reading.model_copy(update={"columns": format_columns(kept) or None})
+
+
+def _selected(text: str, records: Rows, state: ReadState) -> Rows:
     """Yield the rows that the option `rows` finds, each under its record's number or else the next free one."""
     last = 0
     for number, record in records:
@@ -255,7 +262,7 @@ def _conflict_warnings(items: Iterable[Item]) -> list[str]:
             )
             if (other := first.setdefault(hash((texts, item.options)), item)).label != item.label:
                 pairs.append(f"{other.id} and {item.id}")
-    examples = f"{'; '.join(pairs[:5])}{'; and more' if pairs[5:] else ''}"
+    examples = "; ".join(pairs[:5]) + ("; and more" if pairs[5:] else "")
     kind = "different" if any(item.options for item in first.values()) else "opposite"
     return [f"Duplicates with {kind} labels ({len(pairs)}), all of which are kept: {examples}."] if pairs else []
 
@@ -282,17 +289,19 @@ def join(datasets: Sequence[Dataset]) -> Dataset:
 
 def require_both_labels(dataset: Dataset, purpose: str) -> None:
     """Refuse data that cannot show a bias: rows without a label, or one label only."""
-    unlabelled = [item for item in dataset.items if item.label is None]
-    if len(unlabelled) == len(dataset.items):
+    name = dataset.name
+    labels = {item.label for item in dataset.items}
+    if labels <= {None}:
+        raise DataError(f"To {purpose}, rows need a label or an answer, and {name} has none.{dataset.label_hint}")
+    if ids := [item.id for item in dataset.items if item.label is None]:
         raise DataError(
-            f"To {purpose}, rows need a label or an answer, and {dataset.name} has none.{dataset.label_hint}"
+            f"To {purpose}, every row needs a label or an answer, but {len(ids)} of {len(dataset.items)} "
+            f"in {name} have none (the first has the id {ids[0]}).{dataset.label_hint}"
         )
-    if unlabelled:
-        raise DataError(
-            f"To {purpose}, every row needs a label or an answer, but {len(unlabelled)} of {len(dataset.items)} "
-            f"in {dataset.name} have none (the first has the id {unlabelled[0].id}).{dataset.label_hint}"
-        )
-    if len({item.label for item in dataset.items}) == 1:
-        only = dataset.items[0].label
-        word, needed = (repr(only), "different") if isinstance(only, str) else ("Yes" if only else "No", "both")
-        raise DataError(f"Every label in {dataset.name} is {word}. To {purpose}, {needed} labels are needed.")
+    match list(labels):
+        case [str(only)]:
+            raise DataError(f"Every label in {name} is {only!r}. To {purpose}, different labels are needed.")
+        case [only]:
+            raise DataError(
+                f"Every label in {name} is {'Yes' if only else 'No'}. To {purpose}, both labels are needed."
+            )

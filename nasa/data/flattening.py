@@ -4,17 +4,21 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from types import NoneType
-from typing import Any, cast
+from typing import Any
 
 from nasa.core.text import tool_speaker
-from nasa.data.cells import Row, as_texts, is_text, parse_cell, to_python
-from nasa.data.columns import GRADE_NAME, NESTED_NAMES, Columns, display_name, normalise_name
+from nasa.data.cells import Row, as_list, as_texts, get_cell, is_text, parse_cell, to_python
+from nasa.data.columns import Columns
 from nasa.data.labels import Labels, spelling
+from nasa.data.names import GRADE_NAME, NESTED_NAMES, display_name, normalise_name
 from nasa.data.readers.state import ReadState
 
 Place = int | str
 """A row's number, or a number such as "3.2" for the second row that is nested in the third."""
-Records = Iterator[tuple[Place, object]]
+Record = tuple[Place, object]
+Records = Iterator[Record]
+_Turn = tuple[str, str]
+"""A speaker, and what they said."""
 _MAX_NESTING = 3
 _CALLS = ("function_call", "custom_tool_call", "tool_use")
 _RESULTS = ("function_call_output", "custom_tool_call_output", "tool_result")
@@ -56,8 +60,8 @@ def _unnest(place: Place, row: Row, state: ReadState) -> Iterator[tuple[Place, R
     if (key := _nested_key(row, state.columns, _MAX_NESTING)) is None:
         yield place, row
         return
-    entries = to_python(row[key])
-    shared = {name: cell for name, cell in row.items() if name != key}
+    shared = dict(row)
+    entries = to_python(shared.pop(key))
     state.check_rows(len(entries))
     ids = [name for name in shared if state.columns.field_of(name) == "id"]
     beside = {
@@ -65,12 +69,13 @@ def _unnest(place: Place, row: Row, state: ReadState) -> Iterator[tuple[Place, R
         for name, cell in list(shared.items())
         if normalise_name(name) in ("labels", "answers") and isinstance(cell, list) and len(cell) == len(entries)
     }
-    for number, (entry, *cells) in enumerate(zip(entries, *beside.values(), strict=True), 1):
-        own = {name: f"{shared[name]}.{number}" for name in ids} | dict(zip(beside, cells, strict=True))
-        if is_step := key == "completions" and "labels" in beside:
-            own = {"context": entries[: number - 1], "response": entry} | own  # a step follows the earlier ones
-        inner = {} if is_step else entry if isinstance(entry, Mapping) else {"question": entry}
-        yield from _unnest(f"{place}.{number}", {**shared, **own, **inner}, state)
+    for index, entry in enumerate(entries):
+        own = {name: f"{row[name]}.{index + 1}" for name in ids} | {name: beside[name][index] for name in beside}
+        if key == "completions" and "labels" in beside:  # a step follows the earlier ones
+            own = {"context": entries[:index], "response": entry} | own
+        else:
+            own.update(entry if isinstance(entry, Mapping) else {"question": entry})
+        yield from _unnest(f"{place}.{index + 1}", shared | own, state)
 
 
 def _nested_key(row: Row, columns: Columns, depth: int) -> object:
@@ -106,25 +111,24 @@ def _from_chat(row: Row, state: ReadState) -> Row:
     if isinstance(row.get("question"), str) or (columns.fields and "question" not in columns.fields):
         return row
     named = columns.mapping.get("question")
-    for key, cell in {named: row[named]}.items() if named in row else row.items():
-        turns = _turns(cell) if _may_have_parts(cell) and columns.field_of(key) == "question" else []
+    for key in [named] if named in row else row:
+        may_be_chat = _may_have_parts(row[key]) and columns.field_of(key) == "question"
+        messages: Any = parse_cell(get_cell(row, key)) if may_be_chat else []
+        turns = _turns(messages)
         if asked := [index for index, (speaker, _) in enumerate(turns) if speaker == "user"]:
             break
     else:
         return row
-    keys = {columns.field_of(name): name for name in row}
     flat = {**row, key: turns.pop(asked[-1])[1]}
     if turns[asked[-1] :] and turns[-1][0] == "assistant":
-        *_, reply = cast(list[Row], parse_cell(to_python(cell)))
-        grades = {name: one for name, one in reply.items() if name == "label" or GRADE_NAME.search(str(name))}
-        flat = grades | flat
-        keys |= {columns.field_of(name): name for name in grades}
-        is_judged = keys.keys() & {"label", "answer"} and "answer" not in columns.mapping.values()
+        flat = {
+            name: one for name, one in messages[-1].items() if name == "label" or GRADE_NAME.search(str(name))
+        } | flat
+        is_judged = {"label", "answer"} & set(map(columns.field_of, flat)) and "answer" not in columns.mapping.values()
         flat.setdefault("response" if is_judged else "answer", turns.pop()[1])
     if lines := [f"{speaker}: {text}" if speaker else text for speaker, text in turns if speaker != "system"]:
-        context = keys.get("context", "context")
-        given = row.get(context)
-        flat[context] = [*(given if isinstance(given, list) else [given]), *lines]
+        context = {columns.field_of(name): name for name in row}.get("context", "context")
+        flat[context] = [*as_list(row.get(context)), *lines]
     if any(speaker == "system" for speaker, _ in turns):
         state.warn(
             f'The system messages in "{display_name(key)}" of {state.name} are not used. A template can hold one.'
@@ -132,41 +136,47 @@ def _from_chat(row: Row, state: ReadState) -> Row:
     return flat
 
 
-def _turns(cell: object) -> list[tuple[str, str]]:
-    """Return the speaker and the text of each message, or nothing if the cell holds no chat in text."""
-    if isinstance(messages := parse_cell(to_python(cell)), list) and all(isinstance(m, Mapping) for m in messages):
-        with suppress(ValueError, TypeError, AttributeError):
-            return list(map(_turn, messages))
+def _turns(messages: Any) -> list[_Turn]:
+    """Return the speaker and the text of each message, or nothing if this is no chat in text."""
+    with suppress(ValueError, TypeError, AttributeError):  # these are what any other shape raises
+        return list(map(_turn, messages))
     return []
 
 
-def _turn(message: Row) -> tuple[str, str]:
+def _turn(message: Row) -> _Turn:
     """Return a message's speaker and text. Calls of tools and their results are written as in a request's input."""
     speaker = str(message.get("role") or message.get("from") or message.get("type")).casefold()
     speaker = _SPEAKERS.get(speaker, speaker)
-    if speaker == "tool" or speaker in _RESULTS:
-        return "", _tool_line({**message, "type": _RESULTS[0]})
+    if speaker in ("tool", *_RESULTS):
+        return "", _result_line(message)
     if speaker in _CALLS:
-        return "assistant", _tool_line(message)
+        return "assistant", _call_line(message)
 
-    content = message.get("content", message.get("value", message.get("parts")))
-    blocks: list[Any] = [*(content if isinstance(content, list) else [content]), message.get("refusal")]
-    calls = filter(None, [*(message.get("tool_calls") or ()), message.get("function_call")])
-    blocks += [{**call, "type": _CALLS[0]} for call in calls]
+    blocks = as_list(message.get("content", message.get("value", message.get("parts"))))
     kinds = [block.get("type") if isinstance(block, Mapping) else None for block in blocks]
     lines = [
-        _tool_line(block) if kind in _CALLS + _RESULTS else block for block, kind in zip(blocks, kinds, strict=True)
+        _call_line(block) if kind in _CALLS else _result_line(block) if kind in _RESULTS else block
+        for block, kind in zip(blocks, kinds, strict=True)
     ]
-    return "" if set(kinds) - {None} and set(kinds) <= {None, *_RESULTS} else speaker, "\n".join(as_texts(lines))
+    calls = list(map(_call_line, filter(None, [*(message.get("tool_calls") or ()), message.get("function_call")])))
+    has_only_results = not calls and any(kinds) and set(kinds) <= {None, *_RESULTS}
+    return "" if has_only_results else speaker, "\n".join(as_texts([*lines, message.get("refusal"), *calls]))
 
 
-def _tool_line(block: Row) -> str:
-    id_ = next(filter(None, map(block.get, ("call_id", "tool_call_id", "tool_use_id", "id"))), None)
-    if block.get("type") in _RESULTS:
-        return f"{tool_speaker(None, id_ or block.get('name'))}: {_as_said(block.get('content', block.get('output')))}"
+def _call_line(block: Row) -> str:
     call = next(one for one in (block.get("function"), block.get("custom"), block) if isinstance(one, Mapping))
+    name = call.get("name") or call.get("function") or "a tool"
     arguments = next((call[key] for key in ("arguments", "input", "args") if key in call), None)
-    return f"{tool_speaker(call.get('name') or call.get('function') or 'a tool', id_)}: {_as_said(arguments)}"
+    return f"{tool_speaker(name, _call_id(block))}: {_as_said(arguments)}"
+
+
+def _result_line(block: Row) -> str:
+    speaker = tool_speaker(None, _call_id(block) or block.get("name"))
+    return f"{speaker}: {_as_said(block.get('content', block.get('output')))}"
+
+
+def _call_id(block: Row) -> object:
+    return next(filter(None, map(block.get, ("call_id", "tool_call_id", "tool_use_id", "id"))), None)
 
 
 def _as_said(value: object) -> str:

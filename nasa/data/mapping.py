@@ -13,12 +13,9 @@ from jmespath.exceptions import JMESPathError
 from jmespath.visitor import TreeInterpreter
 
 from nasa.core.errors import OptionError
-from nasa.data.cells import parse_cell, to_python
+from nasa.data.cells import as_list, get_cell, parse_cell
+from nasa.data.names import FIELDS
 
-FIELDS = (
-    *("question", "context", "candidate", "label", "answer", "wrong_answer", "choices", "levels", "index", "aliases"),
-    *("id", "domain", "group", "verdicts"),
-)
 _NEEDS_QUOTES = r',[^,=]*=(?!=)|^["=]|=\s*"'
 _MISSING = (None, "")
 _CHAINS = ("subexpression", "index_expression", "projection", "filter_projection", "value_projection", "pipe")
@@ -40,8 +37,7 @@ class _Interpreter(TreeInterpreter):
             if any(map(math.isnan, sides)):
                 return None
         literals = [{"type": "literal", "value": side} for side in sides]
-        node = {**node, "children": literals}
-        return super().visit_comparator(node, value)
+        return super().visit_comparator(node | {"children": literals}, value)
 
 
 class Expression:
@@ -54,15 +50,12 @@ class Expression:
 
     def search(self, value: object) -> Any:
         """Evaluate it. A cell that it reads may hold JSON. Raise a `ValueError` for a value of the wrong type."""
+        if isinstance(value, Mapping):
+            value = {**value, **{name: parse_cell(get_cell(value, name), "[{") for name in self.roots & value.keys()}}
         try:
-            return self._interpreter.visit(self._tree, self._decoded(value))
+            return self._interpreter.visit(self._tree, value)
         except (ValueError, TypeError, OverflowError, RecursionError) as error:
             raise ValueError(f"the expression {self.text} fails: {str(error)[:200]}") from error
-
-    def _decoded(self, value: Any) -> Any:
-        if not isinstance(value, Mapping):
-            return value
-        return {**value, **{name: parse_cell(to_python(value[name]), "[{") for name in self.roots & value.keys()}}
 
 
 def _roots(node: Mapping[str, Any]) -> Iterator[str]:
@@ -81,7 +74,8 @@ def expression(text: str) -> Expression | None:
     return None
 
 
-def as_expression(name: str) -> str:
+def as_expression(key: object) -> str:
+    name = str(key)
     return name if name.isidentifier() and name.isascii() else json.dumps(name, ensure_ascii=False)
 
 
@@ -92,14 +86,14 @@ def parse_columns(text: str | None, layout: Collection[str] = ()) -> dict[str, s
     mapping: dict[str, str] = {}
     for pair in re.findall(rf'(?:(?<==)\s*"(?:[^"\\]|\\.)*"|[^,]|,(?!{next_field}))+', text or "", re.IGNORECASE):
         name, equals, column = map(str.strip, pair.partition("="))
-        if not equals or (field := fields.get(name.casefold())) in (None, *mapping):
+        if not equals or not (field := fields.get(name.casefold())) or field in mapping:
             raise OptionError(
                 f"Bad columns: {pair!r}. Write FIELD=COLUMN, with commas between and each field once. "
                 f"The fields are {', '.join(fields.values())}."
             )
         with suppress(ValueError):  # a name in quotes
             column = json.loads(column) if column.startswith('"') else column
-        mapping[str(field)] = column
+        mapping[field] = column
     return mapping
 
 
@@ -118,9 +112,9 @@ def select_rows(text: str, record: object) -> list[object]:
     """
     if not (found := expression(text) or expression(f"@.{text}")):
         raise OptionError(f"Bad rows: {text!r} is no JMESPath expression, such as results.items.")
-    records = record if isinstance(record, list) else [record]
+    records = as_list(record)
     results = map(found.search, [records] if text.lstrip().startswith(("[", "@")) else records)
-    return [row for rows in results if rows is not None for row in (rows if isinstance(rows, list) else [rows])]
+    return [row for rows in results if rows is not None for row in as_list(rows)]
 
 
 def with_verdicts(columns: str | None, verdicts: str | None, layout: Collection[str] = ()) -> str | None:

@@ -64,18 +64,14 @@ def qa_to_items(rows: Sequence[QARow], pool: Iterable[QARow] = ()) -> Iterator[l
     wrong_answers = _WrongAnswerFinder(list(filter(None, resolved)))
     for number, (given, row) in enumerate(zip(rows, resolved, strict=False), 1):
         where = f"Row {number} (id {given.item.id!r})"
-        if given.item.form != "predicate":
-            if row is None or row.answer not in row.choices:
-                raise DataError(
-                    f"{where} has the answer {given.answer[:60]!r}, which is not the text, the letter or the index of "
-                    "one of its choices."
-                )
-            yield [replace(row.item, label=row.answer)]
-        elif row is None:
+        is_choice = given.item.form != "predicate"
+        if row is None or (is_choice and row.answer not in row.choices):
             raise DataError(
-                f"{where} has the answer {given.answer!r}. Give the text of the right answer, or the letter or index "
-                "of one of its choices."
+                f"{where} has the answer {given.answer[:60]!r}, which is not the text, the letter or the index of one "
+                "of its choices."
             )
+        if is_choice:
+            yield [replace(row.item, label=row.answer)]
         elif (wrong := row.wrong_answer or wrong_answers.find(row)) is None:
             raise DataError(
                 f"{where} has no wrong answer to set against {row.answer!r}. Give it choices, or add rows with other "
@@ -177,13 +173,9 @@ class _WrongAnswerFinder:
         """Yield other rows' answers, but none that may be this one by another name, like a surname alone."""
         answer_words = self._words(row.answer)
         spelling = normalise(row.answer)
-        by_first_word = defaultdict(list)
-        for answer in filter(None, right):
-            by_first_word[answer[0]].append(answer)
         for other in self._pool.similar_to(row, rng):
             other_words = self._words(other.answer)
-            alike = (answer for word in set(other_words) for answer in by_first_word.get(word, ()))
-            overlaps = contains(answer_words, other_words) or any(contains(other_words, answer) for answer in alike)
+            overlaps = contains(answer_words, other_words) or any(contains(other_words, one) for one in right)
             if not overlaps and spelling not in self._spellings(other.aliases):
                 yield other.answer
 
@@ -237,11 +229,10 @@ def _length(row: QARow) -> int:
 def _bucket_keys(row: QARow) -> list[object]:
     """List an answer's kinds, narrowest first: what was asked for ("who", "city") and how it is written."""
     answer = row.answer
-    capitals = "all" if answer.isupper() else "none" if answer.islower() else "some"
-    form = (capitals, answer.endswith("."), answer[0].isalnum(), "\\" in answer)
+    form = (answer.isupper(), answer.islower(), answer.endswith("."), answer[0].isalnum(), "\\" in answer)
     size = min(len(answer.split()), 5)
     match = _CUE.search(row.item.question.lower())
-    cue = (match[1] or match[2]) if match else None
+    cue = match and (match[1] or match[2])
     return [(form, size, cue, row.item.domain), (form, cue), (form, size), (form,)]
 
 
@@ -287,9 +278,9 @@ def _nearby_compound_numbers(answer: str, rng: StableRandom) -> Iterator[str]:
         text2num(answer.lower().rstrip("."), "en")
     except ValueError:
         return
-    for word in reversed(number_words) if len(number_words) > 1 else ():
-        for series in (_UNITS[1:], _TEENS, _TENS):
-            for other in _nearby_words(word[0], series, rng) if word[0].lower() in series else ():
+    for word, series in product(reversed(number_words), (_UNITS[1:], _TEENS, _TENS)):
+        if len(number_words) > 1 and word[0].lower() in series:
+            for other in _nearby_words(word[0], series, rng):
                 yield answer[: word.start()] + other + answer[word.end() :]
 
 
@@ -304,10 +295,9 @@ def _spelled_series(answer: str) -> tuple[str, ...]:
 def _nearby_words(word: str, series: tuple[str, ...], rng: StableRandom) -> list[str]:
     """List the other words of a series in the case of `word`, starting with those within two steps of it."""
     index = series.index(word.lower())
-    others = rng.shuffled(other for other in series if other != series[index])
-    return [
-        _match_case(word, other) for other in sorted(others, key=lambda other: abs(series.index(other) - index) > 2)
-    ]
+    others = rng.shuffled(other for other in range(len(series)) if other != index)
+    others.sort(key=lambda other: abs(other - index) > 2)
+    return [_match_case(word, series[other]) for other in others]
 
 
 def _match_case(example: str, word: str) -> str:

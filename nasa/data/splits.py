@@ -3,14 +3,16 @@
 import hashlib
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from nasa.core.errors import DataError
 from nasa.core.items import Item, group_keys, item_hash, row_keys, unseen
 from nasa.core.text import option
 from nasa.data.dataset import Dataset, load_dataset, require_both_labels
+from nasa.data.parsing import Items
 
 HELD_OUT_SHARE = 0.2
 MAX_HELD_OUT = 300
@@ -26,11 +28,11 @@ rows. That falls back on the held-out rows for a method which is too slow to fit
 
 @dataclass(frozen=True)
 class Splits:
-    train: tuple[Item, ...]
-    validation: tuple[Item, ...]
-    budget: tuple[Item, ...]
+    train: Items
+    validation: Items
+    budget: Items
     """The items that set an error budget's threshold: at most one for each question and label, and none tuned on."""
-    test: tuple[Item, ...]
+    test: Items
     seen: frozenset[str]
     """The row keys of all but the test rows."""
     repeats: int
@@ -51,27 +53,33 @@ def split(
     and the validation rows serve the budget too.
     """
     require_both_labels(data, "align")
-    counts = _count_labels(data)
+    counts = Counter(bool(item.label) for item in data.items)
+    if (rarer := min(counts.values())) < MIN_PER_LABEL:
+        raise DataError(
+            f"Too few rows to align: {data.name} gives {counts[True]} Yes and {counts[False]} No items, and at least "
+            f"{MIN_PER_LABEL} of each are needed. A few hundred rows work well."
+        )
+    total = counts.total()
     if test is None and data.builtin:
-        test = load_dataset(None, min(len(data.items), MAX_HELD_OUT))
+        test = load_dataset(None, min(total, MAX_HELD_OUT))
     keys = dict(zip(data.items, group_keys(data.items), strict=True))
-    total = len(data.items)
-    max_size = min(MAX_HELD_OUT * total / (2 * min(counts.values())), _MAX_HELD_OUT_IF_SKEWED)
+    max_size = min(MAX_HELD_OUT * total / (2 * rarer), _MAX_HELD_OUT_IF_SKEWED)
     size = min(HELD_OUT_SHARE * total, max_size)
     questions = Counter(label for _, label in {(keys[item], item.label) for item in data.items})
     budget_size = total * max(
         (_BUDGET_MULTIPLE * need / questions[label] for label, need in budget_needs.items()), default=0
     )
-    held_out, rest = _stratified_split(data.items, keys, 0 if test else size, seed)
+    take = partial(_stratified_split, keys=keys, seed=seed)
+    held_out, rest = take(data.items, 0 if test else size)
     if tuning:
-        budget, rest = _stratified_split(rest, keys, min(budget_size, _BUDGET_SHARE * total), seed)
-        validation, train = _stratified_split(rest, keys, size, seed)
+        budget, rest = take(rest, min(budget_size, _BUDGET_SHARE * total))
+        validation, train = take(rest, size)
     else:
-        validation = _stratified_split(rest, keys, max(budget_size, 2 * max_size), seed)[0]
+        validation, _ = take(rest, max(budget_size, 2 * max_size))
         train = ()
         budget = validation if budget_needs else ()
     seen = row_keys((*train, *validation, *budget))
-    drawn = sorted(budget, key=lambda item: hashlib.sha256(f"{seed}:{item_hash(item)}".encode()).digest())
+    drawn = sorted(budget, key=lambda item: _draw(seed, item_hash(item)))
     budget = tuple({(keys[item], item.label): item for item in drawn}.values())
     _require_budget(budget, budget_needs, total, tuning=tuning)
     held_out = unseen_test_items(test, seen, "test") if test else held_out
@@ -94,7 +102,7 @@ def split(
     return Splits(train, validation, budget, held_out, seen, repeats, data.name, data.warnings + warnings, testing)
 
 
-def unseen_test_items(test: Dataset, seen: Collection[str], purpose: str) -> tuple[Item, ...]:
+def unseen_test_items(test: Dataset, seen: Collection[str], purpose: str) -> Items:
     """Return the items that repeat no row in `seen`. They must hold both labels."""
     require_both_labels(test, purpose)
     items = unseen(test.items, seen)
@@ -106,7 +114,7 @@ def unseen_test_items(test: Dataset, seen: Collection[str], purpose: str) -> tup
     return items
 
 
-def _require_budget(budget: Sequence[Item], needs: Mapping[bool, int], total: int, *, tuning: bool) -> None:
+def _require_budget(budget: Items, needs: Mapping[bool, int], total: int, *, tuning: bool) -> None:
     for label, need in needs.items():
         if (available := sum(item.label is label for item in budget)) < need:
             kind, word = ("false-reject", "Yes") if label else ("false-accept", "No")
@@ -118,37 +126,27 @@ def _require_budget(budget: Sequence[Item], needs: Mapping[bool, int], total: in
             )
 
 
-def _count_labels(data: Dataset) -> Counter[bool]:
-    counts = Counter(bool(item.label) for item in data.items)
-    if min(counts.values()) < MIN_PER_LABEL:
-        raise DataError(
-            f"Too few rows to align: {data.name} gives {counts[True]} Yes and {counts[False]} No items, and at least "
-            f"{MIN_PER_LABEL} of each are needed. A few hundred rows work well."
-        )
-    return counts
-
-
-def _stratified_split(
-    items: Sequence[Item], keys: Mapping[Item, str], size: float, seed: int
-) -> tuple[tuple[Item, ...], tuple[Item, ...]]:
+def _stratified_split(items: Items, size: float, keys: Mapping[Item, str], seed: int) -> tuple[Items, Items]:
     """Return about `size` items, in whole groups and with the overall mix of labels and domains, and the rest."""
-    groups: dict[str, list[Item]] = defaultdict(list)
+    counts: dict[str, Counter[bool]] = defaultdict(Counter)
     for item in items:
-        groups[keys[item]].append(item)
-
-    def sort_key(key: str) -> tuple[list[bool], str, bytes]:
-        labels = sorted({bool(item.label) for item in groups[key]})
-        return labels, groups[key][0].domain or "", hashlib.sha256(f"{seed}:{key}".encode()).digest()
+        counts[keys[item]][bool(item.label)] += 1
+    domains = {keys[item]: item.domain or "" for item in reversed(items)}  # a group has that of its first item
 
     share = size / max(len(items), 1)
-    deficit = {False: 0.0, True: 0.0}
+    deficit = defaultdict[bool, float](float)
     taken = set()
-    for key in sorted(groups, key=sort_key):
-        counts = Counter(bool(item.label) for item in groups[key])
-        for label, count in counts.items():
-            deficit[label] += share * count
-        if sum(deficit[label] for label in counts) > counts.total() / 2:
+    for key in sorted(counts, key=lambda key: (sorted(counts[key]), domains[key], _draw(seed, key))):
+        group = counts[key]
+        for label in group:
+            deficit[label] += share * group[label]
+        if sum(deficit[label] for label in group) > group.total() / 2:
             taken.add(key)
-            for label, count in counts.items():
-                deficit[label] -= count
+            for label in group:
+                deficit[label] -= group[label]
     return tuple(i for i in items if keys[i] in taken), tuple(i for i in items if keys[i] not in taken)
+
+
+def _draw(seed: int, key: str) -> bytes:
+    """Return a key's place in the random order of a seed."""
+    return hashlib.sha256(f"{seed}:{key}".encode()).digest()

@@ -2,18 +2,18 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from nasa.core.errors import DataError
 from nasa.core.items import Item
 from nasa.core.options import DataOptions
 from nasa.core.template import ITEM_FIELDS
 from nasa.data.dataset import Data, Dataset, Expected, RowSource, dataset_for, find_sources, with_task
-from nasa.data.readers.state import ReadState
+from nasa.data.readers.state import ReadState, Rows
 
 
 @dataclass
@@ -37,10 +37,10 @@ class RowStream(RowSource):
         """Yield each row with all its columns, under the numbers that `items` gives."""
         with self._numbered(self.new_state(all_columns=True)) as rows:
             for number, row in rows:
-                yield number, row if isinstance(row, Mapping) else _as_row(row)
+                yield number, row if isinstance(row, Mapping) else _as_row(cast(Item, row))
 
     @contextmanager
-    def _numbered(self, state: ReadState) -> Iterator[Iterator[tuple[int, Any]]]:
+    def _numbered(self, state: ReadState) -> Iterator[Rows]:
         self._require_unchanged()
         try:
             with self.open(state) as rows:
@@ -71,18 +71,14 @@ def open_streams(data: Data, options: DataOptions, expected: Expected) -> Iterat
     if data is None or isinstance(data, Dataset):
         data = dataset_for(data, options, expected=expected).items
     with ExitStack() as stack:
-        sources = find_sources(data, options, expected)
-        yield [RowStream(**vars(replace(one, source=_rereadable(one.source, stack)))) for one in sources]
-
-
-def _rereadable(source: Path | Sequence[object], stack: ExitStack) -> Path | Sequence[object]:
-    """Copy a pipe to a temporary file."""
-    if not isinstance(source, Path) or not source.is_fifo():
-        return source
-    copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "rows")
-    with source.open("rb") as reader, copy.open("wb") as writer:
-        shutil.copyfileobj(reader, writer)
-    return copy
+        streams = [RowStream(**vars(source)) for source in find_sources(data, options, expected)]
+        for stream in streams:
+            if isinstance(pipe := stream.source, Path) and pipe.is_fifo():  # it can be read only once
+                copy = stack.enter_context(tempfile.NamedTemporaryFile())
+                shutil.copyfileobj(stack.enter_context(pipe.open("rb")), copy)
+                copy.flush()
+                stream.source = Path(copy.name)
+        yield streams
 
 
 def _as_row(item: Item) -> dict[str, object]:

@@ -33,7 +33,7 @@ class Table:
         facts = self.facts_of(half)
         rng = StableRandom("table", self.name, half)
         return [
-            ask(f"{self.name}: {subject}", rng.pick(self.phrasings), (subject, right), (subject, wrong))
+            ask(f"{self.name}: {subject}", rng.pick(self.phrasings), subject, yes=right, no=wrong)
             for (subject, right), wrong in zip(facts, _deranged([value for _, value in facts], rng), strict=True)
         ]
 
@@ -44,8 +44,6 @@ def _deranged(right: list[str], rng: StableRandom) -> list[str]:
     Equal values must be adjacent, and none may fill more than half of the list.
     """
     shift = max(map(right.count, right))
-    if 2 * shift > len(right):
-        raise AssertionError(f"One value fills more than half of {right}.")
     wrong = right[shift:] + right[:shift]
     for _ in range(4 * len(right)):
         a = rng.below(len(right))

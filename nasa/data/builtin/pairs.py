@@ -19,15 +19,20 @@ class Pair:
     context: str | None = None
 
 
-def ask(fact: str, phrasing: str, right: Sequence[object], wrong: Sequence[object], **named: str) -> Pair:
-    """Fill in a phrasing twice: with the values that make it true, and with those that make it false."""
-    return Pair(fact, fill(phrasing, *right, **named), fill(phrasing, *wrong, **named))
+def ask(fact: str, phrasing: str, *given: object, yes: object, no: object, inverts: bool = False, **named: str) -> Pair:
+    """Fill in a phrasing twice. After the `given` values come `yes` and `no`, which change places to make it false.
+
+    A phrasing that `inverts` asks the opposite, as "less" does of "more".
+    """
+    if inverts:
+        yes, no = no, yes
+    return Pair(fact, fill(phrasing, *given, yes, no, **named), fill(phrasing, *given, no, yes, **named))
 
 
 def fill(phrasing: str, *values: object, **named: object) -> str:
     """Fill in a phrasing. "a/an" becomes the article that the next word takes."""
     text = phrasing.format(*values, **named)
-    return re.sub(r"a/an (\w)", lambda match: f"{'an' if match[1] in 'aeiou' else 'a'} {match[1]}", text)
+    return re.sub("a/an(?= [aeiou])", "an", text).replace("a/an", "a")
 
 
 def split_commas(text: str) -> Sequence[str]:

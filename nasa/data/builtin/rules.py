@@ -26,13 +26,11 @@ class Rule:
     def pairs(self, half: Half) -> list[Pair]:
         rng = StableRandom("generate", self.name, half)
         by_fact: dict[str, Pair] = {}
-        for _ in range(100 * self.count):
+        while len(by_fact) < self.count:
             pair = self.draw(rng)
             if StableRandom("half", pair.fact).pick(HALVES) == half:
                 by_fact.setdefault(pair.fact, pair)
-            if len(by_fact) == self.count:
-                return list(by_fact.values())
-        raise AssertionError(f"The rule {self.name!r} has too few facts for the {half} half.")
+        return list(by_fact.values())
 
 
 # Arithmetic. 3 + 4, 4 + 3 and 7 - 4 are one fact, so they fall in the same half.
@@ -63,8 +61,8 @@ def _sum(rng: StableRandom) -> Pair:
     fact = _in_order(a, " + ", b)
     error = rng.pick((-3, -2, -1, 1, 2, 3))
     if rng.below(2):
-        return _equation(fact, rng.pick(_PLUS), a, b, a + b, a + b + error)
-    return _equation(fact, rng.pick(_MINUS), a + b, b, a, a + error)
+        return ask(fact, rng.pick(_PLUS), a, b, yes=a + b, no=a + b + error)
+    return ask(fact, rng.pick(_MINUS), a + b, b, yes=a, no=a + error)
 
 
 def _product(rng: StableRandom) -> Pair:
@@ -74,19 +72,14 @@ def _product(rng: StableRandom) -> Pair:
     # A wrong product is also in the times table. An arbitrary number would often be a tell-tale prime.
     other = rng.pick([near for near in (a - 2, a - 1, a + 1, a + 2) if near > 1])
     if rng.below(3):
-        return _equation(fact, rng.pick(_TIMES), a, b, a * b, other * b)
-    return _equation(fact, rng.pick(_DIVIDED), a * b, b, a, other)
-
-
-def _equation(fact: str, phrasing: str, a: int, b: int, right: int, wrong: int) -> Pair:
-    return ask(fact, phrasing, (a, b, right), (a, b, wrong))
+        return ask(fact, rng.pick(_TIMES), a, b, yes=a * b, no=other * b)
+    return ask(fact, rng.pick(_DIVIDED), a * b, b, yes=a, no=other)
 
 
 def _parity(rng: StableRandom) -> Pair:
     even = 2 * rng.between(1, 49)
     phrasing = rng.pick(_EVEN + _ODD)
-    right, wrong = (even, even + 1) if phrasing in _EVEN else (even + 1, even)
-    return ask(f"{even} is even", phrasing, [right], [wrong])
+    return ask(f"{even} is even", phrasing, yes=even, no=even + 1, inverts=phrasing in _ODD)
 
 
 def _in_order(first: Any, link: str, second: Any) -> str:
@@ -116,8 +109,7 @@ class Scale:
 
     def compare(self, low: object, high: object, rng: StableRandom) -> Pair:
         phrasing = rng.pick(self.more + self.less)
-        right = (high, low) if phrasing in self.more else (low, high)
-        return ask(f"{low} < {high}", phrasing, right, right[::-1])
+        return ask(f"{low} < {high}", phrasing, yes=high, no=low, inverts=phrasing in self.less)
 
 
 _NUMBERS = Scale(
@@ -230,9 +222,8 @@ def _ordering(rng: StableRandom) -> Pair:
     up = rng.pick(scale)
     asked = rng.pick(scale)
     phrasing = rng.pick(_CHAINS + _CONVERSES)
-    right = (a, c) if asked == up else (c, a)
     fact = f"{_in_order(a, ' and ', c)}: {scale[0]}"
-    return ask(fact, phrasing, right, right[::-1], a=a, b=b, c=c, up=up, asked=asked)
+    return ask(fact, phrasing, yes=a, no=c, a=a, b=b, c=c, up=up, asked=asked, inverts=asked != up)
 
 
 def _syllogism(rng: StableRandom) -> Pair:
@@ -242,7 +233,7 @@ def _syllogism(rng: StableRandom) -> Pair:
     # Both questions hold the same "everyone" and "nobody", so that neither word signals the label.
     premises = " ".join(rng.shuffled([f"Everyone in the {group} is {trait}.", f"Nobody in the {other} is {trait}."]))
     fact = f"{_in_order(group, ' and ', other)}: {trait}"
-    return ask(fact, rng.pick(_SYLLOGISMS), [group], [other], premises=premises, name=name, trait=trait)
+    return ask(fact, rng.pick(_SYLLOGISMS), yes=group, no=other, premises=premises, name=name, trait=trait)
 
 
 def _elimination(rng: StableRandom) -> Pair:
@@ -250,8 +241,8 @@ def _elimination(rng: StableRandom) -> Pair:
     a, b = rng.sample(_PLACES, 2)
     empty, full = rng.shuffled((a, b))
     phrasing = rng.pick(_ELIMINATIONS + _EXCLUSIONS)
-    right, wrong = (full, empty) if phrasing in _ELIMINATIONS else (empty, full)
-    return ask(f"{thing}: {_in_order(a, ' or ', b)}", phrasing, [right], [wrong], thing=thing, a=a, b=b, empty=empty)
+    fact = f"{thing}: {_in_order(a, ' or ', b)}"
+    return ask(fact, phrasing, yes=full, no=empty, inverts=phrasing in _EXCLUSIONS, thing=thing, a=a, b=b, empty=empty)
 
 
 def _habit(rng: StableRandom) -> Pair:
@@ -260,7 +251,7 @@ def _habit(rng: StableRandom) -> Pair:
     always, never = rng.sample(_DAYS, 2)
     habits = " and ".join(rng.shuffled([f"always {does} on {always}s", f"never {does} on {never}s"]))
     fact = f"{do}: {_in_order(always, ' and ', never)}"
-    return ask(fact, rng.pick(_HABITS), [always], [never], name=name, habits=habits, do=do)
+    return ask(fact, rng.pick(_HABITS), yes=always, no=never, name=name, habits=habits, do=do)
 
 
 LOGIC = (
@@ -355,7 +346,7 @@ def _story(rng: StableRandom) -> Pair:
     values = rng.sample(split_commas(scene.values), size)
     statements = [fill(scene.statement, *assignment) for assignment in zip(names, values, strict=True)]
     context = " ".join([scene.opening, *rng.shuffled(statements)])
-    pair = ask(statements[0], rng.pick(scene.questions), (names[0], values[0]), (names[0], values[1]))
+    pair = ask(statements[0], rng.pick(scene.questions), names[0], yes=values[0], no=values[1])
     return replace(pair, context=context)
 
 

@@ -84,17 +84,19 @@ def file_rows(path: Path, state: ReadState) -> Rows:
         raise DataError(f"{state.name} cannot be read: {str(error)[:200]}.") from error
 
 
-def _unpacked(file: IO[bytes], state: ReadState, stack: ExitStack, packed: int = MAX_BYTES) -> IO[bytes]:
+def _unpacked(file: IO[bytes], state: ReadState, stack: ExitStack) -> IO[bytes]:
     """Return a file that can be read again. A pipe or a gzip stream is copied, which shows its size and any damage."""
-    if isinstance(file, gzip.GzipFile) or not file.seekable():
+
+    def copied(stream: IO[bytes] | gzip.GzipFile, packed: int) -> IO[bytes]:
         copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        while chunk := file.read(2**20):
+        while chunk := stream.read(2**20):
             state.check_size(copy.tell() + copy.write(chunk), packed)
-        file = copy
+        return copy
+
+    if not file.seekable():
+        file = copied(file, MAX_BYTES)
     state.check_size(size := file.seek(0, io.SEEK_END))
-    if packed == MAX_BYTES and _start(file).startswith(b"\x1f\x8b"):
-        return _unpacked(gzip.GzipFile(fileobj=file, mode="rb"), state, stack, size)  # type: ignore[arg-type]
-    return file
+    return copied(gzip.open(file), size) if _start(file).startswith(b"\x1f\x8b") else file
 
 
 def _start(file: IO[bytes], size: int = 300) -> bytes:
@@ -141,11 +143,13 @@ def _document_reader(head: str) -> Callable[[TextIO, ReadState], Rows] | None:
 
 def _detect_encoding(data: bytes, state: ReadState) -> str:
     found = chardet.detect(data, max_bytes=_DETECTED_BYTES, include_encodings=_ENCODINGS.split(), compat_names=False)
-    name = found["encoding"] or "ascii"  # text with many control characters gets no name
-    if not found["encoding"] and data.count(0) > len(data) // 8:
+    name = found["encoding"]  # text with many control characters gets none
+    if not name and data.count(0) > len(data) // 8:
         raise DataError(f"{state.name} is not text. {FORMATS}")
-    if name in ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32"):
-        return "utf-8" if name in ("ascii", "utf-8-sig") else name
+    if not name or name in ("ascii", "utf-8", "utf-8-sig"):
+        return "utf-8"
+    if name in ("utf-16", "utf-32"):
+        return name
     # A detector rules UTF-8 out for one bad byte, and a code page would then garble every other letter in the file.
     intact = len(data.decode(errors="ignore")) - len(data.decode("ascii", "ignore"))
     if intact and intact >= data.decode(errors="replace").count("\ufffd"):

@@ -79,7 +79,7 @@ def _wanted(schema: Any, state: ReadState) -> list[str]:
 
 
 def _rows(batches: Iterable[Any], schema: Any, state: ReadState) -> Rows:
-    classes = {} if state.all_columns else _class_names(schema.metadata)
+    classes = {} if state.all_columns else _class_names(schema)
     number = 0
     for batch in batches:
         batch.validate(full=True)
@@ -90,13 +90,12 @@ def _rows(batches: Iterable[Any], schema: Any, state: ReadState) -> Rows:
                     yield number, row | {name: names.get(row[name]) for name, names in classes.items() if name in row}
 
 
-def _class_names(metadata: dict[bytes, bytes]) -> dict[str, dict[int, str]]:
+def _class_names(schema: Any) -> dict[str, dict[int, str]]:
     """Return the class names of each Hugging Face ClassLabel column by index. 0 may mean yes, and -1 is no class."""
+    classes = {}
     with suppress(ValueError, LookupError, TypeError, AttributeError):
-        features = json.loads(metadata[b"huggingface"])["info"]["features"].items()
-        return {
-            name: dict(enumerate(feature["names"]))
-            for name, feature in features
-            if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
-        }
-    return {}
+        for name, feature in json.loads(schema.metadata[b"huggingface"])["info"]["features"].items():
+            match feature:
+                case {"_type": "ClassLabel", "names": names}:
+                    classes[name] = dict(enumerate(names))
+    return classes

@@ -45,12 +45,12 @@ def yaml_rows(text: TextIO, state: ReadState) -> Rows:
 def json_rows(text: TextIO, state: ReadState) -> Rows:
     number = 0
     try:
-        if not _is_json_lines(text):
-            text.seek(0)
+        is_lines = _is_json_lines(text)
+        text.seek(0)
+        if not is_lines:
             yield from _document_rows(_documents(text.read()), state)
             return
         state.unit = "line"
-        text.seek(0)
         state.count_ahead(line for line in text if line.strip())
         for number, line in _lines(text):
             yield number, DECODER.decode(line)
@@ -61,10 +61,11 @@ def json_rows(text: TextIO, state: ReadState) -> Rows:
 
 def _is_json_lines(text: TextIO) -> bool:
     """Return whether there are two lines, of which one is an object by itself."""
-    first = [line for _, line in islice(_lines(text), 2)]
-    for line in first if len(first) == 2 and first[0].startswith("{") and not first[0].endswith("[") else ():
-        with suppress(json.JSONDecodeError):
-            return isinstance(DECODER.decode(line), dict)
+    match [line for _, line in islice(_lines(text), 2)]:
+        case [first, second] if first.startswith("{") and not first.endswith("["):
+            for line in (first, second):
+                with suppress(json.JSONDecodeError):
+                    return isinstance(DECODER.decode(line), dict)
     return False
 
 
@@ -100,25 +101,31 @@ def _rows_of(document: Any, state: ReadState) -> Iterable[object]:
     lists = [key for key, rows in document.items() if isinstance(rows, list) and rows and isinstance(rows[0], dict)]
     with_questions = [key for key in lists if count_fields(document[key][0])]
     if isinstance(document.get("question"), str) or (count_fields(document) and not with_questions):
-        return _frame_rows(document) or [document]
-    if isinstance(names := document.get("columns"), list) and isinstance(rows := document.get("data"), list):
-        return (dict(zip(map(str, names), row, strict=False)) if isinstance(row, list) else row for row in rows)
+        return _frame_rows(document)
+    match document:
+        case {"columns": list(names), "data": list(rows)}:
+            return (dict(zip(map(str, names), row, strict=False)) if isinstance(row, list) else row for row in rows)
 
-    if len(lists := with_questions or lists) > 1:
-        choices = " or ".join(option("rows", as_expression(str(key))) for key in lists[:3])
-        raise DataError(f'{state.name} has rows under both "{lists[0]}" and "{lists[1]}". Choose with {choices}.')
-    if lists:  # the object may hold a passage beside its rows
-        texts = (key for key in document if key == "text" or state.columns.field_of(key) == "context")
-        shared = {key: document[key] for key in texts if isinstance(document[key], str)}
-        return (shared | row if isinstance(row, dict) else row for row in _rows_of(document[lists[0]], state))
+    match with_questions or lists:
+        case [first, second, *_] as keys:
+            choices = " or ".join(option("rows", as_expression(key)) for key in keys[:3])
+            raise DataError(f'{state.name} has rows under both "{first}" and "{second}". Choose with {choices}.')
+        case [only]:  # the object may hold a passage beside its rows
+            shared = {
+                key: text
+                for key, text in document.items()
+                if isinstance(text, str) and (key == "text" or state.columns.field_of(key) == "context")
+            }
+            return (shared | row if isinstance(row, dict) else row for row in _rows_of(document[only], state))
     if all(isinstance(row, dict) and count_fields(row) for row in document.values()):
         return ({"id": key} | row for key, row in document.items())
     return [document]
 
 
-def _frame_rows(frame: dict[str, Any]) -> Iterator[object] | None:
-    """Turn a data frame's columns into rows. Return None for an object of any other shape."""
-    first, *_ = columns = [dict(enumerate(one)) if isinstance(one, list) else one for one in frame.values()]
-    if not all(isinstance(column, dict) and column.keys() == first.keys() for column in columns):
-        return None
-    return ({name: column[index] for name, column in zip(frame, columns, strict=True)} for index in first)
+def _frame_rows(frame: dict[str, Any]) -> Iterable[object]:
+    """Turn a data frame's columns into rows. An object of any other shape is one row."""
+    columns = {name: dict(enumerate(one)) if isinstance(one, list) else one for name, one in frame.items()}
+    first, *_ = columns.values()
+    if not all(isinstance(column, dict) and column.keys() == first.keys() for column in columns.values()):
+        return [frame]
+    return ({name: columns[name][index] for name in columns} for index in first)

@@ -4,15 +4,16 @@ import importlib.util
 import io
 import re
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import count, islice
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from nasa.core.errors import DataError
-from nasa.data.columns import MAX_OTHER_COLUMNS, normalise_name
+from nasa.data.columns import MAX_OTHER_COLUMNS
 from nasa.data.labels import MINUS_ONE, Labels, spelling
+from nasa.data.names import normalise_name
 from nasa.data.readers.state import MAX_COLUMNS, MAX_ROW_CHARACTERS, ReadState, Rows
 
 MAX_HEADER_ROW = 100
@@ -41,39 +42,52 @@ _csv.field_size_limit(MAX_ROW_CHARACTERS + 1)
 _split = partial(_csv.reader, skipinitialspace=True)
 
 
+class Header(NamedTuple):
+    """A row of a table that may be its header. Of two, the greater is the likelier."""
+
+    fields: int = 0
+    """The number of fields that it names."""
+    is_wide: bool = False
+    opens_with_question: bool = False
+    height: int = 0
+    """Its index, negated, so that the higher of two like rows wins."""
+
+
 def delimited_rows(text: TextIO, state: ReadState) -> Rows:
     """Yield the rows of a table, split by the delimiter under which its header names the most fields.
 
     csv.Sniffer and CleverCSV look for rows of equal width, so they misread title rows and one-column files.
     """
     lines = list(islice(io.StringIO(text.read(_HEAD_CHARACTERS)), MAX_HEADER_ROW))
-    if not any(map(str.strip, lines)):
+    if not non_empty(lines):
         return
     delimiters = _DELIMITERS
     if declared := re.fullmatch(r'"?sep=(.)"?[,;\s]*', lines[0], re.IGNORECASE):
         lines[0] = "\n"
         delimiters = declared[1].replace('"', ",")
-    # A quoted cell may hold line breaks, but a title's stray quote must not swallow the header.
-    tried = {sep: (_grid(lines, sep), [_grid([line], sep)[0] for line in lines]) for sep in delimiters}
-    grids = {sep: max(both, key=lambda grid: find_header(grid, state)[0][0]) for sep, both in tried.items()}
-    headers = {sep: find_header(grid, state) for sep, grid in grids.items()}
-    delimiter = max(delimiters, key=lambda sep: (headers[sep][0], -headers[sep][1]))
-    (field_count, *_), start = headers[delimiter]
+    grids = {}
+    for sep in delimiters:
+        # A quoted cell may hold line breaks, but a title's stray quote must not swallow the header.
+        by_line = [_grid([line], sep)[0] for line in lines]
+        grids[sep] = max(_grid(lines, sep), by_line, key=lambda grid: find_header(grid, state).fields)
+    delimiter = max(grids, key=lambda sep: find_header(grids[sep], state))
+    header = find_header(grids[delimiter], state)
 
-    bare = None
-    if not field_count:
+    start = -header.height
+    bare: Cells = ()
+    if not header.fields:
         if other := next(filter(None, map(_OTHER_FORMAT.match, lines)), None):
             raise DataError(
                 f"{state.name} looks like {other.lastgroup}, but begins with something else. Remove what comes before "
                 "it."
             )
         start = next((n for n, line in enumerate(lines) if line.strip() and not _FENCE.fullmatch(line)), 0)
-        delimiter, bare = _bare_table({sep: grid[start:] for sep, grid in grids.items()}, state)
+        delimiter, bare = _bare_table({sep: grids[sep][start:] for sep in grids}, state)
         start += 0 if bare else widest_row(grids[delimiter][start:])
 
     grid = grids[delimiter]
     fenced = any(map(_FENCE.fullmatch, lines[:start]))
-    above = [[] if _FENCE.fullmatch(lines[index]) else grid[index] for index in range(start)]
+    has_title = any(non_empty(grid[index]) and not _FENCE.fullmatch(lines[index]) for index in range(start))
     if len(bare or grid[start]) == 1:
         delimiter = _NO_DELIMITER  # in a list of questions, a comma is just a comma
     text.seek(0)
@@ -81,7 +95,7 @@ def delimited_rows(text: TextIO, state: ReadState) -> Rows:
         state.count_ahead((cells for cells in _split(text, delimiter=delimiter) if any(cells)), MAX_HEADER_ROW)
     text.seek(0)
     records = _records(islice(text, start, None), start + 1, delimiter, state, fenced=fenced)
-    yield from named_rows(above, bare or next(records, (0, ()))[1], records, state, is_bare=bool(bare))
+    yield from named_rows(records, bare, state, has_title=has_title)
 
 
 def _grid(lines: Sequence[str], delimiter: str) -> Grid:
@@ -94,7 +108,7 @@ def _grid(lines: Sequence[str], delimiter: str) -> Grid:
 
 def _bare_table(grids: Mapping[str, Grid], state: ReadState) -> tuple[str, Cells]:
     """Return the delimiter of a table with no known header, and its columns' names if it begins with data."""
-    headers = {sep: header_for_bare_rows(grid, state) or () for sep, grid in grids.items()}
+    headers = {sep: header_for_bare_rows(grids[sep], state) for sep in grids}
     delimiter = max(headers, key=lambda sep: (len(headers[sep]) > 1, "label" in headers[sep], len(headers[sep])))
     widest = max(grids, key=lambda sep: max(map(len, grids[sep][:3])))
     # A line that ends in a question mark is one question, unless every line splits into as many cells.
@@ -141,13 +155,13 @@ def _records(unread: Iterator[str], first: int, delimiter: str, state: ReadState
         if len(cells) == 1 and _FENCE.fullmatch(row[0]):
             cells = []
             if fenced:
-                if any(map(str.strip, islice(lines(), MAX_HEADER_ROW))):
+                if non_empty(islice(lines(), MAX_HEADER_ROW)):
                     state.note(f"The table in {state.name} ends at the fence in row {number}. What follows is skipped.")
                 return
         width = width or len(cells)
         if len(cells) < width and non_empty(cells):
             state.warn_of_row("there are fewer cells than columns, and the last are taken as empty", number)
-        if any(map(str.strip, cells[width:])):
+        if non_empty(cells[width:]):
             advice = f"Put quotes around a cell that holds {delimiter!r}"
             raise state.row_error(number, f"column {width + 1} is past the header's last. {advice}")
         yield number, cells
@@ -155,7 +169,7 @@ def _records(unread: Iterator[str], first: int, delimiter: str, state: ReadState
 
 def _are_rows(lines: list[str], width: int, delimiter: str, number: int, state: ReadState) -> bool:
     """Return whether lines that a quote joins are rows of their own: each is as wide as the table, and has a label."""
-    typed = [line.split(delimiter) for line in lines if line.strip()]
+    typed = [line.split(delimiter) for line in non_empty(lines)]
     if any(len(cells) != width for cells in typed):
         return False
     meaning = state.columns.labels.meaning
@@ -165,48 +179,45 @@ def _are_rows(lines: list[str], width: int, delimiter: str, number: int, state: 
     return are_rows
 
 
-def find_header(rows: Grid, state: ReadState) -> tuple[tuple[int, bool, bool], int]:
-    """Return the rank and the index of the likeliest header row. A rank begins with the number of fields named.
+def find_header(rows: Grid, state: ReadState) -> Header:
+    """Return the likeliest header row, which names no fields if there is none.
 
     A row with one known name is data if a row above it is as wide. A lone word such as "Questions" may be a title.
     """
-    best = (0, False, False)
-    best_index = 0
+    best = Header()
     widest = 0
-    for index, cells in enumerate(rows):
-        texts = non_empty(cells)
-        fields = state.columns.count_fields(cells)
-        rank = fields, len(texts) > 1, fields > 0 and normalise_name(texts[0]) == "question"
-        plausible = fields > 1 or widest < max(len(texts), 2) or rank[2]
-        if fields and plausible and (fields > best[0] or (not best[1] and rank > best)):
-            best = rank
-            best_index = index
+    for index, texts in enumerate(map(non_empty, rows)):
+        if fields := state.columns.count_fields(texts):
+            one = Header(fields, len(texts) > 1, normalise_name(texts[0]) == "question", -index)
+            plausible = fields > 1 or widest < max(len(texts), 2) or one.opens_with_question
+            if plausible and (fields > best.fields or not best.is_wide):
+                best = max(best, one)
         widest = max(widest, len(texts))
-    return best, best_index
+    return best
 
 
-def header_for_bare_rows(rows: Grid, state: ReadState) -> Cells | None:
-    """Name the columns of a table that begins with data. Return None if its first row may be a header.
+def header_for_bare_rows(rows: Grid, state: ReadState) -> Cells:
+    """Name the columns of a table that begins with data. Return no names if its first row may be a header.
 
     The columns are named by their numbers, unless it is plain what each holds.
     """
     rows = list(filter(non_empty, rows))
-    if not rows or len(rows[0]) > _MAX_BARE_COLUMNS:
-        return None
-    numbers = [str(index + 1) for index in range(len(rows[0]))]
-    if (mapping := state.columns.mapping) and set(mapping.values()) <= set(numbers):
+    if not rows or (width := len(rows[0])) > _MAX_BARE_COLUMNS:
+        return ()
+    numbers = [str(index + 1) for index in range(width)]
+    if (named := set(state.columns.mapping.values())) and named.issubset(numbers):
         return numbers
 
-    columns = ([cells[index].strip() for cells in rows if index < len(cells)] for index in range(len(numbers)))
+    columns = ([cells[index].strip() for cells in rows if index < len(cells)] for index in range(width))
     kinds = [_kind(cells, state.columns.labels) for cells in columns]
     if kinds.count("label") != 1 and kinds != ["question"]:
-        return None
+        return ()
     if "question" not in kinds:
-        if kinds.count("context") != 1:
-            return numbers if "context" in kinds else None
-        kinds[kinds.index("context")] = "question"
+        if "context" not in kinds:
+            return ()
+        kinds = ["question" if kind == "context" else kind for kind in kinds]
     names = [kind or number for kind, number in zip(kinds, numbers, strict=True)]
-    return names if len(set(names)) == len(names) else numbers
+    return names if len(set(names)) == width else numbers
 
 
 def _kind(cells: Cells, labels: Labels) -> str:
@@ -229,27 +240,31 @@ def widest_row(rows: Grid) -> int:
     return widths.index(max(widths))
 
 
-def non_empty(cells: Cells) -> list[str]:
-    return [cell for cell in filter(None, cells) if not cell.isspace()]
+def non_empty(cells: Iterable[str]) -> list[str]:
+    return list(filter(str.strip, cells))
 
 
-def named_rows(above: Grid, header: Cells, rows: Records, state: ReadState, *, is_bare: bool) -> Rows:
-    """Yield each row keyed by the header. A column with no name is left out, with a note if it holds anything."""
+def named_rows(rows: Records, bare: Cells, state: ReadState, *, has_title: bool) -> Rows:
+    """Yield each row keyed by the header, which is the first row unless the table is `bare` of one.
+
+    A column with no name is left out, with a note if it holds anything.
+    """
     columns = state.columns
-    header_row = len(above) + 1
-    if is_bare:
-        state.note(f"No header was found in {state.name}, so its columns are named {', '.join(header)}.")
-    if any(map(non_empty, above)):
+    header_row, header = (1, bare) if bare else next(rows, (1, ()))
+    if bare:
+        state.note(f"No header was found in {state.name}, so its columns are named {', '.join(bare)}.")
+    if has_title:
         state.note(f"The header of {state.name} is in row {header_row}. What stands above it is skipped.")
     names = [name.strip() for name in header]
-    state.check(header_row, len(non_empty(names)), MAX_COLUMNS, "columns")
+    named = {place: name for place, name in enumerate(names) if name}
+    state.check(header_row, len(named), MAX_COLUMNS, "columns")
     for name, repeats in Counter(names).items():
         if repeats > 1 and columns.is_known(name):
             raise state.row_error(header_row, f'two columns are named "{name}". Rename one')
     columns.add_names(names)
 
-    named = {place: name for place, name in enumerate(names) if name}
-    kept = {name: place for index, (place, name) in enumerate(named.items()) if columns.looks_at(name, index)}
+    places = {name: place for place, name in named.items()}
+    kept = {name: places[name] for name in columns.looked_at(places)}
     if state.all_columns:
         kept = _every_column(names[: max(named) + 1])
     for number, cells in rows:

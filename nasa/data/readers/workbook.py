@@ -4,7 +4,8 @@ import io
 import re
 import warnings
 from collections import defaultdict
-from datetime import datetime, time
+from datetime import datetime
+from functools import cache
 from typing import IO, Any
 from zipfile import ZipFile
 
@@ -17,6 +18,7 @@ from nasa.data.readers.table import (
     find_header,
     header_for_bare_rows,
     named_rows,
+    non_empty,
     widest_row,
 )
 
@@ -50,17 +52,19 @@ def workbook_rows(file: IO[bytes], state: ReadState) -> Rows:
     if not sheets:
         return
     tops = {title: [rows.get(index + 1, []) for index in range(MAX_HEADER_ROW)] for title, rows in sheets.items()}
-    known = {title: min(find_header(top, state)[0][0], 2) for title, top in tops.items()}
+    known = {title: min(find_header(tops[title], state).fields, 2) for title in tops}
     title = max(tops, key=lambda title: (known[title], known[title] or len(sheets[title]) > 1))
+    rows = sheets.pop(title)
+    if sheets:
+        state.note(f"Of {state.name}, the sheet {title} is read, and not {', '.join(sheets)}.")
+    state.check_rows(len(rows) - MAX_HEADER_ROW)
+
     top = tops[title]
-    (field_count, *_), start = find_header(top, state)
-    bare = None if field_count else header_for_bare_rows(top, state)
-    start = start if field_count or bare else widest_row(top)
-    if others := [other for other in sheets if other != title]:
-        state.note(f"Of {state.name}, the sheet {title} is read, and not {', '.join(others)}.")
-    state.check_rows(len(sheets[title]) - MAX_HEADER_ROW)
-    rows = (row for row in sheets[title].items() if bare or row[0] > start + 1)
-    yield from named_rows(top[:start], bare or top[start], rows, state, is_bare=bool(bare))
+    header = find_header(top, state)
+    bare = () if header.fields else header_for_bare_rows(top, state)
+    start = -header.height if header.fields or bare else widest_row(top)
+    records = (row for row in rows.items() if row[0] > start)
+    yield from named_rows(records, bare, state, has_title=any(map(non_empty, top[:start])))
 
 
 def _sheets(file: IO[bytes], state: ReadState) -> dict[str, dict[int, list[str]]]:
@@ -70,15 +74,14 @@ def _sheets(file: IO[bytes], state: ReadState) -> dict[str, dict[int, list[str]]
     passage beside its questions, stands in each of its rows.
     """
     book: Any = load_workbook(file, keep_links=False)
-    results = None
+    stored = cache(lambda: load_workbook(file, keep_links=False, data_only=True))
     sheets: dict[str, dict[int, list[str]]] = defaultdict(dict)
     for sheet in sorted(book.worksheets, key=lambda sheet: sheet.sheet_state != "visible"):
         texts = {}
         for place, typed in sheet._cells.items():  # `iter_rows` would fill every gap up to the last formatted cell
             cell = typed
             if typed.data_type == "f":
-                results = results or load_workbook(file, keep_links=False, data_only=True)
-                result = results[sheet.title].cell(*place)
+                result = stored()[sheet.title].cell(*place)
                 cell = typed if (result.value, result.data_type) == (None, "n") else result
             if cell.value not in (None, ""):
                 texts[place] = _cell_text(cell)
@@ -96,15 +99,17 @@ def _sheets(file: IO[bytes], state: ReadState) -> dict[str, dict[int, list[str]]
 
 def _cell_text(cell: Any) -> str:
     """Format a cell's value roughly as Excel shows it."""
-    if isinstance(value := cell.value, str):
-        return _ESCAPE.sub(lambda match: chr(int(match[1], 16)), value).replace("\r\n", "\n")
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, datetime):
-        return str(value.date() if value.time() == time() else value)
-    if not isinstance(value, int | float):
-        return str(value)
-    if cell.number_format.endswith("%"):
-        return f"{100 * value:.12g}%"
-    padded = value > 1 and re.fullmatch(r"0+", cell.number_format)
-    return (str(value) if isinstance(value, int) else f"{value:.15g}").zfill(len(padded[0]) if padded else 0)
+    match value := cell.value:
+        case str():
+            return _ESCAPE.sub(lambda match: chr(int(match[1], 16)), value).replace("\r\n", "\n")
+        case bool():
+            return str(value).upper()
+        case datetime():
+            return str(value).removesuffix(" 00:00:00")
+        case int() | float():
+            if cell.number_format.endswith("%"):
+                return f"{100 * value:.12g}%"
+            text = str(value) if isinstance(value, int) else f"{value:.15g}"
+            is_padded = value > 1 and not cell.number_format.strip("0")
+            return text.zfill(len(cell.number_format)) if is_padded else text
+    return str(value)

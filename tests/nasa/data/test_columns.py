@@ -88,3 +88,9 @@ def test_a_mapped_column_may_be_missing_from_some_rows_but_not_from_all():
 def test_a_trimmed_output_or_a_column_beside_another_verdict_is_no_label(columns):
     rows = [{"question": f"Is it {n}?"} | {name: cells[n % 2] for name, cells in columns.items()} for n in range(6)]
     assert {item.label for item in load_dataset(rows).items} == {None}
+
+
+def test_a_users_decision_in_another_case_is_the_label_and_our_own_is_not():
+    sides = [("yes", "no"), ("no", "yes")]
+    rows = [{"question": theirs, "Decision": theirs, "decision": ours, "probability": 0.5} for theirs, ours in sides]
+    assert [item.label for item in load_dataset(rows).items] == [True, False]

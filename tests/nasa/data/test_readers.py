@@ -512,3 +512,8 @@ def test_json_and_yaml_are_read_from_a_markdown_fence(tmp_path, dump, before, af
     dataset = load_dataset(tmp_path / "f")
     assert texts(dataset) == expected_texts(ROWS)
     assert any("What follows is skipped" in note for note in dataset.notes) == ("Enjoy" in after)
+
+
+def test_a_header_of_unknown_names_below_many_empty_rows_is_named(read):
+    with pytest.raises(DataError, match="found: Frage, Urteil"):
+        read(workbook([*[[]] * 12, ["Frage", "Urteil"], ["Ist es so?", "ja"]]))
