@@ -21,6 +21,8 @@ class RowStream(RowSource):
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     """The reader's warnings. They and its notes are there once `items` has been read to its end."""
+    delimiter: str = ","
+    """What stands between the file's cells, if it is a table of text. It is known from then on too."""
     _version: object = None
 
     def items(self) -> Iterator[list[tuple[int, Item]]]:
@@ -32,6 +34,7 @@ class RowStream(RowSource):
             for block in parser.blocks(self.limit):
                 yield [(int(str(place).partition(".")[0]), with_task(item, type_)) for place, item in block]
         self.notes, self.warnings = parser.remarks()
+        self.delimiter = state.delimiter
 
     def rows(self) -> Iterator[tuple[int, Mapping[Any, object]]]:
         """Yield each row with all its columns, under the numbers that `items` gives."""

@@ -30,7 +30,11 @@ def format_of(name: str) -> TableFormat | None:
     return _ENDINGS.get(Path(name).suffix.lower())
 
 
-def write_table(file: BinaryIO, format_: TableFormat, columns: Sequence[str], rows: Rows) -> None:
+def write_table(file: BinaryIO, format_: TableFormat, columns: Sequence[str], rows: Rows, delimiter: str = ",") -> None:
+    """Write the rows. `delimiter` is that of the input, and a CSV keeps it if it is a semicolon.
+
+    A spreadsheet that saves semicolons splits on nothing else. None splits a CSV on the other delimiters.
+    """
     if format_ == "parquet":
         _write_parquet(file, columns, rows)
         return
@@ -38,7 +42,7 @@ def write_table(file: BinaryIO, format_: TableFormat, columns: Sequence[str], ro
     if format_ == "jsonl":
         text.writelines(f"{_json(row)}\n" for row in rows())
     else:
-        writer = csv.writer(text, delimiter="\t" if format_ == "tsv" else ",")
+        writer = csv.writer(text, delimiter="\t" if format_ == "tsv" else ";" if delimiter == ";" else ",")
         writer.writerow(map(_cell, columns))
         writer.writerows([_cell(row.get(column)) for column in columns] for row in rows())
     text.detach()

@@ -44,6 +44,8 @@ class ReadState:
     """These are called when the file's format is known, and when it has given its first row."""
     unit: str = "row"
     """The word that messages put before a row's number: "row" or "line"."""
+    delimiter: str = ","
+    """What stands between the cells, if the file is a table of text."""
     size: int = 0
     """The characters and values of the rows so far."""
     notes: dict[str, None] = field(default_factory=dict)

@@ -90,6 +90,7 @@ def delimited_rows(text: TextIO, state: ReadState) -> Rows:
     has_title = any(non_empty(grid[index]) and not _FENCE.fullmatch(lines[index]) for index in range(start))
     if len(bare or grid[start]) == 1:
         delimiter = _NO_DELIMITER  # in a list of questions, a comma is just a comma
+    state.delimiter = delimiter
     text.seek(0)
     with suppress(_csv.Error):  # the rows are read again, and the fault is named then
         state.count_ahead((cells for cells in _split(text, delimiter=delimiter) if any(cells)), MAX_HEADER_ROW)
