@@ -121,9 +121,9 @@ def _from_chat(row: Row, state: ReadState) -> Row:
         return row
     flat = {**row, key: turns.pop(asked[-1])[1]}
     if turns[asked[-1] :] and turns[-1][0] == "assistant":
-        flat = {
-            name: one for name, one in messages[-1].items() if name == "label" or GRADE_NAME.search(str(name))
-        } | flat
+        reply = messages[-1]
+        grades = {name: reply[name] for name in reply if name == "label" or GRADE_NAME.search(str(name))}
+        flat = grades | flat
         is_judged = {"label", "answer"} & set(map(columns.field_of, flat)) and "answer" not in columns.mapping.values()
         flat.setdefault("response" if is_judged else "answer", turns.pop()[1])
     if lines := [f"{speaker}: {text}" if speaker else text for speaker, text in turns if speaker != "system"]:
@@ -136,10 +136,11 @@ def _from_chat(row: Row, state: ReadState) -> Row:
     return flat
 
 
-def _turns(messages: Any) -> list[_Turn]:
+def _turns(messages: object) -> list[_Turn]:
     """Return the speaker and the text of each message, or nothing if this is no chat in text."""
     with suppress(ValueError, TypeError, AttributeError):  # these are what any other shape raises
-        return list(map(_turn, messages))
+        if isinstance(messages, list):
+            return list(map(_turn, messages))
     return []
 
 

@@ -106,7 +106,7 @@ class _RowParser:
         if not (candidate or layout) and self._is_reply(question):
             candidate = EMPTY_REPLY
         id_ = self._values.get("id")
-        if type(id_) is not int:
+        if not isinstance(id_, int) or isinstance(id_, bool):
             id_ = self._text("id") or default_id
         fields = self._fields(question=question, context=context, candidate=candidate) if layout else ()
         return Item(
@@ -163,8 +163,8 @@ class _RowParser:
             return replace(item, label=values[int(index)])
         if "label" not in self._keys and (answers := self._answer()):
             answer = answers[0]
-            if answer in descriptions and answer not in values:
-                answer = values[descriptions.index(answer)]
+            if answer not in values:
+                answer = dict(zip(descriptions, values, strict=False)).get(answer, answer)
             return QARow(item, answer, item.choices)
         try:
             return replace(item, label=self._read("label", lambda value: reader.label(value, values)))
@@ -183,9 +183,8 @@ class _RowParser:
     def _field(self, field: str) -> str | None:
         """Read a field of a layout, which shows any value. What is no text and no list of texts is shown as JSON."""
         value = self._values.get(field)
-        if any(isinstance(entry, Mapping) for entry in as_list(value)) or not (
-            isinstance(value, str) or is_text(value)
-        ):
+        has_objects = any(isinstance(entry, Mapping) for entry in as_list(value))
+        if has_objects or not (isinstance(value, str) or is_text(value)):
             self._values[field] = json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)
         return self._passages(field)
 

@@ -6,9 +6,10 @@ import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import count, islice
-from typing import Any, NamedTuple, TextIO
+from typing import Any, TextIO
 
 from nasa.core.errors import DataError
 from nasa.data.columns import MAX_OTHER_COLUMNS
@@ -42,15 +43,15 @@ _csv.field_size_limit(MAX_ROW_CHARACTERS + 1)
 _split = partial(_csv.reader, skipinitialspace=True)
 
 
-class Header(NamedTuple):
+@dataclass(order=True)
+class Header:
     """A row of a table that may be its header. Of two, the greater is the likelier."""
 
     fields: int = 0
     """The number of fields that it names."""
     is_wide: bool = False
     opens_with_question: bool = False
-    height: int = 0
-    """Its index, negated, so that the higher of two like rows wins."""
+    index: int = field(default=0, compare=False)
 
 
 def delimited_rows(text: TextIO, state: ReadState) -> Rows:
@@ -70,10 +71,11 @@ def delimited_rows(text: TextIO, state: ReadState) -> Rows:
         # A quoted cell may hold line breaks, but a title's stray quote must not swallow the header.
         by_line = [_grid([line], sep)[0] for line in lines]
         grids[sep] = max(_grid(lines, sep), by_line, key=lambda grid: find_header(grid, state).fields)
-    delimiter = max(grids, key=lambda sep: find_header(grids[sep], state))
-    header = find_header(grids[delimiter], state)
+    headers = {sep: find_header(grids[sep], state) for sep in grids}
+    delimiter = max(headers, key=lambda sep: (headers[sep], -headers[sep].index))
+    header = headers[delimiter]
 
-    start = -header.height
+    start = header.index
     bare: Cells = ()
     if not header.fields:
         if other := next(filter(None, map(_OTHER_FORMAT.match, lines)), None):
@@ -189,7 +191,7 @@ def find_header(rows: Grid, state: ReadState) -> Header:
     widest = 0
     for index, texts in enumerate(map(non_empty, rows)):
         if fields := state.columns.count_fields(texts):
-            one = Header(fields, len(texts) > 1, normalise_name(texts[0]) == "question", -index)
+            one = Header(fields, len(texts) > 1, normalise_name(texts[0]) == "question", index)
             plausible = fields > 1 or widest < max(len(texts), 2) or one.opens_with_question
             if plausible and (fields > best.fields or not best.is_wide):
                 best = max(best, one)

@@ -62,7 +62,7 @@ def workbook_rows(file: IO[bytes], state: ReadState) -> Rows:
     top = tops[title]
     header = find_header(top, state)
     bare = () if header.fields else header_for_bare_rows(top, state)
-    start = -header.height if header.fields or bare else widest_row(top)
+    start = header.index if header.fields or bare else widest_row(top)
     records = (row for row in rows.items() if row[0] > start)
     yield from named_rows(records, bare, state, has_title=any(map(non_empty, top[:start])))
 
