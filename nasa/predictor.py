@@ -103,12 +103,13 @@ class Chunks:
         """Yield each chunk's rows, their prompts, and a tick for their run."""
         before = 0
         for chunk in self._spool:
-
-            def overall(done: int, total: int, before: int = before, count: int = len(chunk)) -> None:
-                tick(before + done * count // max(total, 1), len(self.items))
-
-            yield list(chunk), list(chunk.values()), overall
+            yield list(chunk), list(chunk.values()), part_of(tick, before, len(chunk), len(self.items))
             before += len(chunk)
+
+
+def part_of(tick: Tick, before: int, count: int, total: int) -> Tick:
+    """Return the tick of a run of `count` items, which follow `before` others among the `total` of `tick`."""
+    return lambda done, steps: tick(before + done * count // max(steps, 1), total)
 
 
 class Outcomes(NamedTuple):
@@ -140,16 +141,16 @@ class Outcomes(NamedTuple):
 
 def join(parts: Sequence[tuple[Sequence[int] | Ints, Any]]) -> Any:
     """Join arrays, or named tuples of them, in the order of the rows that each part comes with."""
-    order = np.concatenate([rows for rows, _ in parts]).argsort()
+    rows, values = zip(*parts, strict=True)
+    order = np.concatenate(rows).argsort()
 
-    def joined(values: Sequence[Any]) -> Any:
-        if not len(values[0]):
-            return values[0]
-        if isinstance(values[0], tuple):
-            return type(values[0])(*map(joined, zip(*values, strict=True)))
-        return np.concatenate(values)[order]
+    def joined(*pieces: Any) -> Any:
+        first = pieces[0]
+        if not len(first):
+            return first
+        return type(first)(*map(joined, *pieces)) if isinstance(first, tuple) else np.concatenate(pieces)[order]
 
-    return joined([values for _, values in parts])
+    return joined(*values)
 
 
 def take(values: Any, rows: Sequence[int]) -> Any:
@@ -193,8 +194,7 @@ class Batch(ABC):
 
     def unlike(self) -> Bools:
         """Return the items that lack something which all of the delta's training rows had."""
-        shape = (self.model.delta and self.model.delta.manifest.shape) or Shape()
-        return shape.flags(self.model.backend.template.values(one.item) for one in self.encoded)
+        return self.model.shape.flags(self.model.backend.template.values(one.item) for one in self.encoded)
 
     def reasons(self, decided: Bools, unmeasured: Bools, flags: Bools, unsettled: Bools) -> NDArray[Any]:
         """Return the first cause that holds for each abstention. One that has none is due to a threshold."""
@@ -241,6 +241,7 @@ class Predictor:
         self.calibration = delta.manifest.calibration if delta else Calibration()
         self.policy: OutOfDomain = delta.manifest.out_of_domain if delta else "answer"
         self.question = delta.manifest.question if delta else Question()
+        self.shape = (delta and delta.manifest.shape) or Shape()
         self.has_budget = bool((self.question.fit or self).calibration.budget)
         self.warnings = tuple(delta_warnings(delta.manifest)) if delta else ()
         if fallback:
@@ -282,13 +283,18 @@ class Predictor:
                 if answer:
                     batch.take_over(outcomes.decisions, row, answer)
                     taken[row] = True
-        reasons = np.where(taken, np.array(None), outcomes.reasons)
-        return outcomes._replace(by_fallback=taken, reasons=reasons, bounded=outcomes.bounded & ~taken)
+        outcomes.reasons[taken] = None
+        return outcomes._replace(by_fallback=taken, bounded=outcomes.bounded & ~taken)
 
     @property
     def has_probabilities(self) -> bool:
         """Whether every answer so far came with one. A fallback on a server is known only once it has been asked."""
         return self.backend.has_probabilities and (not self.fallback or self.fallback.has_probabilities)
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """What shapes its own answers to given prompts."""
+        return self.backend.origin.fingerprint, self.backend.dtype, self.delta_id, self.backend.reason
 
     def is_fitted_to(self, item: Item) -> bool:
         return not self.delta or (item.type == self.question.type and self.question.values in ((), item.options))
@@ -337,13 +343,12 @@ class Predictor:
 
     def answer_warnings(self, given: Collection[AnyAnswer]) -> tuple[str, ...]:
         """Return the delta's own warnings, and those that these answers call for."""
-        manifest = self.delta and self.delta.manifest
         reasons, refusals = causes_of(given)
         flags = np.array([bool(one.out_of_domain) and one.answered_by != "fallback" for one in given])
         asked = (one for one in given if one.abstain_reason != "other_question" and one.answered_by != "fallback")
         masses = np.array([one.label_mass for one in asked if one.answered_by == "base" or not self.readout], float)
-        one_question = bool(manifest and manifest.shape and manifest.shape.question)
-        uncalibrated = manifest and not manifest.chunk and any(getattr(one, "part", None) for one in given)
+        policy = "abstain" if "other_question" in reasons else self.policy
+        uncalibrated = self.delta and not self.delta.manifest.chunk and any(getattr(one, "part", None) for one in given)
         whole_contexts = (
             "The delta was calibrated on whole contexts, so split ones are out of its domain. Align it with "
             f"{option('chunk')} on long items."
@@ -351,9 +356,7 @@ class Predictor:
         return (
             *self.warnings,
             *(self.fallback.warnings if self.fallback else ()),
-            *domain_warnings(
-                flags, "abstain" if "other_question" in reasons else self.policy, one_question=one_question
-            ),
+            *domain_warnings(flags, policy, one_question=bool(self.shape.question)),
             *unmeasured_warnings(reasons, refusals),
             *mass_warnings(masses),
             *([whole_contexts] if uncalibrated else ()),

@@ -5,11 +5,10 @@ import hashlib
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import astuple
 from functools import partial
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -19,26 +18,22 @@ from nasa.core.errors import OptionError
 from nasa.core.files import FilePath, Spool, atomic_write, check_writable, require_apart, writing
 from nasa.core.items import Item, Orders
 from nasa.core.options import DataOptions, TableFormat
-from nasa.core.runs import Progress, one_run, skip_weight_packing
+from nasa.core.runs import Progress, Tick, one_run
 from nasa.core.values import FrozenModel
 from nasa.data.columns import OWN_PREFIX
 from nasa.data.dataset import Data
 from nasa.data.streams import RowStream, open_streams
 from nasa.data.writers import format_of, write_table
 from nasa.delta.file import seen_rows
-from nasa.predictor import Encoded, Predictor, causes_of
-from nasa.prompting.prompts import truncation_warnings
+from nasa.predictor import Encoded, Predictor, part_of
 from nasa.reports.answers import AnyAnswer, DecidedFile, Decisions
 from nasa.reports.rows import offer_answers
-from nasa.reports.warnings import require_measured
 from nasa.tasks import chunks_for
-from nasa.workflows.measure import decide
+from nasa.workflows.measure import decide, load_to_decide, summarise_answers
 from nasa.workflows.source import ModelSource
 
 FORMAT_VERSION = 3
-_BLOCK = 200
-_Pair = tuple[dict[str, object], dict[str, object]]
-"""A row of the input, and the fields of its answer."""
+_Cells = dict[str, object]
 _Block = tuple[int, list[tuple[int, Item]]]
 """The index of a file, and some of its items, each with the number of its row."""
 _FIRST_STEP = 32
@@ -108,30 +103,25 @@ def _key_of(line: bytes) -> str | None:
 
 def _write_answers(streams: Sequence[RowStream], journal: Journal, file: BinaryIO, format_: TableFormat) -> None:
     """Write each row with its answer. A row that gave several items is repeated, and a skipped one has no answer."""
-    own: dict[str, None] = {}
-    added: dict[str, None] = {}
-
-    def noted(pairs: Iterator[_Pair]) -> Iterator[list[_Pair]]:
-        while block := list(islice(pairs, _BLOCK)):
-            for row, fields in block:
-                own.update(dict.fromkeys(row))
-                added.update(dict.fromkeys(fields))
-            yield block
-
-    blocks = Spool(noted(_joined(streams, journal)))
+    own: _Cells = {}
+    added: _Cells = {}
+    for row, fields in _joined(streams, journal):
+        own |= row
+        added |= fields
     names = {field: field for field in added}
     for field in added:
         while names[field] in own:
             names[field] = OWN_PREFIX + names[field]
 
-    def rows() -> Iterator[Mapping[str, object]]:
-        for row, fields in chain.from_iterable(blocks):
+    def rows() -> Iterator[_Cells]:
+        for row, fields in _joined(streams, journal):
             yield row | {names[field]: value for field, value in fields.items()}
 
     write_table(file, format_, [*own, *names.values()], rows)
 
 
-def _joined(streams: Sequence[RowStream], journal: Journal) -> Iterator[_Pair]:
+def _joined(streams: Sequence[RowStream], journal: Journal) -> Iterator[tuple[_Cells, _Cells]]:
+    """Yield each row of the input with the fields of its answer."""
     entries = journal.entries()
     entry = next(entries, None)
     for index, stream in enumerate(streams):
@@ -146,7 +136,7 @@ def _joined(streams: Sequence[RowStream], journal: Journal) -> Iterator[_Pair]:
             yield from ((row, _fields(one, len(matched) > 1)) for one in matched) if matched else [(row, {})]
 
 
-def _fields(entry: Entry, is_one_of_several: bool) -> dict[str, object]:
+def _fields(entry: Entry, is_one_of_several: bool) -> _Cells:
     fields = entry.answer.model_dump(exclude={"type", "id", "part"})
     if part := getattr(entry.answer, "part", None):
         fields["part"] = part.model_dump()
@@ -188,66 +178,32 @@ def run_batch(
     keep_answers: bool = False,
 ) -> Decisions:
     progress("Checking the rows", 0, 0)
-    sizes: Counter[int] = Counter()
+    blocks = Spool((file, block) for file, stream in enumerate(streams) for block in stream.items())
 
-    def counted() -> Iterator[_Block]:
-        for index, stream in enumerate(streams):
-            for block in stream.items():
-                sizes.update(len(item.options) for _, item in block)
-                yield index, block
+    def items() -> Iterator[Item]:
+        return (item for _, block in blocks for _, item in block)
 
-    blocks = Spool(counted())
-    with skip_weight_packing(sum((2 * options or 1) * count for options, count in sizes.items())):
-        model = source.load(progress)
-
+    model = load_to_decide(source, items(), progress)
     # The run ends before the output takes its place, since an endpoint checks only then that one model answered.
     with writing(out), ExitStack() as output, one_run(), _open_journal(journal) as answers:
-        cuts = _answer_all(
-            model, options.orders, blocks, answers, lambda done: progress("Deciding", done, sizes.total())
-        )
-        require_measured(*causes_of(answers), max_share=1)
+        cuts = _answer_all(model, model.orders(options.orders), blocks, answers, partial(progress, "Deciding"))
+        result = summarise_answers(model, answers, streams, cuts)
         progress("Writing the file", 0, 0)
-        offer_answers((item for _, block in blocks for _, item in block), answers, seen_rows(model.delta))
+        offer_answers(items(), answers, seen_rows(model.delta))
         _write_answers(streams, answers, output.enter_context(atomic_write(out)), format_)
         counts = dict(sorted(Counter(one.outcome for one in answers).items(), reverse=True))
-        warnings = [warning for stream in streams for warning in stream.warnings]
-        return Decisions(
-            model=model.backend.name,
-            delta=model.delta_id,
-            answers=tuple(answers) if keep_answers else (),
-            file=DecidedFile(path=str(out), format=format_, answers=counts, resumed=answers.resumed),
-            endpoint=model.endpoint_use(answers),
-            notes=(*(note for stream in streams for note in stream.notes), *model.notes),
-            warnings=(*model.answer_warnings(answers), *warnings, *truncation_warnings(cuts)),
-        )
+        file = DecidedFile(path=str(out), format=format_, answers=counts, resumed=answers.resumed)
+        return result.model_copy(update={"answers": tuple(answers) if keep_answers else (), "file": file})
 
 
-def _answer_all(
-    model: Predictor,
-    requested: Orders | None,
-    blocks: Iterable[_Block],
-    journal: Journal,
-    report: Callable[[int], None],
-) -> list[int]:
+def _answer_all(model: Predictor, orders: Orders, blocks: Spool[_Block], journal: Journal, tick: Tick) -> list[int]:
     """Add to the journal each answer that it lacks. Return how much was cut from each prompt that was too long."""
-    backend = model.backend
-    orders = model.orders(requested)
     second = (model.fallback.identity,) if model.fallback else ()
-    identity = (
-        FORMAT_VERSION,
-        backend.origin.fingerprint,
-        backend.dtype,
-        model.delta_id,
-        backend.reason,
-        orders,
-        *second,
-    )
-    if backend.origin.endpoint or None in second:  # the name that an endpoint serves says nothing of its model
+    identity = (FORMAT_VERSION, *model.identity, orders, *second)
+    if model.backend.origin.endpoint or None in second:  # the name that an endpoint serves says nothing of its model
         journal.clear()
 
-    def tick(count: int, done: int, total: int) -> None:
-        report(len(journal) + done * count // max(total, 1))
-
+    total = sum(len(block) for _, block in blocks)
     cuts: list[int] = []
     step = _FIRST_STEP
     for file, block in blocks:
@@ -260,10 +216,10 @@ def _answer_all(
             done = journal.replay([fields["key"] for fields in entries])
             while some := encoded[done : done + step]:
                 start = time.monotonic()
-                answers = model.answer(some, partial(tick, len(some)))
+                answers = model.answer(some, part_of(tick, len(journal), len(some), total))
                 journal.add([Entry(**entries[index], answer=answer) for index, answer in enumerate(answers, done)])
                 done += len(some)
-                report(len(journal))
+                tick(len(journal), total)
                 if len(some) == step and time.monotonic() - start < _STEP_SECONDS:
                     step *= 2
     return cuts

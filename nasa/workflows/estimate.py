@@ -1,7 +1,6 @@
 """The `estimate` workflow: the true share of Yes, or of each option, corrected for the judge's own errors."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,14 +13,14 @@ from nasa.core.options import DataOptions
 from nasa.core.runs import Progress, one_run
 from nasa.data.dataset import Data, Dataset
 from nasa.delta.file import seen_rows
-from nasa.predictor import causes_of
+from nasa.predictor import causes_of, take
 from nasa.reports.answers import UNMEASURED, AnyAnswer
 from nasa.reports.estimate import ASSUMPTION, EstimateReport, Share
 from nasa.reports.rows import offer_answers
 from nasa.reports.warnings import require_measured
 from nasa.stats.choice_metrics import shared_options
 from nasa.stats.ppi import Predicted, exact_share, labelled_share, true_share
-from nasa.tasks import chunks_for
+from nasa.workflows.measure import decide
 from nasa.workflows.source import ModelSource
 
 _FEW_LABELS = 30
@@ -36,37 +35,32 @@ class _Judged(NamedTuple):
     answers: Ints
     probabilities: Floats  # [items, options]
 
-    def take(self, rows: list[int]) -> "_Judged":
-        return _Judged(self.labels[rows], self.answers[rows], self.probabilities[rows])
-
 
 @one_run()
 def estimate(source: ModelSource, data: Data, options: DataOptions, progress: Progress) -> EstimateReport:
     dataset = source.dataset(data, options)
     items = dataset.items
-    values = shared_options(dataset.items)
+    values = shared_options(items)
     if items[0].options and not values:
         raise DataError(f"To estimate the share of each option, every row of {dataset.name} needs the same options.")
     labels, notes = _usable_labels(dataset, source)
-    model = source.load(progress)
-    chunks = chunks_for(model, items, options.orders)
-    answers = model.answer_all(chunks, partial(progress, "Deciding"))
-    require_measured(*causes_of(answers))
-    offer_answers(items, answers, seen_rows(model.delta))
-    judged = _judged(labels, answers, values or (True,))
+    result = decide(source, dataset, options, progress)
+    require_measured(*causes_of(result.answers))
+    offer_answers(items, result.answers, seen_rows(source.parsed_delta))
+    judged = _judged(labels, result.answers, values or (True,))
     _require_random_sample(judged, np.array([item.label is None for item in items]), dataset.name)
     overall = _shares(judged, values)
     return EstimateReport(
         **dict(overall),
         type=dataset.type,
-        model=model.backend.name,
-        delta=model.delta_id,
+        model=result.model,
+        delta=result.delta,
         data=dataset.name,
-        domains={name: _shares(judged.take(rows), values) for name, rows in domain_rows(items).items()},
+        domains={name: _shares(take(judged, rows), values) for name, rows in domain_rows(items).items()},
         summary=f"{_headline(overall)} {ASSUMPTION}",
-        endpoint=model.endpoint_use(answers),
-        notes=(*dataset.notes, *model.notes, *notes, *_sample_notes(judged)),
-        warnings=(*model.answer_warnings(answers), *dataset.warnings, *chunks.warnings),
+        endpoint=result.endpoint,
+        notes=(*result.notes, *notes, *_sample_notes(overall)),
+        warnings=result.warnings,
     )
 
 
@@ -128,12 +122,11 @@ def _headline(shares: Share) -> str:
     )
 
 
-def _sample_notes(judged: _Judged) -> list[str]:
-    known = judged.labels >= 0
-    if known.all():
+def _sample_notes(shares: Share) -> list[str]:
+    if shares.labelled == shares.items:
         return ["Every row has a label, so the judge adds nothing."]
-    if known.sum() < _FEW_LABELS:
-        return [f"The estimate is from the {known.sum()} labels alone. The judge narrows it from {_FEW_LABELS} up."]
+    if shares.labelled < _FEW_LABELS:
+        return [f"The estimate is from the {shares.labelled} labels alone. The judge narrows it from {_FEW_LABELS} up."]
     return []
 
 

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from nasa.core.errors import EndpointError, NasaError, OptionError, PromptError
+from nasa.core.errors import EndpointError, OptionError, PromptError
 from nasa.core.items import Item
 from nasa.core.runs import Progress, outside_run, silent
 from nasa.core.template import Template
@@ -28,19 +28,11 @@ class Fallback:
         self.name = name
         self._template = template
         self._load = load
-        self._model: Predictor | None = None
+        self._model = None if is_remote else load()
+        self.identity: object = self._model and self._model.identity
         self._retry_at = 0.0
         self._missed = 0
         self._cause = ""
-        self.identity: object = None
-        if not is_remote:
-            self._model = model = load()
-            self.identity = (
-                model.backend.origin.fingerprint,
-                model.backend.dtype,
-                model.delta_id,
-                model.backend.reason,
-            )
 
     @property
     def has_probabilities(self) -> bool:
@@ -55,39 +47,35 @@ class Fallback:
         require_same_fields(first.backend.template, self._template)
 
     def answers(self, items: Sequence[Item], *, measuring: bool) -> list[AnyAnswer | None]:
-        if not measuring and time.monotonic() < self._retry_at:
-            self._missed += len(items)
-            return [None] * len(items)
+        given: list[AnyAnswer | None] = [None] * len(items)
         try:
-            with nullcontext() if measuring else outside_run():
-                if self._model is None:
-                    self._model = self._load()
-                    if not measuring:
-                        self._model.backend.warm_up()  # from here on, it retries only briefly
-                answers = self._model.answer_all(chunks_for(self._model, items, None), silent)
-            given = [None if answer.outcome == "abstain" else answer for answer in answers]
-            if reason := next((answer.abstain_reason for answer in answers if answer.abstain_reason), None):
-                self._missed += given.count(None)
-                self._cause = f"It abstained too, since {ABSTAIN_REASONS[reason]}."
-            return given
+            if measuring or time.monotonic() >= self._retry_at:
+                answers = self._ask(items, measuring)
+                given = [None if answer.abstain_reason else answer for answer in answers]
+                if reason := next((answer.abstain_reason for answer in answers if answer.abstain_reason), None):
+                    self._cause = f"It abstained too, since {ABSTAIN_REASONS[reason]}."
         except PromptError as error:  # such as an item that is too long for it
             if self._model is None:
                 raise
-            if len(items) > 1:
-                halves = (items[: len(items) // 2], items[len(items) // 2 :])
-                return [answer for half in halves for answer in self.answers(half, measuring=measuring)]
-            return self._miss(items, error)
+            if half := len(items) // 2:
+                return self.answers(items[:half], measuring=measuring) + self.answers(items[half:], measuring=measuring)
+            self._cause = str(error)
         except EndpointError as error:
             if measuring or not error.retryable:
                 error.args = (f"The fallback {self.name} failed. {error}",)
                 raise
             self._retry_at = time.monotonic() + _PAUSE_SECONDS
-            return self._miss(items, error)
+            self._cause = str(error)
+        self._missed += given.count(None)
+        return given
 
-    def _miss(self, items: Sequence[Item], error: NasaError) -> list[AnyAnswer | None]:
-        self._missed += len(items)
-        self._cause = str(error)
-        return [None] * len(items)
+    def _ask(self, items: Sequence[Item], measuring: bool) -> list[AnyAnswer]:
+        with nullcontext() if measuring else outside_run():
+            if self._model is None:
+                self._model = self._load()
+                if not measuring:
+                    self._model.backend.warm_up()  # from here on, it retries only briefly
+            return self._model.answer_all(chunks_for(self._model, items, None), silent)
 
 
 def require_same_fields(first: Template, second: Template) -> None:
@@ -107,11 +95,11 @@ def cascade_of(model: Predictor, chunks: Chunks, seed: int, progress: Progress) 
         progress("Asking the fallback", start, len(items))
         second += model.fallback.answers(items[start : start + _AT_ONCE], measuring=True)
 
-    alone = np.array([answer.likeliest == item.label for answer, item in zip(own, items, strict=True)])
-    sent_on = np.array([(b or a).likeliest == item.label for a, b, item in zip(own, second, items, strict=True)])
-    abstains = np.array([answer.outcome == "abstain" for answer in own])
-    is_flagged = np.array([answer.abstain_reason not in (None, "unsure", "error_budget") for answer in own])
-    rank = np.lexsort([np.array([answer.confidence for answer in own], float), ~is_flagged]).argsort()
+    alone = [answer.likeliest == item.label for answer, item in zip(own, items, strict=True)]
+    sent_on = [(b or a).likeliest == item.label for a, b, item in zip(own, second, items, strict=True)]
+    abstains = [answer.outcome == "abstain" for answer in own]
+    is_unflagged = np.array([answer.abstain_reason in (None, "unsure", "error_budget") for answer in own])
+    rank = np.lexsort([np.array([answer.confidence for answer in own], float), is_unflagged]).argsort()
     sent = np.array([abstains, *(rank < round(share * len(items)) for share in _SHARES)])
     draws = draw_means(np.where(sent, sent_on, alone) * 1.0, items, seed)
     now, *curve = (

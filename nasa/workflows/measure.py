@@ -1,19 +1,22 @@
 """The workflows that run a model over data and change nothing: `decide`, `score` and `evaluate`."""
 
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
 import numpy as np
 
 from nasa.core.errors import OptionError
-from nasa.core.items import data_hash, unseen
+from nasa.core.items import Item, data_hash, unseen
 from nasa.core.options import DataOptions, ScoreOptions
 from nasa.core.runs import Progress, one_run, skip_weight_packing
 from nasa.core.template import template_hash
-from nasa.data.dataset import Data
+from nasa.data.dataset import Data, Dataset
 from nasa.data.splits import unseen_test_items
+from nasa.data.streams import RowStream
 from nasa.delta.file import Delta, seen_rows
-from nasa.predictor import causes_of
-from nasa.reports.answers import Decisions
+from nasa.predictor import Predictor, causes_of
+from nasa.prompting.prompts import truncation_warnings
+from nasa.reports.answers import AnyAnswer, Decisions
 from nasa.reports.results import AnyEvaluation, AnyScoreReport
 from nasa.reports.rows import offer_decisions
 from nasa.reports.warnings import (
@@ -38,18 +41,33 @@ from nasa.workflows.source import ModelSource
 def decide(source: ModelSource, data: Data, options: DataOptions, progress: Progress) -> Decisions:
     """Answer each item, in order. The items may be of several types."""
     dataset = source.dataset(data, options)
-    with skip_weight_packing(sum(2 * len(item.options) or 1 for item in dataset.items)):
-        model = source.load(progress)
+    model = load_to_decide(source, dataset.items, progress)
     chunks = chunks_for(model, dataset.items, options.orders)
     answers = model.answer_all(chunks, partial(progress, "Deciding"))
+    return summarise_answers(model, answers, [dataset], chunks.cuts).model_copy(update={"answers": tuple(answers)})
+
+
+def load_to_decide(source: ModelSource, items: Iterable[Item], progress: Progress) -> Predictor:
+    with skip_weight_packing(sum(2 * len(item.options) or 1 for item in items)):
+        return source.load(progress)
+
+
+def summarise_answers(
+    model: Predictor, answers: Collection[AnyAnswer], files: Sequence[Dataset | RowStream], cuts: list[int]
+) -> Decisions:
+    """Return the result of deciding some files, without the answers themselves. Refuse a run that got none."""
     require_measured(*causes_of(answers), max_share=1)
     return Decisions(
         model=model.backend.name,
         delta=model.delta_id,
-        answers=answers,
+        answers=(),
         endpoint=model.endpoint_use(answers),
-        notes=dataset.notes + model.notes,
-        warnings=model.answer_warnings(answers) + dataset.warnings + chunks.warnings,
+        notes=(*(note for file in files for note in file.notes), *model.notes),
+        warnings=(
+            *model.answer_warnings(answers),
+            *(warning for file in files for warning in file.warnings),
+            *truncation_warnings(cuts),
+        ),
     )
 
 
@@ -84,17 +102,17 @@ def score(source: ModelSource, data: Data, options: ScoreOptions, progress: Prog
 @one_run()
 def evaluate(source: ModelSource, data: Data, options: DataOptions, progress: Progress) -> AnyEvaluation:
     """Compare a delta with its base, on the items that repeat no question which the delta was made from."""
-    if source.parsed_delta is None:
+    if (delta := source.parsed_delta) is None:
         raise OptionError("There is no delta to evaluate. Name one, or score the base.")
     dataset, task = source.read(data, options)
-    items = unseen_test_items(dataset, seen_rows(source.parsed_delta), "evaluate")
-    require_options(source.parsed_delta.manifest.question.values, items, dataset.name)
+    items = unseen_test_items(dataset, seen_rows(delta), "evaluate")
+    require_options(delta.manifest.question.values, items, dataset.name)
     model = source.load(progress)
     chunks = chunks_for(model, items, options.orders)
     measured = task.metrics.compare(model, chunks, progress)
     assert model.delta
     result = evaluation_of(measured, model.delta, options.seed, repeats=len(dataset.items) - len(items))
-    if model.backend.is_export and (source.parsed_delta.readout or source.parsed_delta.tensors):
+    if model.backend.is_export and (delta.readout or delta.tensors):
         summary = "The endpoint runs the export and not its base, so every figure here is the export's own."
         result = result.model_copy(update={"verdict": "unmeasured", "summary": summary, "rows_needed": None})
     if cascade := cascade_of(model, chunks, options.seed, progress):
