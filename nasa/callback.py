@@ -14,7 +14,7 @@ from nasa.core.files import FilePath
 from nasa.core.options import DataOptions, GateOptions, parse
 from nasa.core.template import Template, choose_template
 from nasa.data.dataset import Data, Expected, dataset_for
-from nasa.model import load
+from nasa.model import load, take_options
 from nasa.reports.gate import GateReport
 from nasa.reports.results import AnyScoreReport
 from nasa.workflows.gate.checks import gate, require_measurable
@@ -47,7 +47,7 @@ class BiasCallback(TrainerCallback):
         self._stop = stop
         self._tokenizer = tokenizer or trainer.processing_class
         self._template = choose_template(template, None)
-        self._limits = parse(GateOptions, {k: options.pop(k) for k in GateOptions.model_fields if k in options})
+        self._limits = take_options(GateOptions, options)
         self._options = parse(DataOptions, options)
         self._data = dataset_for(data, self._options, expected=Expected(self._template.fields))
 

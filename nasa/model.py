@@ -220,9 +220,9 @@ def gate(
     if isinstance(tokenizer, str | os.PathLike):
         options["tokenizer"] = os.fspath(tokenizer)
         tokenizer = None
-    limits = read_limits(_take(GateOptions, options), Path(config) if config else None)
-    source = ModelSource("", delta, template, _take(LoadOptions, options))
-    second = _take(FallbackOptions, options)
+    limits = read_limits(take_options(GateOptions, options), Path(config) if config else None)
+    source = ModelSource("", delta, template, take_options(LoadOptions, options))
+    second = take_options(FallbackOptions, options)
     reading = parse(DataOptions, options)
 
     names = []
@@ -249,6 +249,6 @@ def gate(
     )
 
 
-def _take(kind: type[V], keywords: dict[str, object]) -> V:
+def take_options(kind: type[V], keywords: dict[str, object]) -> V:
     """Remove the keywords that are fields of `kind`, and parse them."""
     return parse(kind, {name: keywords.pop(name) for name in kind.model_fields if name in keywords})

@@ -3,6 +3,7 @@ result, and write it."""
 
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -25,7 +26,7 @@ from nasa.data.splits import Splits, unseen_test_items
 from nasa.delta.file import Delta, write_delta
 from nasa.delta.manifest import Manifest, Rates, Recipe, Shape, Training
 from nasa.delta.readout import Guard, guard_site
-from nasa.methods.base import Calibrate, FitInput, Method, fit_threshold
+from nasa.methods.base import Calibrate, FitInput, fit_threshold
 from nasa.methods.registry import METHODS, AlignOptions
 from nasa.predictor import Predictor, join
 from nasa.reports.alignment import PolicyReport, Rows
@@ -40,13 +41,14 @@ from nasa.workflows.like import by_recipe, compare_with_old
 from nasa.workflows.measure import evaluation_of
 from nasa.workflows.revise import (
     change_policy,
-    has_rows_to_use,
+    changes_only_policy,
     labelled_rows,
     report_fields,
     require_probabilities,
     revise,
     with_budget,
 )
+from nasa.workflows.sampling import shuffled
 from nasa.workflows.source import ModelSource
 from nasa.workflows.transfer import left_out_domains, wording_rival
 
@@ -96,8 +98,7 @@ def align(
     inputs = {"data": data, "test": test, "harm_data": harm_data, "the model": model_files(source.model)}
     require_apart({"out": out, "journal": journal}, inputs | {"like": old and old.delta})
     parent = source.parsed_delta
-    is_policy = options.out_of_domain or options.abstain_share == 0
-    if parent and is_policy and not has_rows_to_use(parent, options, data, test):
+    if parent and changes_only_policy(parent, options, has_rows=data is not None or test is not None):
         return change_policy(parent, options, out)
 
     dataset, task = source.read(data, options, "tune")
@@ -157,8 +158,7 @@ def fit_delta(
         fitted = method.fit(inputs)
 
     guard, flags = _guard(pool, fitted)
-    delta = Delta.create(_manifest(inputs, method, fitted, data), fitted.tensors, fitted.readout, guard)
-    delta = delta.having_seen(row_keys(shown))
+    delta = Delta.create(_manifest(pool, training, fitted, data, shown), fitted.tensors, fitted.readout, guard)
     delta, evidence = with_budget(backend, with_probe_scores(backend, delta), budget_rows, options, progress)
 
     cross_validated = pool.testing == "cross_validation" and fitted.refit is not None
@@ -173,9 +173,7 @@ def fit_delta(
         measured, delta, options.seed, evidence, repeats=splits.repeats, cross_validated=cross_validated
     )
     result = with_remarks(result, warnings=test_rows.warnings)
-    wording = wording_rival(
-        task, backend.template, (*splits.train, *splits.validation), measured.items, result, options.seed
-    )
+    wording = wording_rival(task.metrics, pool, measured.items, result)
     cautions = [_BY_WORDING.format(wording.field)] if wording and wording.is_close else []
     result = result.model_copy(update={"summary": " ".join([result.summary, *cautions, *judge_notes(test or data)])})
 
@@ -188,8 +186,9 @@ def fit_delta(
         probing=fitted.probing_items,
     )
     fitted = replace(fitted, trials=[_as_evaluated(trial, task, result, len(pool.base)) for trial in fitted.trials])
-    shared = report_fields(delta, result) | {"wording": wording, "left_out": left_out_domains(pool, fitted)}
-    report = pool.report(delta, fitted, unlabelled, rows=rows, **shared)
+    left_out = left_out_domains(pool, fitted)
+    shared = report_fields(delta, result)
+    report = pool.report(delta, fitted, unlabelled, rows=rows, wording=wording, left_out=left_out, **shared)
     notes = (*label_notes(replace(data, is_judged=False)), *fitted.notes)
     if shown:
         notes += (f"{len(shown)} rows are worked examples in the prompt, so their text is in the delta.",)
@@ -203,12 +202,13 @@ def accept(delta: Delta, report: AnyAlignReport, options: AlignOptions) -> tuple
         raise UnusableError(
             f"No delta was written. {result.summary} {option('keep_unusable')} writes it all the same.", report
         )
+    served = result.aligned_calibrated
     rates = Rates(
         items=result.items,
-        yes=getattr(result.aligned_calibrated, "yes_rate", None),
-        abstained=1 - result.aligned_calibrated.coverage,
+        yes=getattr(served, "yes_rate", None),
+        abstained=1 - served.coverage,
         out_of_domain=None if result.out_of_domain is None else result.out_of_domain / result.items,
-        accuracy=result.aligned_calibrated.accuracy,
+        accuracy=served.accuracy,
     )
     stale = delta_warnings(delta.manifest)
     delta = delta.revised(
@@ -254,33 +254,28 @@ def _guard(pool: Pool, fitted: Fitted) -> tuple[Guard | None, Bools | None]:
     return fit_guard(pool.items, pool.heads[site], site.layers, pool.options.seed)
 
 
-def _manifest(inputs: FitInput, method: Method, fitted: Fitted, data: Dataset) -> Manifest:
-    backend = inputs.backend
-    pool = inputs.pool
+def _manifest(pool: Pool, training: Training, fitted: Fitted, data: Dataset, shown: Sequence[Item]) -> Manifest:
+    backend = pool.backend
     splits = pool.splits
-    record: dict[str, object] = {"method": fitted.method or method.name, "row_hashes": tuple(sorted(splits.seen))}
+    options = pool.options
+    seen = splits.seen | row_keys([*shown, *pool.items[: fitted.size]])
+    record: dict[str, object] = {"method": fitted.method or training.method, "row_hashes": tuple(sorted(seen))}
     if 0 < len(splits.validation) < fitted.size:  # it was fitted on the whole pool, with no rows kept for validation
-        keys = tuple(sorted(splits.seen | row_keys(pool.items)))
-        record |= {
-            "train_rows": fitted.size,
-            "validation_rows": 0,
-            "row_hashes": keys,
-            "data_hash": data_hash(pool.items),
-        }
-    threshold = fit_threshold(pool, np.arange(max(fitted.size, len(splits.validation)))[: len(pool.base)])
+        record |= {"train_rows": fitted.size, "validation_rows": 0, "data_hash": data_hash(pool.items)}
+    threshold = fit_threshold(pool, np.arange(max(fitted.size, len(splits.validation))))
     # A job's file may bring options of its own, from its upload.
-    options = inputs.options.model_dump(mode="json", exclude=_NOT_OF_RECIPE, exclude_none=True) | dict(data.reading)
+    recipe = options.model_dump(mode="json", exclude=_NOT_OF_RECIPE, exclude_none=True) | dict(data.reading)
     return Manifest(
         **pool.manifest_fields(fitted, threshold.calibration),
         base=backend.origin,
         template=backend.template,
         heads=fitted.heads,
-        out_of_domain=inputs.options.out_of_domain or method.out_of_domain,
+        out_of_domain=options.out_of_domain or METHODS[training.method].out_of_domain,
         dtype=backend.dtype,
         reason=backend.reason,
-        training=inputs.training.model_copy(update=record),
+        training=training.model_copy(update=record),
         harm=fitted.harm,
-        recipe=Recipe(options=options, columns=dict(data.columns), truncate=backend.truncate),
+        recipe=Recipe(options=recipe, columns=data.columns, truncate=backend.truncate),
         shape=Shape.of(map(backend.template.values, (*splits.train, *splits.validation, *pool.items))),
     )
 
@@ -300,19 +295,16 @@ def _training_record(splits: Splits, options: AlignOptions) -> Training:
     )
 
 
-def _worth_a_label(data: Dataset, seed: int) -> tuple[Item, ...]:
+def _worth_a_label(data: Dataset, seed: int) -> list[Item]:
     """Sample the unlabelled items that are worth a label: one of each group, and no copy of a labelled one.
 
     Where every labelled item has a candidate, an item without one is an open question, which has no yes/no label.
     """
     labelled = [item for item in data.items if item.label is not None]
-    if len(labelled) == len(data.items):
-        return ()
     known = set(map(item_hash, labelled))
     verifying = all(item.candidate for item in labelled)
     fresh = [one for one in data.items if item_hash(one) not in known and (one.candidate or not verifying)]
-    by_group = list(dict(zip(group_keys(fresh), fresh, strict=True)).values())
-    return tuple(by_group[row] for row in np.random.default_rng(seed).permutation(len(by_group))[:_MAX_UNLABELLED])
+    return shuffled(dict(zip(group_keys(fresh), fresh, strict=True)).values(), seed)[:_MAX_UNLABELLED]
 
 
 def _harm_questions(data: Data, encoding: str | None) -> tuple[Item, ...]:

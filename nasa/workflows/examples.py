@@ -10,6 +10,7 @@ from nasa.core.items import Item, group_keys
 from nasa.core.template import Template
 from nasa.core.text import option
 from nasa.data.dataset import Dataset
+from nasa.workflows.sampling import shuffled
 
 
 def take_examples(data: Dataset, count: int | None, seed: int) -> tuple[list[Item], Dataset]:
@@ -18,18 +19,16 @@ def take_examples(data: Dataset, count: int | None, seed: int) -> tuple[list[Ite
         return [], data
     groups = group_keys(data.items)
     random = np.random.default_rng(seed)
-    room = {True: count // 2, False: count - count // 2}
+    room: dict[object, int] = {True: count // 2, False: count - count // 2}
     taken: dict[str, Item] = {}
-    for row in random.permutation(len(groups)):
-        label = data.items[row].label
-        if isinstance(label, bool) and room[label] and groups[row] not in taken:
-            room[label] -= 1
-            taken[groups[row]] = data.items[row]
+    for item, group in shuffled(zip(data.items, groups, strict=True), random):
+        if room.get(item.label) and group not in taken:
+            room[item.label] -= 1
+            taken[group] = item
     rest = tuple(item for item, group in zip(data.items, groups, strict=True) if group not in taken)
     if len(taken) < count or len(rest) < len(data.items) / 2:
         raise DataError(f"{data.name} has too few labelled rows to spare {count}. Lower {option('examples')}.")
-    shown = list(taken.values())
-    return [shown[row] for row in random.permutation(count)], replace(data, items=rest)
+    return shuffled(taken.values(), random), replace(data, items=rest)
 
 
 def with_examples(template: Template, items: list[Item]) -> Template:

@@ -15,6 +15,7 @@ from nasa.delta.manifest import GuardInfo
 from nasa.delta.readout import Guard, Readout, guard_site
 from nasa.stats.bootstrap import FOLDS, assign_folds
 from nasa.stats.outliers import alarm_threshold, domain_moments, out_of_fold_distance
+from nasa.workflows.sampling import shuffled
 
 _MIN_DOMAIN_ROWS = 20
 _MAX_DOMAINS = 16
@@ -41,7 +42,7 @@ def guard_from_sample(
         return None
     size = max(_MIN_SAMPLE, _SAMPLE_PER_DOMAIN * len(_domains(items)))
     site = guard_site(backend.layer_count, readout)
-    sample = [items[row] for row in np.random.default_rng(seed).permutation(len(items))[:size]]
+    sample = shuffled(items, seed)[:size]
     tick = partial(progress, "Fitting the out-of-domain guard")
     _, heads = read_sites(backend, backend.encode(sample), [site], stop_early=True, tick=tick)
     return fit_guard(sample, heads[site], site.layers, seed)[0]

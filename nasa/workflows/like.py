@@ -1,11 +1,12 @@
 """Fitting a new checkpoint by an old delta's recipe, and comparing the two on the same held-out rows."""
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from nasa.core.arrays import Floats
 from nasa.core.errors import NasaError
-from nasa.core.items import unseen
+from nasa.core.items import Item, unseen
 from nasa.core.options import V, parse
 from nasa.core.runs import Progress
 from nasa.delta.file import seen_rows
@@ -13,6 +14,7 @@ from nasa.delta.manifest import Manifest
 from nasa.methods.registry import AlignOptions
 from nasa.predictor import Predictor
 from nasa.reports.alignment import Predecessor, Rivals
+from nasa.reports.evaluation import Verdict
 from nasa.stats.bootstrap import interval
 from nasa.tasks import TASKS, chunks_for
 from nasa.tasks.base import Measured
@@ -80,16 +82,19 @@ def compare_with_old(
         one.treatments["aligned_calibrated"].take([rows[item] for item in items])
         for one, rows in zip((before, new), places, strict=True)
     ]
-    was, now = task.metrics.draw_merits(served, items, seed)
-    rivals = Rivals(items=len(items), current=abs(was[0]), refitted=abs(now[0]), gain=interval(now - was))
-    verdict, summary, _ = judge(
-        rivals.gain,
-        len(items),
-        "The new delta",
-        cross_validated=False,
-        figure="a fall in mean absolute error of" if items[0].levels else "accuracy",
-        rival=f"the same fit on {old.model}" if refitted else delta.id,
+    rival = f"the same fit on {old.model}" if refitted else delta.id
+    rivals, verdict, summary = judge_rivals(
+        task.metrics.draw_merits(served, items, seed), items, "The new delta", rival
     )
     return Predecessor(
         delta=delta.id, model=old.model, rivals=rivals, refitted=refitted, verdict=verdict, summary=summary
     )
+
+
+def judge_rivals(merits: Floats, items: Sequence[Item], subject: str, rival: str) -> tuple[Rivals, Verdict, str]:
+    """Judge a new model against an old one. `merits` has the old one's figure and the new one's, with resamples."""
+    old, new = merits
+    gain = interval(new - old)
+    figure = "a fall in mean absolute error of" if items[0].levels else "accuracy"
+    verdict, summary, _ = judge(gain, len(items), subject, cross_validated=False, figure=figure, rival=rival)
+    return Rivals(items=len(items), current=abs(old[0]), refitted=abs(new[0]), gain=gain), verdict, summary

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,21 +13,22 @@ from nasa.backends.base import Backend
 from nasa.core.errors import DataError, OptionError
 from nasa.core.items import Item, group_keys, item_hash, row_keys, unseen
 from nasa.core.options import FitOptions
-from nasa.core.runs import Progress, Tick, one_run
+from nasa.core.runs import Progress, one_run
 from nasa.data.dataset import Data, Dataset
 from nasa.delta.file import Delta, seen_rows, write_delta
 from nasa.delta.manifest import Rates
 from nasa.methods.registry import AlignOptions
 from nasa.predictor import Predictor
 from nasa.reports.alignment import RefitReport, Rivals
-from nasa.stats.bootstrap import interval
+from nasa.reports.evaluation import Verdict
 from nasa.stats.budget import answers_needed
 from nasa.stats.choice_metrics import draw_means
 from nasa.tasks import chunks_for
-from nasa.tasks.judging import judge
 from nasa.tasks.predicate import budget_needs
 from nasa.workflows.align import accept, fit_delta
+from nasa.workflows.like import judge_rivals
 from nasa.workflows.revise import BUDGETS, with_budget
+from nasa.workflows.sampling import shuffled
 from nasa.workflows.source import ModelSource
 
 FEEDBACK, RANDOM_SAMPLE = "feedback", "random sample"
@@ -57,10 +58,9 @@ def plan_refit(
 ) -> RefitPlan:
     """Plan from the feedback, which is newest last, and the rows that the current delta was made from and tested on."""
     latest = {item_hash(item): item for item in feedback.items if item.domain != LEFT_OUT}
-    rng = np.random.default_rng(options.seed)
-    fresh = unseen(tuple(latest.values()), seen)
-    shuffled = [fresh[row] for row in rng.permutation(len(fresh))]
-    random, chosen = ([one for one in shuffled if (one.domain == RANDOM_SAMPLE) == side] for side in (True, False))
+    fresh = shuffled(unseen(tuple(latest.values()), seen), options.seed)
+    random = [item for item in fresh if item.domain == RANDOM_SAMPLE]
+    chosen = [item for item in fresh if item.domain != RANDOM_SAMPLE]
     size = int(min(_TEST_SHARE * len(latest), _MAX_TEST, len(fresh)))
     if size < _MIN_TEST:
         raise DataError(
@@ -110,14 +110,13 @@ def plan_refit(
 
 def _budget_rows(random: Sequence[Item], options: FitOptions) -> _Items:
     """Return the first four fifths of the random sample, or more if the error budget needs them."""
-    needs: Counter[object] = Counter(budget_needs(options))
-    needs += Counter({None: answers_needed(options.max_error)} if options.max_error else {})
+    needs: dict[Any, int] = {None: answers_needed(options.max_error)} if options.max_error else budget_needs(options)
     if not needs:
         return ()
     for rows in (random[: len(random) * 4 // 5], random):
-        if not (missing := needs - Counter([*(item.label for item in rows), *[None] * len(rows)])):
+        if not (missing := Counter(needs) - Counter(None if options.max_error else item.label for item in rows)):
             return tuple(rows)
-    kinds: dict[object, str] = {False: "gold-No rows", True: "gold-Yes rows", None: "rows"}
+    kinds = {False: "gold-No rows", True: "gold-Yes rows", None: "rows"}
     what = " and ".join(f"{count} more {kinds[label]}" for label, count in missing.items())
     raise DataError(
         f"An error budget is set only on the random sample of reviews, which needs {what}. Review more, or refit "
@@ -158,26 +157,23 @@ def refit(
         report = report.model_copy(update={"delta": delta.id, "evaluation": evaluation})
     write_delta(delta, out)
 
-    models = (current, Predictor(base, delta))
-    ordered = labelled.items[0].levels
-    on_feedback = _compare(models, plan.test, options.seed, partial(progress, "Comparing on the feedback"))
-    tick = partial(progress, "Comparing on the original task")
-    on_original = _compare(models, plan.original_test, options.seed, tick) if plan.original_test else None
-    figure = "a fall in mean absolute error of" if ordered else "accuracy"
-    verdict, summary, _ = judge(
-        on_feedback.gain,
-        on_feedback.items,
-        "The refit",
-        cross_validated=False,
-        figure=figure,
-        rival="the current model",
-    )
+    def compare(items: _Items, name: str) -> tuple[Rivals, Verdict, str]:
+        merits = []
+        for model in (current, Predictor(base, delta)):
+            answers = model.answer_all(chunks_for(model, items, None), partial(progress, f"Comparing on {name}"))
+            merits.append([answer.merit(item) for answer, item in zip(answers, items, strict=True)])
+        return judge_rivals(
+            draw_means(np.array(merits, float), items, options.seed), items, "The refit", "the current model"
+        )
+
+    on_feedback, verdict, summary = compare(plan.test, "the feedback")
+    on_original = compare(plan.original_test, "the original task")[0] if plan.original_test else None
     is_worse = bool(on_original and on_original.gain.high < 0)
     return RefitReport(
         model=base.name,
         delta=delta.id,
         current=current.delta_id,
-        figure="mae" if ordered else "accuracy",
+        figure="mae" if plan.test[0].levels else "accuracy",
         feedback=on_feedback,
         original=on_original,
         verdict=verdict,
@@ -204,10 +200,3 @@ def _with_sample_budget(
         "yes": None if rates.yes is None else np.mean(outcomes == "yes"),
     }
     return delta.revised(at_fitting=Rates(**dict(rates) | shares))
-
-
-def _compare(models: Sequence[Predictor], items: Sequence[Item], seed: int, tick: Tick) -> Rivals:
-    answers = (model.answer_all(chunks_for(model, items, None), tick) for model in models)
-    merits = np.array([[one.merit(item) for one, item in zip(own, items, strict=True)] for own in answers], float)
-    old, new = draw_means(merits, items, seed)
-    return Rivals(items=len(items), current=abs(old[0]), refitted=abs(new[0]), gain=interval(new - old))

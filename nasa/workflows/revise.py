@@ -13,7 +13,7 @@ from nasa.core.items import TaskName, data_hash, row_keys, unseen
 from nasa.core.options import FitOptions, parse
 from nasa.core.runs import Progress, one_run
 from nasa.core.text import option
-from nasa.data.dataset import Data, Dataset, require_both_labels
+from nasa.data.dataset import Dataset, require_both_labels
 from nasa.data.splits import Splits, split, unseen_test_items
 from nasa.delta.file import Delta, seen_rows, write_delta
 from nasa.delta.manifest import Manifest, Recentred, Shape, Training
@@ -118,11 +118,12 @@ def revise(
     return delta, with_remarks(report, warnings=warnings)
 
 
-def has_rows_to_use(parent: Delta, options: AlignOptions, data: Data, test: Data) -> bool:
-    """Return whether a revision needs rows, or was given some that it can measure or fit a guard to."""
-    if options.recentre or options.abstain_share or any(getattr(options, name) for name in BUDGETS):
-        return True
-    return TASKS[parent.manifest.question.type].pool.revisable and (data is not None or test is not None)
+def changes_only_policy(parent: Delta, options: AlignOptions, *, has_rows: bool) -> bool:
+    """Return whether a revision needs no rows, and was given none that it can measure or fit a guard to."""
+    if options.recentre or options.abstain_share or options.max_error or budget_needs(options):
+        return False
+    is_asked = bool(options.out_of_domain) or options.abstain_share == 0
+    return is_asked and not (has_rows and TASKS[parent.manifest.question.type].pool.revisable)
 
 
 def change_policy(parent: Delta, options: AlignOptions, out: FilePath) -> PolicyReport:

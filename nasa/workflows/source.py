@@ -72,17 +72,18 @@ class ModelSource:
         if not own.keys() & {"chunk", "truncate"}:
             asking |= {"chunk": manifest.chunk, "truncate": bool(manifest.recipe and manifest.recipe.truncate)}
         options = parse(LoadOptions, asking | own)
-        is_own = self.template is not None and not (self.loaded and self.template == Template())
-        new = replace(self, template=self.template if is_own else manifest.template, options=options)
-        if self.loaded:
-            backend = self.loaded.base.with_template(self.chosen_template if is_own else manifest.template)
-            backend = backend.with_reason(backend.reason or options.reason)
-            backend = backend.with_chunk(options.chunk) if options.chunk and not backend.chunk else backend
-            new = replace(new, loaded=Predictor(backend, None, self.loaded.fallback))
-
         shared = {"endpoint"} if manifest.base.endpoint else {"dtype", "device"}
         before = LoadOptions(**options.model_dump(include=shared), truncate=options.truncate and not manifest.chunk)
-        return replace(new, like=ModelSource(base or manifest.base.model, delta, None, before, allow=self.allow))
+        like = ModelSource(base or manifest.base.model, delta, None, before, allow=self.allow)
+        is_own = self.template is not None and not (self.loaded and self.template == Template())
+        new = replace(self, template=self.template if is_own else manifest.template, options=options, like=like)
+        if not self.loaded:
+            return new
+
+        backend = self.loaded.base.with_template(new.chosen_template)
+        backend = backend.with_reason(backend.reason or options.reason)
+        backend = backend.with_chunk(options.chunk) if options.chunk and not backend.chunk else backend
+        return replace(new, loaded=Predictor(backend, None, self.loaded.fallback))
 
     def with_fallback(self, given: FallbackOptions) -> Self:
         """Return this source with a fallback, which is loaded as this one is unless it has an endpoint."""

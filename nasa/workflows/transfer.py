@@ -5,14 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from nasa.core.items import Item, domain_rows, group_keys
-from nasa.core.template import Template
 from nasa.methods.ridge import correlation, ridge_path
 from nasa.reports.alignment import LeftOutDomain, WordingRival
 from nasa.reports.results import AnyEvaluation
 from nasa.stats.bootstrap import interval
 from nasa.stats.words import word_kernel
-from nasa.tasks import Task
-from nasa.tasks.base import Fitted, Pool
+from nasa.tasks.base import Fitted, Pool, TaskMetrics
 
 _MAX_ROWS = 1000
 _STRENGTHS = (0.1, 0.3, 1.0, 3.0)
@@ -22,39 +20,41 @@ _MAX_DOMAINS = 10
 _MIN_DOMAIN_ROWS = 10
 
 
-def wording_rival(
-    task: Task, template: Template, train: Sequence[Item], test: Sequence[Item], result: AnyEvaluation, seed: int
-) -> WordingRival | None:
+def wording_rival(metrics: TaskMetrics, pool: Pool, test: Sequence[Item], result: AnyEvaluation) -> WordingRival | None:
     """Fit the read-out's ridge to the words of each field alone, and test the field that best follows the labels.
 
     A cross-validated result has no other rows than its test's, so each of those is scored by a fit without its group.
     """
+    seed = pool.options.seed
     random = np.random.default_rng(seed)
-    test = _sample(test, random)
-    train = test if result.cross_validated else _sample(train, random)
-    if not result.chance or not task.metrics.can_rank(train, test):
+    train = rows = test = _sample(test, random)
+    if not result.cross_validated:
+        train = _sample(pool.splits.train + pool.splits.validation, random)
+        rows = train + test
+    if not result.chance or not metrics.can_rank(train, test):
         return None
 
-    targets = task.metrics.targets(train)
-    values = list(map(template.values, train if result.cross_validated else (*train, *test)))
+    targets = metrics.targets(train)
+    values = list(map(pool.backend.template.values, rows))
     count = len(train)
     fits = []
     for field in values[0]:
-        if len({row[field] for row in values[:count]}) > 1:
-            kernel = word_kernel([row[field] for row in values])
-            path = ridge_path(kernel[:count, :count], targets, group_keys(train), _STRENGTHS)
+        texts = [row[field] for row in values]
+        if len(set(texts[:count])) > 1:
+            kernel = word_kernel(texts)[:, :count]
+            path = ridge_path(kernel[:count], targets, group_keys(train), _STRENGTHS)
             for column in range(len(_STRENGTHS)):
                 # Where no word is shared, what is left of the intercept would follow the labels.
                 known = path.out_of_fold[:, column].round(3)
-                fresh = kernel[count:, :count] @ path.dual[:, column] + path.intercept[column]
-                fits.append((correlation(known, targets - targets.mean(axis=0)), field, known, fresh))
+                fresh = kernel[count:] @ path.dual[:, column] + path.intercept[column]
+                fits.append((field, known, known if result.cross_validated else fresh))
     if not fits:
         return None
 
-    _, field, known, fresh = max(fits, key=lambda fit: fit[0])
-    rival = interval(task.metrics.rival_draws(known, train, known if result.cross_validated else fresh, test, seed))
+    field, known, scores = max(fits, key=lambda fit: correlation(fit[1], targets - targets.mean(axis=0)))
+    rival = interval(metrics.rival_draws(known, train, scores, test, seed))
     guess = getattr(result, "constant", 0.5)
-    lead = task.metrics.figure_of(result, "aligned_calibrated").value - guess
+    lead = metrics.figure_of(result, "aligned_calibrated").value - guess
     beats_guessing = min((rival.low - guess) * lead, (rival.high - guess) * lead) > 0
     is_close = result.chance.passed and beats_guessing and (rival.value - guess) / lead >= _CLOSE
     return WordingRival(field=field, figure=rival, items=len(test), is_close=is_close)
@@ -80,5 +80,4 @@ def left_out_domains(pool: Pool, fitted: Fitted) -> dict[str, LeftOutDomain]:
 
 
 def _sample(items: Sequence[Item], random: np.random.Generator) -> list[Item]:
-    labelled = [item for item in items if item.label is not None]
-    return [labelled[row] for row in np.sort(random.permutation(len(labelled))[:_MAX_ROWS])]
+    return [items[row] for row in np.sort(random.permutation(len(items))[:_MAX_ROWS])]
