@@ -56,22 +56,21 @@ class Auto(Method):
         pool = inputs.pool
         rows = np.arange(len(pool.items))
         start = time.monotonic()
-        attempts = {Calibrate.name: _Attempt(fit_threshold(pool, rows), pool.seconds)}
-        readout = pool.features and PoolReadout(pool)
-        if readout:
-            attempts[ReadoutMethod.name] = _Attempt(readout.fit(rows), time.monotonic() - start)
+        threshold = fit_threshold(pool, rows)
+        if pool.features:
+            fitter = PoolReadout(pool, or_threshold=True)
+            threshold = fitter.tested(threshold)
+            readout = _Attempt(fitter.tested(fitter.fit(rows)), time.monotonic() - start)
         else:
-            attempts[ReadoutMethod.name] = _attempt(ReadoutMethod().fit, ReadoutMethod.needs, inputs, math.inf)
+            readout = _attempt(ReadoutMethod().fit, ReadoutMethod.needs, inputs, math.inf)
+        attempts = {Calibrate.name: _Attempt(threshold, pool.seconds), ReadoutMethod.name: readout}
         if inputs.train:
             attempts |= _tuned(inputs, start - pool.seconds + (inputs.options.time_limit or _DEFAULT_SECONDS))
 
         fits = {name: one.fitted for name, one in attempts.items() if one.fitted}
-        tests = {
-            name: readout.p_value(fit.scores, or_threshold=True) for name, fit in fits.items() if readout and fit.refit
-        }
         if any(fit.tensors for fit in fits.values()):  # it is tested on the held-out rows, so those play no part here
             rows = rows[: len(inputs.validation) + len(inputs.train)]
-        kept, notes = _choose(pool, fits, rows, {name: p for name, p in tests.items() if p is not None})
+        kept, notes = _choose(pool, fits, rows)
 
         trials = []
         for name, (fitted, seconds, note) in attempts.items():
@@ -80,12 +79,10 @@ class Auto(Method):
             tie = "It is the simplest that no other beats." if name == kept else f"It is within noise of {kept}."
             trials.append(Trial(name, name == kept, figure, len(own), seconds, note or notes.get(name, tie)))
         refit = fits[kept].refit if pool.can_shuffle else partial(_choose_again, pool, fits)
-        return replace(fits[kept], method=kept, trials=trials, refit=refit, p_value=tests.get(kept))
+        return replace(fits[kept], method=kept, trials=trials, refit=refit)
 
 
-def _choose(
-    pool: Pool, fits: Mapping[str, Fitted], rows: Ints, p_values: Mapping[str, float]
-) -> tuple[str, dict[str, str]]:
+def _choose(pool: Pool, fits: Mapping[str, Fitted], rows: Ints) -> tuple[str, dict[str, str]]:
     """Return the first fit that no other beats beyond noise, and why each loser lost.
 
     One that chance explains is passed over if another is left. A pair is compared on the rows that both score.
@@ -97,6 +94,7 @@ def _choose(
         margin = _TUNED_MARGIN if fits[other].tensors else 1
         if gains[0] > max(margin * gains.std(), losses.get(name, (0.0, ""))[0]):
             losses[name] = gains[0], f"{other} beats it by {gains[0]:.3f} ± {gains.std():.3f} on {len(shared)} rows."
+    p_values = {name: fit.p_value for name, fit in fits.items() if fit.p_value}
     if passed := [name for name, p_value in p_values.items() if p_value <= LEVEL]:
         for name in p_values.keys() - passed:
             losses.setdefault(name, (1.0, f"It cannot be told from chance, and {passed[0]} can."))
@@ -106,7 +104,7 @@ def _choose(
 
 def _choose_again(pool: Pool, fits: Mapping[str, Fitted], rows: Ints) -> Fitted:
     refits = {name: fit.refit(rows) for name, fit in fits.items() if fit.refit}
-    return refits[_choose(pool, refits, rows, {})[0]]
+    return refits[_choose(pool, refits, rows)[0]]
 
 
 def _tuned(inputs: FitInput, deadline: float) -> dict[str, _Attempt]:

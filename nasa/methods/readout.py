@@ -11,10 +11,10 @@ from nasa.backends.passes import read_sites, sites_for
 from nasa.core.arrays import Floats, Ints
 from nasa.core.items import group_keys
 from nasa.methods.base import FitInput, Method
-from nasa.methods.ridge import STRENGTHS, Blend, RidgeFit, RidgeFitter, as_readout, fit_blend, projected
+from nasa.methods.ridge import STRENGTHS, Blend, RidgeFit, RidgeFitter, as_readout, correlation, fit_blend, projected
 from nasa.prompting.prompts import all_parts, deciding_parts
 from nasa.stats.bootstrap import assign_folds
-from nasa.stats.chance import shuffled_p_value, shuffles, unit_columns
+from nasa.stats.chance import shuffled_p_value, shuffles
 from nasa.tasks.base import MAX_POOL, Fitted, Pool
 from nasa.tasks.predicate import features_of
 
@@ -31,17 +31,20 @@ class ReadoutMethod(Method):
         if inputs.pool.features is None:
             return fit_in_shards(inputs, inputs.backend, inputs.pool.predictions.logit)
         fitter = PoolReadout(inputs.pool)
-        fitted = fitter.fit(np.arange(len(inputs.pool.items)))
-        return replace(fitted, p_value=fitter.p_value(fitted.scores))
+        return fitter.tested(fitter.fit(np.arange(len(inputs.pool.items))))
 
 
 class PoolReadout:
-    """Fits read-outs to the head outputs of a pool, so the model is not run again."""
+    """Fits read-outs to the head outputs of a pool, so the model is not run again.
 
-    def __init__(self, pool: Pool) -> None:
+    With `or_threshold`, a threshold may be kept in a read-out's place, and the test against chance allows for that.
+    """
+
+    def __init__(self, pool: Pool, *, or_threshold: bool = False) -> None:
         assert pool.features
         pool.progress("Fitting the read-out", 0, 0)
         self._pool = pool
+        self._or_threshold = or_threshold
         self._features = pool.features
         self._ridge = RidgeFitter(pool.features)
 
@@ -50,7 +53,7 @@ class PoolReadout:
         known = np.isin(self._features.owners, items)
         fit = self._ridge.fit(np.flatnonzero(known))
         weight, offset, scores = self._with_more_rows(fit, known.sum())
-        blend = Blend(1, 0, 0)
+        blend = Blend()
         if self._features.prior and not fit.site.at_turn_end:
             logit, right = self._features.prior
             blend = fit_blend(scores[known], logit[known], right[known])
@@ -69,24 +72,23 @@ class PoolReadout:
         sizes, *columns = zip(*parts, strict=True)
         return [np.average(column, axis=0, weights=sizes) for column in columns]
 
-    def p_value(self, scores: Floats, *, or_threshold: bool = False) -> float | None:
-        """Return how often the best fit to shuffled labels follows them as well as these scores follow the real ones.
+    def tested(self, fitted: Fitted) -> Fitted:
+        """Add how often the best fit to shuffled labels follows them as well as this fit follows the real ones.
 
-        This uses every row and allows for every choice of the fit. With `or_threshold`, the base's logit is one more
-        choice. Return None for a pool so large that the plain test of the cross-validated scores is strong enough.
+        This uses every row and allows for every choice of the fit. It is left out for a pool so large that the plain
+        test of the cross-validated scores is strong enough.
         """
         pool = self._pool
-        if not pool.can_shuffle or pool.testing != "cross_validation" or len(scores) > _MAX_SHUFFLED_ROWS:
-            return None
-        best, of_logit = self._on_shuffled_labels
-        correlation = float(unit_columns(scores) @ unit_columns(pool.labels > 0))
-        return shuffled_p_value(correlation, np.maximum(best, of_logit) if or_threshold else best)
+        if not pool.can_shuffle or pool.testing != "cross_validation" or len(pool.items) > _MAX_SHUFFLED_ROWS:
+            return fitted
+        p_value = shuffled_p_value(correlation(fitted.scores, pool.labels > 0), self._on_shuffled_labels)
+        return replace(fitted, p_value=p_value)
 
     @cached_property
-    def _on_shuffled_labels(self) -> tuple[Floats, Floats]:
+    def _on_shuffled_labels(self) -> Floats:
         pool = self._pool
-        labels = np.stack(list(shuffles(pool.labels > 0, self._features.groups, pool.options.seed)), axis=1)
-        return self._ridge.best_correlations(labels, pool.base), unit_columns(pool.base) @ unit_columns(labels)
+        labels = np.column_stack(list(shuffles(pool.labels > 0, self._features.groups, pool.options.seed)))
+        return self._ridge.best_correlations(labels, pool.base, or_logit=self._or_threshold)
 
 
 def fit_in_shards(inputs: FitInput, backend: Backend, validation_logit: Floats) -> Fitted:
@@ -105,13 +107,15 @@ def fit_in_shards(inputs: FitInput, backend: Backend, validation_logit: Floats) 
         tick = partial(inputs.progress, f"Reading head outputs, part {number} of {count}")
         heads = read_sites(backend, shard.prompts, sites, stop_early=True, tick=tick)[1]
         ridge = RidgeFitter(features_of(backend, shard, heads))
+        rows = np.arange(len(shard))
         if number == 1:
-            site, strength, _ = ridge.choose(np.arange(len(shard)))
+            site, strength, _ = ridge.choose(rows)
             strength = max(strength / count, STRENGTHS[0])
             sites = [site]
-        shard_weight, shard_offset = ridge.weights(site, strength, np.arange(len(shard)))
-        weight += len(shard) / len(train) * shard_weight
-        offset += len(shard) / len(train) * shard_offset
+        share = len(shard) / len(train)
+        shard_weight, shard_offset = ridge.weights(site, strength, rows)
+        weight += share * shard_weight
+        offset += share * shard_offset
         del ridge, heads  # before the next shard's are read
 
     prompts = inputs.validation.prompts
@@ -125,7 +129,7 @@ def fit_in_shards(inputs: FitInput, backend: Backend, validation_logit: Floats) 
 
     read = [part.until(site.at_turn_end) for part in parts]
     outputs = backend.stream_heads(read, site.layers, receive, stop_early=is_whole or site.at_turn_end, tick=tick)
-    blend = Blend(1, 0, 0)
+    blend = Blend()
     if not site.at_turn_end:
         logit = validation_logit if is_whole else outputs.logit
         deciding = deciding_parts(prompts, scores)[0]

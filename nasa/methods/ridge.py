@@ -78,9 +78,9 @@ class RidgeFit(NamedTuple):
 class Blend(NamedTuple):
     """The weights of a ridge score and of the model's own logit in the final score."""
 
-    ridge: float
-    logit: float
-    offset: float
+    ridge: float = 1
+    logit: float = 0
+    offset: float = 0
 
     def apply(self, ridge: Floats, logit: Floats) -> Floats:
         return self.ridge * ridge + self.logit * logit + self.offset
@@ -107,15 +107,14 @@ class RidgeFitter:
         heads = self._features.heads[site]
         weight, offset = self.weights(site, strength, rows)
         scores = projected(heads, weight, offset)
-        if not self._features.head_size:
+        if self._features.head_size:
+            count = 10 if len(rows) <= _MANY_ROWS else 5
+            folds = assign_folds(self._groups[rows].tolist(), self._features.targets[rows] > 0, 0, count)
+            for fold in np.unique(folds):
+                own, others = rows[folds == fold], rows[folds != fold]
+                scores[own] = projected(heads[own], *self.weights(site, strength, others)) if len(others) else 0
+        else:
             scores[rows] = out_of_fold
-            return RidgeFit(site, strength, weight, offset, scores)
-
-        count = 10 if len(rows) <= _MANY_ROWS else 5
-        folds = assign_folds(self._groups[rows].tolist(), self._features.targets[rows] > 0, 0, count)
-        for fold in np.unique(folds):
-            own, others = rows[folds == fold], rows[folds != fold]
-            scores[own] = projected(heads[own], *self.weights(site, strength, others)) if len(others) else 0
         return RidgeFit(site, strength, weight, offset, scores)
 
     def choose(self, rows: Ints) -> tuple[Site, float, Floats]:
@@ -156,13 +155,16 @@ class RidgeFitter:
         weight = summed * shares / (scale.size * scale)
         return weight, _INTERCEPT * dual.sum(axis=0) - targets.mean(axis=0) - (weight * mean).sum(axis=(-2, -1))
 
-    def best_correlations(self, labels: Bools, logit: Floats) -> Floats:  # [rows, labellings] -> [labellings]
-        """Fit each labelling, and return the best out-of-fold correlation of any site, strength and blend."""
+    def best_correlations(self, labels: Bools, logit: Floats, *, or_logit: bool) -> Floats:  # [labellings]
+        """Fit each column of labels, and return the best out-of-fold correlation of any site, strength and blend.
+
+        With `or_logit`, the logit alone is one more choice.
+        """
         targets = unit_columns(labels)
         prior = unit_columns(logit)
         shares = _LOGIT_SHARES[:, None, None]
         of_prior = prior @ targets
-        best = np.full(labels.shape[1], -1.0)
+        best = np.where(or_logit, of_prior, -1)
         for kernel in self._kernels.values():
             path = ridge_path(kernel, np.where(labels, 1.0, -1.0), self._groups.tolist(), STRENGTHS)
             ridge = unit_columns(path.out_of_fold)  # [rows, strengths, labellings]
@@ -211,16 +213,14 @@ def cheapest_site(scores: Mapping[Site, Floats], usual: Site, targets: Floats, g
     labels = unit_columns(targets)
     _, group_of = np.unique(groups, return_inverse=True)
 
-    def influences(site: Site) -> tuple[float, Floats]:
+    def influences(site: Site) -> Floats:
         own = unit_columns(scores[site])
-        value = float(own @ labels)
-        return value, np.asarray(np.bincount(group_of, own * labels - value * (own**2 + labels**2) / 2))
+        return np.asarray(np.bincount(group_of, own * labels - (own @ labels) * (own**2 + labels**2) / 2))
 
-    reference, of_reference = influences(usual)
-    gains = {}
-    for site in scores:
-        value, of_site = influences(site)
-        gains[site] = value - reference - np.linalg.norm(of_site - of_reference)
+    gains = {
+        site: correlation(own, targets) - np.linalg.norm(influences(site) - influences(usual))
+        for site, own in scores.items()
+    }
     return next(site for site, gain in gains.items() if gain >= max(gains.values()) - _TOLERANCE)
 
 
