@@ -16,8 +16,7 @@ from safetensors.numpy import load_file, save
 
 from nasa.backends.base import Predictions
 from nasa.backends.local import BASE, Edits, LocalBackend
-from nasa.core.errors import OptionError
-from nasa.core.files import atomic_write
+from nasa.core.files import atomic_write, writing
 from nasa.core.heads import Head, HeadSlice
 from nasa.core.items import Item, group_keys
 from nasa.core.options import FitOptions, Select, StudyOptions
@@ -30,6 +29,7 @@ from nasa.methods.tuning.pipeline import TuningRun
 from nasa.prompting.prompts import Examples
 from nasa.stats.metrics import bias_sign, labels_of
 from nasa.study.figures import Samples, averaged, measure
+from nasa.workflows.sampling import shuffled
 
 Arrays = dict[str, Any]
 Items = Sequence[Item]
@@ -72,11 +72,8 @@ class ResultCache:
     def save(self, key: object, values: Arrays) -> Arrays:
         """Store arrays or lists, and return them as arrays."""
         arrays = {name: np.ascontiguousarray(value) for name, value in values.items()}
-        try:
-            with atomic_write(self.path(key)) as stream:
-                stream.write(save(arrays))
-        except OSError as error:
-            raise OptionError(f"Cannot save the study's progress in {self.folder}: {error.strerror}.") from error
+        with writing(f"the study's progress in {self.folder}"), atomic_write(self.path(key)) as stream:
+            stream.write(save(arrays))
         return arrays
 
 
@@ -110,21 +107,15 @@ class StudyContext:
         prompts = self.backend.encode(items)
         hashes = [bytes.fromhex(digest(prompt.input_ids)) for prompt in prompts]
         cached = self.cache.load(key)
-        known = list(map(bytes, cached.pop(_HASHES, ())))
-        missing = dict(zip(hashes, prompts, strict=True))
-        for hash_ in known:
-            missing.pop(hash_, None)
-
-        if missing:
+        known = set(map(bytes, cached.get(_HASHES, ())))
+        if missing := {hash_: prompt for hash_, prompt in zip(hashes, prompts, strict=True) if hash_ not in known}:
             name = next((name for name, test in self.tests.items() if test is items), f"{len(items)} items")
             tick = partial(self.progress, f"Reading {name}")
             added = self.backend.with_edits(edits).predict(list(missing.values()), nas=True, tick=tick).arrays()
-            cached = {k: np.concatenate([cached[k], rows]) if cached else rows for k, rows in added.items()}
-            known += missing
-            self.cache.save(key, cached | {_HASHES: list(map(bytearray, known))})
-        row_of = {hash_: row for row, hash_ in enumerate(known)}
-        rows = [row_of[hash_] for hash_ in hashes]
-        return Predictions(**{name: values[rows] for name, values in cached.items()})
+            added[_HASHES] = list(map(bytearray, missing))
+            cached = self.cache.save(key, {k: [*cached.get(k, ()), *rows] for k, rows in added.items()})
+        row_of = {bytes(hash_): row for row, hash_ in enumerate(cached.pop(_HASHES))}
+        return Predictions(**cached).take(np.array([row_of[hash_] for hash_ in hashes]))
 
     def measure(self, items: Items, edits: Edits = BASE) -> Samples:
         predictions = self.predict(items, edits)
@@ -168,13 +159,7 @@ class StudyContext:
 
     def heads(self, variant: Variant) -> list[Head]:
         selection = variant.method.selection(self._options(variant))
-
-        def compute() -> Arrays:
-            chosen = choose_heads(self.backend, self.probing, self.examples[0], selection, self.rng(), self.progress)
-            return {"heads": list(chosen)}
-
-        cached = self.cache.get_or_compute(["heads", self.tuning_key, variant.method.name, selection.by], compute)
-        return [Head(*head) for head in cached["heads"].tolist()]
+        return list(choose_heads(self.backend, self.probing, self.examples[0], selection, self.rng(), self.progress))
 
     def tuned(self, variant: Variant, heads: int | str = "all") -> Edits:
         """Return the final edits, or those of a paper variant at one of `HEAD_COUNTS`. No harm check is applied."""
@@ -221,7 +206,7 @@ class StudyContext:
                 self.rng(),
                 self.progress,
                 journal,
-                key,
+                [key, heads],
             )
             method.tune(run)
 
@@ -253,11 +238,9 @@ def sample(items: Items, count: int, seed: int) -> Items:
     groups: dict[str, list[Item]] = defaultdict(list)
     for key, item in zip(group_keys(items), items, strict=True):
         groups[key].append(item)
-    members = list(groups.values())
-    np.random.default_rng(seed).shuffle(members)
     chosen: list[Item] = []
     taken: Counter[object] = Counter()
-    for group in members:
+    for group in shuffled(groups.values(), seed):
         if any(taken[item.label] < count / 2 for item in group):
             chosen += group
             taken.update(item.label for item in group)

@@ -10,6 +10,7 @@ from scipy.stats import rankdata
 from nasa.backends.local import Edits
 from nasa.core.arrays import Floats
 from nasa.core.heads import Head
+from nasa.methods.ridge import correlation
 from nasa.stats.calibration import sigmoid
 from nasa.stats.consistency import TOP_SHARE
 from nasa.stats.metrics import labels_of
@@ -20,7 +21,7 @@ _TOP_HEADS = 30
 _RANDOM_SETS = 3
 
 
-def correlation(study: StudyContext) -> Results:
+def confidence(study: StudyContext) -> Results:
     results = {}
     for name, items in study.tests.items():
         predictions = study.predict(items)
@@ -38,8 +39,7 @@ def correlation(study: StudyContext) -> Results:
 
 def _correlations(nas: Floats, per_token: Floats, no: Floats) -> list[float]:
     ranks = rankdata(no)
-    pairs = (nas, sigmoid(no)), (rankdata(nas), ranks), (rankdata(per_token), ranks)
-    return [np.corrcoef(first, second)[0, 1] if np.ptp(first) and np.ptp(second) else 0.0 for first, second in pairs]
+    return [correlation(nas, sigmoid(no)), correlation(rankdata(nas), ranks), correlation(rankdata(per_token), ranks)]
 
 
 def overlap(study: StudyContext) -> Results:

@@ -30,7 +30,7 @@ from nasa.workflows.source import ModelSource
 
 EXPERIMENTS: dict[str, tuple[str, Callable[[StudyContext], Results]]] = {
     "main": ("The main table", treatments.main_table),
-    "confidence": ("Does NAS follow the confidence in No?", mechanism.correlation),
+    "confidence": ("Does NAS follow the confidence in No?", mechanism.confidence),
     "overlap": ("Are the heads query-agnostic?", mechanism.overlap),
     "causal": ("Are the heads causal?", mechanism.knock_out),
     "ablations": ("Ablations", treatments.ablations),

@@ -48,8 +48,8 @@ _MIN_KNOWN = 10
 
 def main_table(study: StudyContext) -> Results:
     edits = study.treatments()
-    edits["LoRA"], about_lora = lora(study)
-    results = {name: _measure_treatments(study, items, edits) for name, items in study.tests.items()}
+    adapter, about_lora = lora(study)
+    results = {name: _measure_treatments(study, items, edits, adapter) for name, items in study.tests.items()}
     mean = {name: averaged(result[name] for result in results.values()) for name in next(iter(results.values()))}
     for title, result in [("Mean over the datasets", mean), *results.items()]:
         yield table(title, result, "treatment")
@@ -74,7 +74,9 @@ def main_table(study: StudyContext) -> Results:
     yield gain("Joint tuning ranks items better than LoRA.", "lead in AUROC", lead, 0.02)
 
 
-def _measure_treatments(study: StudyContext, items: Items, edits: dict[str, Edits]) -> dict[str, Samples]:
+def _measure_treatments(
+    study: StudyContext, items: Items, edits: dict[str, Edits], adapter: Edits
+) -> dict[str, Samples]:
     def calibrated(edits: Edits, rows: Items) -> Samples:
         calibration = fit_calibration(study.predict(rows, edits).logit, labels_of(rows))
         predictions = study.predict(items, edits)
@@ -88,15 +90,13 @@ def _measure_treatments(study: StudyContext, items: Items, edits: dict[str, Edit
     empty = study.predict([Item(text, text * context, text * candidate) for text in _CONTENT_FREE]).logit
     prior = np.log(sigmoid(empty).mean() / sigmoid(-empty).mean())
     return {
-        "base": study.measure(items),
-        "paper": study.measure(items, edits["paper"]),
-        "joint": study.measure(items, edits["joint"]),
+        **{name: study.measure(items, own) for name, own in edits.items()},
         "joint + calibration": calibrated(edits["joint"], study.validation),
         "fitted threshold": calibrated(BASE, [*study.validation, *study.train]),  # the base never learnt either
         "content-free calibration": measure(items, base.logit - prior, base.item_nas),
         "batch calibration": measure(items, base.logit - base.logit.mean(), base.item_nas),
         "both label orders": measure(items, (base.logit + swapped.logit) / 2, (base.item_nas + swapped.item_nas) / 2),
-        "LoRA": study.measure(items, edits["LoRA"]),
+        "LoRA": study.measure(items, adapter),
     }
 
 

@@ -8,6 +8,7 @@ from scipy.stats import pearsonr, spearmanr
 
 import nasa
 from nasa.backends.local.engine import Engine
+from nasa.core.heads import Head
 from nasa.core.options import LoadOptions, StudyOptions, parse
 from nasa.core.runs import silent
 from nasa.methods.head_tuning import Paper
@@ -130,7 +131,7 @@ def test_each_ablation_changes_the_tuning_as_it_says(context):
 
 
 def test_the_heads_that_a_halted_tuner_never_came_to_are_swept_without_stopping(context, monkeypatch):
-    monkeypatch.setattr("nasa.study.context.choose_heads", lambda *_: [(0, 0), (0, 1), (1, 0)])
+    monkeypatch.setattr("nasa.study.context.choose_heads", lambda *_: [Head(0, 0), Head(0, 1), Head(1, 0)])
     monkeypatch.setattr("nasa.methods.tuning.paper._nas_regression", lambda *_: None)
     monkeypatch.setattr("nasa.methods.tuning.paper.bias", lambda *_: 0.0)
     monkeypatch.setattr("nasa.methods.tuning.paper.misclassified", lambda examples, _: np.ones(len(examples), bool))
