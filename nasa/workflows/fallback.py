@@ -51,7 +51,7 @@ class Fallback:
         try:
             if measuring or time.monotonic() >= self._retry_at:
                 answers = self._ask(items, measuring)
-                given = [None if answer.abstain_reason else answer for answer in answers]
+                given = [None if answer.outcome == "abstain" else answer for answer in answers]
                 if reason := next((answer.abstain_reason for answer in answers if answer.abstain_reason), None):
                     self._cause = f"It abstained too, since {ABSTAIN_REASONS[reason]}."
         except PromptError as error:  # such as an item that is too long for it

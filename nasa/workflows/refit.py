@@ -162,9 +162,8 @@ def refit(
         for model in (current, Predictor(base, delta)):
             answers = model.answer_all(chunks_for(model, items, None), partial(progress, f"Comparing on {name}"))
             merits.append([answer.merit(item) for answer, item in zip(answers, items, strict=True)])
-        return judge_rivals(
-            draw_means(np.array(merits, float), items, options.seed), items, "The refit", "the current model"
-        )
+        draws = draw_means(np.array(merits, float), items, options.seed)
+        return judge_rivals(draws, items, "The refit", "the current model")
 
     on_feedback, verdict, summary = compare(plan.test, "the feedback")
     on_original = compare(plan.original_test, "the original task")[0] if plan.original_test else None

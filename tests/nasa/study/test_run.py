@@ -122,6 +122,14 @@ def test_a_larger_sample_reads_only_the_items_that_are_new(context, monkeypatch)
     assert actual.nas == pytest.approx(expected.nas, abs=1e-4)
 
 
+def test_a_notebook_that_cannot_be_written_names_its_folder(tmp_path):
+    (tmp_path / "notebook").mkdir()
+    cache = ResultCache(tmp_path / "notebook", "tiny")
+    cache.path("key").mkdir()
+    with pytest.raises(nasa.OptionError, match=r"the study's progress in .*notebook"):
+        cache.save("key", {"rows": [1]})
+
+
 def test_each_ablation_changes_the_tuning_as_it_says(context):
     free = Paper(cancelling=False, stopping=False)
     assert {part.kind for part in context.tuned(Variant(Paper(False, False, False))).tensors} == {"q"}

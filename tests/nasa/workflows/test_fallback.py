@@ -124,6 +124,13 @@ def test_a_fallback_that_is_down_gives_abstentions_and_no_figures(both, model, u
         nasa.gate(both, FRESH, min_accuracy=0.1)
 
 
+def test_a_fallback_that_was_down_is_left_alone_and_its_misses_are_counted(both, judge):
+    judge.fault = lambda handler: handler.reply(503, {"error": "full"})
+    count = sum(one.decision == "abstain" for one in both.decide(FRESH).answers)
+    judge.fault = lambda handler: False
+    assert any(f"could not answer {2 * count} items" in one and "503" in one for one in both.decide(FRESH).warnings)
+
+
 def test_an_item_that_is_too_long_for_the_fallback_holds_up_no_other(both, judge):
     sent = [one.id for one in both.decide(FRESH).answers if one.answered_by == "fallback"]
     long = next(row["question"] for row in FRESH if row["id"] == sent[0])
