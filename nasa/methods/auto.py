@@ -59,8 +59,10 @@ class Auto(Method):
         threshold = fit_threshold(pool, rows)
         if pool.features:
             fitter = PoolReadout(pool, or_threshold=True)
+            ridge = fitter.fit(rows)
+            seconds = time.monotonic() - start
             threshold = fitter.tested(threshold)
-            readout = _Attempt(fitter.tested(fitter.fit(rows)), time.monotonic() - start)
+            readout = _Attempt(fitter.tested(ridge), seconds)
         else:
             readout = _attempt(ReadoutMethod().fit, ReadoutMethod.needs, inputs, math.inf)
         attempts = {Calibrate.name: _Attempt(threshold, pool.seconds), ReadoutMethod.name: readout}
