@@ -159,7 +159,13 @@ class StudyContext:
 
     def heads(self, variant: Variant) -> list[Head]:
         selection = variant.method.selection(self._options(variant))
-        return list(choose_heads(self.backend, self.probing, self.examples[0], selection, self.rng(), self.progress))
+
+        def compute() -> Arrays:
+            chosen = choose_heads(self.backend, self.probing, self.examples[0], selection, self.rng(), self.progress)
+            return {"heads": list(chosen)}
+
+        cached = self.cache.get_or_compute(["heads", self.tuning_key, variant.method.name, selection.by], compute)
+        return [Head(*head) for head in cached["heads"].tolist()]
 
     def tuned(self, variant: Variant, heads: int | str = "all") -> Edits:
         """Return the final edits, or those of a paper variant at one of `HEAD_COUNTS`. No harm check is applied."""
@@ -206,7 +212,7 @@ class StudyContext:
                 self.rng(),
                 self.progress,
                 journal,
-                [key, heads],
+                key,
             )
             method.tune(run)
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import astuple
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -33,7 +34,10 @@ from nasa.workflows.measure import decide, load_to_decide, summarise_answers
 from nasa.workflows.source import ModelSource
 
 FORMAT_VERSION = 3
+_BLOCK = 200
 _Cells = dict[str, object]
+_Pair = tuple[_Cells, _Cells]
+"""A row of the input, and the fields of its answer."""
 _Block = tuple[int, list[tuple[int, Item]]]
 """The index of a file, and some of its items, each with the number of its row."""
 _FIRST_STEP = 32
@@ -103,25 +107,30 @@ def _key_of(line: bytes) -> str | None:
 
 def _write_answers(streams: Sequence[RowStream], journal: Journal, file: BinaryIO, format_: TableFormat) -> None:
     """Write each row with its answer. A row that gave several items is repeated, and a skipped one has no answer."""
-    own: _Cells = {}
-    added: _Cells = {}
-    for row, fields in _joined(streams, journal):
-        own |= row
-        added |= fields
+    own: dict[str, None] = {}
+    added: dict[str, None] = {}
+
+    def noted(pairs: Iterator[_Pair]) -> Iterator[list[_Pair]]:
+        while block := list(islice(pairs, _BLOCK)):
+            for row, fields in block:
+                own.update(dict.fromkeys(row))
+                added.update(dict.fromkeys(fields))
+            yield block
+
+    blocks = Spool(noted(_joined(streams, journal)))  # a workbook is too slow to read once more
     names = {field: field for field in added}
     for field in added:
         while names[field] in own:
             names[field] = OWN_PREFIX + names[field]
 
     def rows() -> Iterator[_Cells]:
-        for row, fields in _joined(streams, journal):
+        for row, fields in chain.from_iterable(blocks):
             yield row | {names[field]: value for field, value in fields.items()}
 
-    write_table(file, format_, [*own, *names.values()], rows)
+    write_table(file, format_, [*own, *names.values()], rows, streams[0].delimiter)
 
 
-def _joined(streams: Sequence[RowStream], journal: Journal) -> Iterator[tuple[_Cells, _Cells]]:
-    """Yield each row of the input with the fields of its answer."""
+def _joined(streams: Sequence[RowStream], journal: Journal) -> Iterator[_Pair]:
     entries = journal.entries()
     entry = next(entries, None)
     for index, stream in enumerate(streams):

@@ -60,11 +60,8 @@ def require_same_questions(store: Store, current: Alias, target: str) -> None:
     if not is_delta_id(target):
         return
     new = store.deltas.get(target)
-    old = (
-        store.deltas.get(current.target)
-        if is_delta_id(current.target)
-        else new.model_copy(update={"type": "predicate"})
-    )
+    base = new.model_copy(update={"type": "predicate"})  # it takes any fields
+    old = store.deltas.get(current.target) if is_delta_id(current.target) else base
     if cause := _difference(old, new):
         raise ConflictError(f"{current.name} {cause}. Use a new alias, or move with force once its callers are ready.")
 

@@ -82,9 +82,9 @@ async def system_one(body: SystemOneRequest, service: Service, caller: Caller) -
 
 
 @router.get("/models")
-def list_models(service: Service) -> ModelList:
+async def list_models(service: Service) -> ModelList:
     """List the loaded bases, and the stored deltas and aliases that belong to them."""
-    return ModelList.of(service.catalog.served())
+    return ModelList.of(await asyncio.to_thread(service.catalog.served))
 
 
 async def _find(service: AppState, name: str, param: str = "model") -> Predictor:

@@ -69,7 +69,7 @@ def table(columns: Iterable[str], rows: Iterable[Sequence[object]], left: Sequen
 
 def print_json(value: object) -> None:
     """Print a result, or plain values that hold results, as one JSON document."""
-    sys.stdout.buffer.write(to_json(value, by_alias=False) + b"\n")
+    sys.stdout.buffer.write(to_json(value, by_alias=False, inf_nan_mode="null") + b"\n")
     sys.stdout.flush()
 
 

@@ -1,4 +1,4 @@
-"""`nasa.json`, which tells a program how to get the delta's decisions from an export. docs/export.md describes it."""
+"""`nasa.json`, which tells a program how to get the delta's decisions from an export. docs/formats.md describes it."""
 
 from dataclasses import replace
 

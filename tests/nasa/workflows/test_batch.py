@@ -41,6 +41,16 @@ def test_the_users_columns_and_rows_come_back_with_the_answers(model, tmp_path, 
     assert (sum(result.file.answers.values()), {path.name for path in tmp_path.iterdir()}) == (4, {file.name, out.name})
 
 
+def test_a_csv_with_semicolons_is_answered_with_semicolons_and_can_be_answered_again(model, tmp_path):
+    (file := tmp_path / "in.csv").write_text('question;note\nIs it, then?;"a;b"\nIs it not?;1,5\n')
+    model.decide(file, out=(out := tmp_path / "out.csv"))
+    model.decide(out, out=(again := tmp_path / "again.csv"))
+    with again.open(newline="") as text:
+        rows = list(csv.DictReader(text, delimiter=";"))
+    assert [(row["question"], row["note"]) for row in rows] == [("Is it, then?", "a;b"), ("Is it not?", "1,5")]
+    assert all(row["decision"] == row["nasa_decision"] for row in rows)
+
+
 def test_a_formula_stays_text_in_csv_and_as_it_was_elsewhere(model, tmp_path):
     rows = [
         {"question": "Is it?", "=head": text, "n": -1.5, "mixed": [n] if n else "a"} for n, text in enumerate(FORMULAS)
