@@ -1,17 +1,14 @@
 """The result of `decide`: the answers to predicates, choices and scores."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from nasa.core.items import Item
 from nasa.core.options import TableFormat
 from nasa.core.values import FrozenModel, omitted
-from nasa.reports.warnings import ModelResult
+from nasa.reports.warnings import ModelResult, Unmeasured
 
-AbstainReason = Literal[
-    "out_of_domain", "other_question", "no_label_word", "no_answer", "refused", "bounded", "error_budget", "unsure"
-]
-UNMEASURED = ("no_label_word", "no_answer", "refused")
-"""The reasons of an item that has not even a likelier side."""
+AbstainReason = Literal["out_of_domain", "other_question", Unmeasured, "bounded", "error_budget", "unsure"]
+UNMEASURED = get_args(Unmeasured)
 AnsweredBy = Literal["delta", "base", "fallback"]
 ABSTAIN_REASONS: dict[AbstainReason, str] = {
     "out_of_domain": "the item is unlike the delta's training rows",

@@ -1,13 +1,12 @@
 """The doubts about a result: those that stop it, and the warnings about one that is right but calls for action."""
 
 from collections import Counter
-from collections.abc import Iterable
-from itertools import zip_longest
-from typing import TypeVar
+from collections.abc import Collection, Iterable
+from typing import Literal, TypeVar, get_args
 
 import numpy as np
 
-from nasa.backends.base import Backend
+from nasa.backends.base import Backend, Failure
 from nasa.core.arrays import Bools, Floats
 from nasa.core.errors import ModelError
 from nasa.core.options import OutOfDomain
@@ -29,7 +28,9 @@ MANY = 0.1
 """The share of the items past which those that are flagged or unmeasured are no longer exceptions."""
 UNUSABLE = "The delta could not be told from chance when it was fitted, and was kept on request. Do not rely on it."
 NO_ANSWER = "so they have no answer"
-_UNMEASURED = {
+Unmeasured = Literal["no_label_word", Failure]
+"""The kinds of missing answer: an item that has one of these reasons has not even a likelier side."""
+_EXPLANATIONS: dict[Unmeasured, tuple[str, str]] = {
     "no_label_word": (
         "the model puts next to no probability on either label word",
         " If it wants to reason first, give {reason}. If it uses other words, give a {template} whose opening and "
@@ -109,35 +110,43 @@ def bound_warnings(use: EndpointUse | None, items: int) -> list[str]:
     return [warning, unknown] if use.unknown else [warning]
 
 
-def require_measured(reasons: Iterable[object], texts: Iterable[object] = (), max_share: float = MANY) -> None:
+def require_measured(reasons: Collection[object], texts: Collection[object] = (), max_share: float = MANY) -> None:
     """Refuse a run in which more than `max_share` of the items, or all of them, had no answer to read.
 
     `reasons` has each item's reason for abstaining, and `texts` what a server said of one that it refused.
     """
-    counts, quote = _tally(reasons, texts)
-    missing = sum(counts[reason] for reason in _UNMEASURED)
-    if missing == counts.total() or missing > max_share * counts.total():
-        cause, advice = _UNMEASURED[max(_UNMEASURED, key=counts.__getitem__)]
+    counts = Counter(reasons)
+    missing = sum(counts[reason] for reason in _EXPLANATIONS)
+    if missing == len(reasons) or missing > max_share * len(reasons):
+        cause, advice = _EXPLANATIONS[max(_EXPLANATIONS, key=counts.__getitem__)]
         flags = {name: option(name) for name in ("reason", "template", "labels")}
         named = advice.format(**flags, threshold=option("verdicts", "score > `0.5`"))
+        quote = _refusal(reasons, texts)
         raise ModelError(
-            f"The model gave no answer to measure: on {missing} of {counts.total()} items {cause}.{named}{quote}"
+            f"The model gave no answer to measure: on {missing} of {len(reasons)} items {cause}.{named}{quote}"
         )
 
 
-def unmeasured_warnings(reasons: Iterable[object], texts: Iterable[object] = ()) -> list[str]:
-    counts, quote = _tally(reasons, texts)
+def unmeasured_warnings(reasons: Collection[object], texts: Collection[object] = ()) -> list[str]:
+    counts = Counter(reasons)
     return [
-        f"On {counts[reason]} items {cause}, {NO_ANSWER}.{quote * (reason == 'refused')}"
-        for reason, (cause, _) in _UNMEASURED.items()
+        f"On {counts[reason]} items {cause}, {NO_ANSWER}.{_refusal(reasons, texts) * (reason == 'refused')}"
+        for reason, (cause, _) in _EXPLANATIONS.items()
         if counts[reason]
     ]
 
 
-def _tally(reasons: Iterable[object], texts: Iterable[object]) -> tuple[Counter[object], str]:
-    pairs = list(zip_longest(reasons, texts))
-    quote = next((f" The server {text}." for reason, text in pairs if reason == "refused" and text), "")
-    return Counter(reason for reason, _ in pairs), quote
+def answered_rows(reasons: Collection[object], texts: Collection[object] = ()) -> tuple[list[int], list[str]]:
+    """Return the rows that the back end did not fail on, and warnings about the others. Stop if those are many."""
+    failures = [reason if reason in get_args(Failure) else None for reason in reasons]
+    require_measured(failures, texts)
+    return [row for row, failure in enumerate(failures) if not failure], unmeasured_warnings(failures, texts)
+
+
+def _refusal(reasons: Collection[object], texts: Collection[object]) -> str:
+    """Quote the first words with which a server refused an item."""
+    pairs = zip(reasons, texts, strict=False)
+    return next((f" The server {text}." for reason, text in pairs if reason == "refused" and text), "")
 
 
 def delta_warnings(manifest: Manifest) -> list[str]:
