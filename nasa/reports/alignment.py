@@ -4,11 +4,11 @@ from typing import Literal
 
 from pydantic import Field
 
-from nasa.core.items import Item, Orders, TaskName
+from nasa.core.items import Orders, TaskName
 from nasa.core.options import OutOfDomain, Select
 from nasa.core.values import FrozenModel, omitted
 from nasa.delta.manifest import Harm, ReadoutInfo, Recentred, TunedHead
-from nasa.reports.evaluation import ChoiceEvaluation, Evaluation, Figure, Quoted, Verdict, shortened_texts
+from nasa.reports.evaluation import ChoiceEvaluation, Evaluation, Figure, Quoted, Verdict
 from nasa.reports.formatting import describe_bias
 from nasa.reports.score import Subject
 from nasa.reports.warnings import ModelResult
@@ -72,10 +72,6 @@ class ToLabel(Quoted):
     """An unlabelled item that the delta is unsure of, with long texts shortened."""
 
     probability: float
-
-    @classmethod
-    def of(cls, item: Item, probability: float) -> "ToLabel":
-        return cls(id=item.id, probability=probability, **shortened_texts(item))
 
 
 class ReadHead(FrozenModel):

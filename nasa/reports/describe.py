@@ -14,7 +14,7 @@ from nasa.reports.blocks import Block, Cell, Chart, Detail, Page, Row, Table
 from nasa.reports.estimate import EstimateReport
 from nasa.reports.evaluation import Cascade, ChoiceComparison, ChoiceEvaluation, Comparison, Evaluation, Flips
 from nasa.reports.export import ExportReport
-from nasa.reports.formatting import FIGURES, MEANINGS, POLICIES, TREATMENTS, number, span
+from nasa.reports.formatting import FIGURES, MEANINGS, POLICIES, TREATMENTS, number, span, with_interval
 from nasa.reports.gate import AnyGateReport, GateReport, GateSeries
 from nasa.reports.results import AnyAlignReport, AnyEvaluation, AnyScoreReport
 from nasa.reports.score import ChoiceScoreReport, ScoreReport
@@ -177,11 +177,8 @@ def _alignment(report: AnyAlignReport) -> _Blocks:
 
     figure = getattr(report.evaluation, "figure", "auroc")
     if rival := report.wording:
-        own = rival.figure
-        yield (
-            f"With no model, the words of the {rival.field} alone give {FIGURES[figure]} {own.value:.3f} (95% interval "
-            f"{own.low:.3f} to {own.high:.3f}) on {rival.items} items."
-        )
+        gives = f"{FIGURES[figure]} {with_interval(rival.figure, figure)}"
+        yield f"With no model, the words of the {rival.field} alone give {gives} on {rival.items} items."
     yield Table(
         "On a domain that the fit has not seen",
         (
@@ -387,9 +384,12 @@ def _decisions(result: Decisions) -> Page:
 
 
 def _answer(one: AnyAnswer) -> Row:
+    remark = "answered by the fallback" * (one.answered_by == "fallback")
+    if one.abstain_reason:
+        remark = ABSTAIN_REASONS[one.abstain_reason]
+    elif one.out_of_domain:
+        remark = f"out of domain, answered by the {one.answered_by}"
     part = getattr(one, "part", None)
-    flagged = f"out of domain, answered by the {one.answered_by}" if one.out_of_domain else ""
-    flagged = flagged or "answered by the fallback" * (one.answered_by == "fallback")
     return {
         "id": one.id,
         "decision": _answer_text(one),
@@ -397,7 +397,7 @@ def _answer(one: AnyAnswer) -> Row:
         "confidence": one.confidence,
         "logit": getattr(one, "logit", None),
         "label mass": one.label_mass,
-        "remark": ABSTAIN_REASONS[one.abstain_reason] if one.abstain_reason else flagged,
+        "remark": remark,
         "settled by part": part and f"{part.index + 1} of {part.count}, characters {part.start} to {part.end}",
     }
 

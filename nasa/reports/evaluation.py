@@ -1,6 +1,6 @@
 """The result of `evaluate`: did the delta do more than calibrating the base would?"""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from nasa.core.items import Item, TaskName
 from nasa.core.values import FrozenModel, omitted
@@ -23,6 +23,13 @@ class Quoted(FrozenModel):
     question: str
     context: str | None
     candidate: str | None
+
+    @classmethod
+    def of(cls, item: Item, **fields: Any) -> Self:
+        texts = {"question": item.question, "context": item.context, "candidate": item.candidate}
+        for name, text in texts.items():
+            fields[name] = f"{text[:_MAX_CHARACTERS]}…" if text and len(text) > _MAX_CHARACTERS else text
+        return cls(id=item.id, **fields)
 
     @property
     def text(self) -> str:
@@ -50,14 +57,6 @@ class Flips(FrozenModel):
     """The number of labelled items that changed sides and are now wrong. `fixed` counts those now right."""
     items: tuple[Flip, ...]
     """The 25 broken items that moved furthest, then the 25 such fixed ones, then the 25 such unlabelled ones."""
-
-
-def shortened_texts(item: Item) -> dict[str, Any]:
-    return {name: _shorten(getattr(item, name)) for name in ("question", "context", "candidate")}
-
-
-def _shorten(text: str | None) -> str | None:
-    return f"{text[:_MAX_CHARACTERS]}…" if text and len(text) > _MAX_CHARACTERS else text
 
 
 class Comparison(FrozenModel):

@@ -1,5 +1,7 @@
 """The result of `score`. Saved as JSON, it is a baseline for later checkpoints."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from nasa.core.items import Orders, TaskName
@@ -55,6 +57,18 @@ class ScoredItem(_Scored):
     """The fallback's decision. `logit` is then its log-odds, which take no more calibration."""
 
 
+def served_decisions(per_item: Sequence[ScoredItem], calibration: Calibration, policy: OutOfDomain) -> DecisionArrays:
+    logit = np.array([item.logit for item in per_item])
+    flags = np.array([item.out_of_domain for item in per_item], bool)
+    decisions = apply_policy(calibration.decide(logit), flags, policy, logit, calibration.budget)
+    for row, item in enumerate(per_item):
+        if item.by_fallback:
+            decisions.overwrite(row, item.logit, bool(item.fallback_yes))
+        elif item.unmeasured:
+            decisions.decided[row] = False
+    return decisions
+
+
 class _Score(Subject):
     format_version: int = FORMAT_VERSION
     data: str
@@ -90,19 +104,7 @@ class ScoreReport(_Score):
     per_item: tuple[ScoredItem, ...]
 
     def decisions(self) -> DecisionArrays:
-        logit = np.array([item.logit for item in self.per_item])
-        flags = np.array([bool(item.out_of_domain) for item in self.per_item])
-        unmeasured = np.array([item.unmeasured for item in self.per_item])
-        decisions = apply_policy(
-            self.calibration.decide(logit), flags, self.out_of_domain, logit, self.calibration.budget
-        )
-        taken = np.array([item.by_fallback for item in self.per_item])
-        return DecisionArrays(
-            log_odds=np.where(taken, logit, decisions.log_odds),
-            yes=np.where(taken, [bool(item.fallback_yes) for item in self.per_item], decisions.yes),
-            decided=taken | (decisions.decided & ~unmeasured),
-            ranking=np.where(taken, logit, decisions.ranking),
-        )
+        return served_decisions(self.per_item, self.calibration, self.out_of_domain)
 
     @property
     def type(self) -> str:

@@ -1,6 +1,6 @@
 """Resampling by group: paired bootstrap intervals, and folds for cross-validation."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -15,6 +15,7 @@ _MIN_GROUPS = 8
 _MAX_CELLS = 10_000_000
 _BLOCK_CELLS = 500_000
 FOLDS = 5
+ALPHA = 0.05
 
 
 class Interval(FrozenModel):
@@ -46,13 +47,14 @@ def draw(
     return [{name: np.concatenate([block[name] for block in chunks]) for name in chunks[0]} for chunks in by_treatment]
 
 
-def interval(values: Floats) -> Interval:
-    low, high = np.quantile(values, [0.025, 0.975])
+def interval(values: Floats, alpha: float = ALPHA) -> Interval:
+    """Return a figure from its value on the rows, which comes first, and on each resample."""
+    low, high = np.quantile(values, [alpha / 2, 1 - alpha / 2])
     return Interval(value=values[0], low=low, high=high)
 
 
-def intervals(samples: Mapping[str, Floats]) -> Intervals:
-    return Intervals(**{name: interval(samples[name]) for name in Intervals.model_fields})
+def intervals(samples: Mapping[str, Floats], unknown: Collection[str] = ()) -> Intervals:
+    return Intervals(**{name: None if name in unknown else interval(samples[name]) for name in Intervals.model_fields})
 
 
 def resample(groups: Sequence[str], labels: Bools | None, seed: int) -> Iterator[Floats]:  # [resamples, items]

@@ -35,6 +35,12 @@ class DecisionArrays(NamedTuple):
     def take(self, rows: list[int] | Ints | Bools) -> "DecisionArrays":
         return DecisionArrays(self.log_odds[rows], self.yes[rows], self.decided[rows], self.ranking[rows])
 
+    def overwrite(self, row: int, log_odds: float, yes: bool) -> None:
+        """Put another model's answer in place of an item's own."""
+        self.log_odds[row] = self.ranking[row] = log_odds
+        self.yes[row] = yes
+        self.decided[row] = True
+
     def likeliest(self, row: int, options: Sequence[str]) -> tuple[bool, float]:
         """Return an item's side, and the probability of that."""
         return bool(self.yes[row]), float(sigmoid(self.log_odds[row] if self.yes[row] else -self.log_odds[row]))
@@ -60,14 +66,14 @@ class Calibration(FrozenModel):
 
     def decide(self, logit: Floats) -> DecisionArrays:
         log_odds = self.apply(logit)
-        is_sure = ~(self.confidence(logit) < self.min_confidence)
-        if self.budget is None:
-            return DecisionArrays(log_odds, log_odds > 0, is_sure, log_odds)
-        accepted = logit > self.budget.accept_above
-        rejected = logit <= self.budget.reject_up_to
-        return DecisionArrays(
-            log_odds, accepted | (~rejected & (log_odds > 0)), (accepted | rejected) & is_sure, log_odds
-        )
+        yes = log_odds > 0
+        decided = ~(self.confidence(logit) < self.min_confidence)
+        if self.budget:
+            accepted = logit > self.budget.accept_above
+            rejected = logit <= self.budget.reject_up_to
+            yes = accepted | (yes & ~rejected)
+            decided &= accepted | rejected
+        return DecisionArrays(log_odds, yes, decided, log_odds)
 
 
 def sigmoid(logit: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """The metrics of choices and scores, and position bias. An abstention counts as its likeliest option."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import scipy  # loads a submodule on first use
@@ -8,10 +9,9 @@ import scipy  # loads a submodule on first use
 from nasa.core.arrays import Floats, Ints
 from nasa.core.items import Item, group_keys
 from nasa.core.values import FrozenModel
-from nasa.stats.bootstrap import Interval, resample
+from nasa.stats.bootstrap import ALPHA, Interval, resample
 from nasa.stats.calibration import ChoiceArrays, expected_level
 from nasa.stats.metrics import calibration_gaps
-from nasa.stats.uncertainty import ALPHA
 
 
 class Confusion(FrozenModel):
@@ -65,24 +65,20 @@ def measure_choices(items: Sequence[Item], decisions: ChoiceArrays) -> ChoiceMet
         "ece": np.abs(calibration_gaps(probabilities.max(axis=1), correct).mean(axis=0)).sum(),
         "error_rate": 1 - correct[decided].mean() if decided.any() else None,
     }
-    counts = np.zeros((probabilities.shape[1],) * 2, int)
-    np.add.at(counts, (labels, answers), 1)
     if values := shared_options(items):
-        counts = counts[: len(values), : len(values)]
+        counts = np.zeros((len(values), len(values)), int)
+        np.add.at(counts, (labels, answers), 1)
         figures["macro_f1"] = macro_f1(labels, answers, np.ones(len(labels)))
         figures["confusion"] = Confusion(values=values, counts=counts.tolist())
     if items[0].levels:
         score = expected_level(probabilities)
-        figures["mae"] = np.abs(score - labels).mean()
-        figures["weighted_kappa"] = _weighted_kappa(counts)
-        figures["spearman"] = scipy.stats.spearmanr(score, labels).statistic if np.ptp(score) * np.ptp(labels) else None
+        figures["mae"] = abs(score - labels).mean()
+        # The mean squared distance of a label from an answer, if the two were independent.
+        if by_chance := labels.var() + answers.var() + (labels.mean() - answers.mean()) ** 2:
+            figures["weighted_kappa"] = 1 - np.square(labels - answers).mean() / by_chance
+        if np.ptp(score) and np.ptp(labels):
+            figures["spearman"] = scipy.stats.spearmanr(score, labels).statistic
     return ChoiceMetrics(coverage=coverage, **figures)
-
-
-def _weighted_kappa(counts: Ints) -> float | None:
-    weights = np.square(np.subtract.outer(*[np.arange(len(counts))] * 2))
-    by_chance = (weights * np.outer(counts.sum(axis=1), counts.sum(axis=0))).sum() / counts.sum()
-    return float(1 - (weights * counts).sum() / by_chance) if by_chance else None
 
 
 def draw_merits(treatments: Sequence[ChoiceArrays], items: Sequence[Item], seed: int, figure: str) -> Floats:
@@ -116,28 +112,35 @@ class PositionBias(FrozenModel):
     """The accuracy of an answer from one order."""
 
 
-def measure_positions(orders: Sequence[Ints], picks: Sequence[Ints], labels: Ints, *, mirrored: bool) -> PositionBias:
-    """Measure from each item's orders, as [orders, options], and the position that was picked in each.
+class Shown(NamedTuple):
+    """An item that was asked with lettered options."""
 
-    Levels are shown only forwards and backwards (`mirrored`), so each position is compared with its mirror image.
-    """
-    count = len(picks)
-    width = max(order.shape[1] for order in orders)
+    item: Item
+    orders: Ints  # [orders, options]
+    picks: Ints
+    """The position that was picked in each order."""
+
+
+def measure_positions(shown: Sequence[Shown]) -> PositionBias:
+    """Levels are shown only forwards and backwards, so each of their positions is compared with its mirror image."""
+    count = len(shown)
+    width = max(len(one.item.options) for one in shown)
     shares, expected = np.zeros((2, width))
     changed = 0
     right = []
-    for order, picked, label in zip(orders, picks, labels, strict=True):
-        answers = order[np.arange(len(order)), picked]
-        own = np.bincount(picked, minlength=order.shape[1]) / len(picked)
+    for item, orders, picks in shown:
+        answers = [item.options[order[pick]] for order, pick in zip(orders, picks, strict=True)]
+        own = np.bincount(picks, minlength=len(item.options)) / len(picks)
         shares[: len(own)] += own / count
-        expected[: len(own)] += ((own + own[::-1]) / 2 if mirrored else 1 / len(own)) / count
+        expected[: len(own)] += ((own + own[::-1]) / 2 if item.levels else 1 / len(own)) / count
         changed += len(set(answers)) > 1
-        right += [(answers == label).mean()] if label >= 0 else []
+        if item.label is not None:
+            right.append(answers.count(str(item.label)) / len(answers))
     p_values = scipy.stats.binom.sf(np.floor(shares * count + 1e-9) - 1, count, expected.clip(max=1))
     low, high = scipy.stats.binomtest(changed, count).proportion_ci(method="wilson")
     return PositionBias(
         items=count,
-        orders=max(map(len, orders)),
+        orders=max(len(one.picks) for one in shown),
         changes=Interval(value=changed / count, low=low, high=high),
         shares=shares.tolist(),
         favoured=np.flatnonzero(p_values < ALPHA / width).tolist(),

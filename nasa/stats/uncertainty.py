@@ -8,10 +8,9 @@ import numpy as np
 import scipy  # loads a submodule on first use
 
 from nasa.core.arrays import Bools, Floats
-from nasa.stats.bootstrap import resample
+from nasa.stats.bootstrap import ALPHA, Interval, resample
 from nasa.stats.metrics import calibration_gaps
 
-ALPHA = 0.05
 _MAX_FACTOR = 1e6
 
 
@@ -36,15 +35,20 @@ class Uncertain(NamedTuple):
             low, high = self.bounds(factor)
             return low < limit < high
 
-        if not is_open(1) or is_open(_MAX_FACTOR):
-            return math.inf if is_open(1) else 1
+        if not is_open(1):
+            return 1
+        if is_open(_MAX_FACTOR):
+            return math.inf
         return math.exp(scipy.optimize.bisect(lambda x: is_open(math.exp(x)) - 0.5, 0, math.log(_MAX_FACTOR)))
 
 
 def share(hits: Bools, groups: Sequence[str]) -> Uncertain:
-    """Return a share with exact one-sided 95% bounds, as an error budget has them."""
-    value = float(hits.mean())
-    count = len(hits) / _design_effect(hits - value, groups)
+    value = hits.mean()
+    return binomial(value, len(hits) / _design_effect(hits - value, groups))
+
+
+def binomial(value: float, count: float) -> Uncertain:
+    """Return a share of so many independent rows, with exact one-sided 95% bounds, as an error budget has them."""
 
     def bounds(factor: float) -> tuple[float, float]:
         yes = value * count * factor
@@ -57,7 +61,8 @@ def share(hits: Bools, groups: Sequence[str]) -> Uncertain:
 
 def bias(correct: Bools, labels: Bools, groups: Sequence[str], alpha: float = ALPHA) -> Uncertain:
     """Return the bias with Newcombe's interval for a difference of two shares, which holds for few rows too."""
-    counts, rates = np.bincount(labels), np.bincount(labels, correct) / np.bincount(labels)  # [No, Yes]
+    counts = np.bincount(labels)  # [No, Yes]
+    rates = np.bincount(labels, correct) / counts
     side = labels.astype(int)
     effective = counts / _design_effect((correct - rates[side]) / counts[side] * (1 - 2 * side), groups)
     value = float(rates[0] - rates[1])
@@ -74,21 +79,17 @@ def bias(correct: Bools, labels: Bools, groups: Sequence[str], alpha: float = AL
     return Uncertain(value, bounds)
 
 
-def from_interval(value: float, low: float, high: float, groups: Sequence[str], top: float = math.inf) -> Uncertain:
+def from_interval(figure: Interval, groups: Sequence[str], top: float = math.inf) -> Uncertain:
     """Return a figure with a bootstrap's interval, widened to 3/n, since it cannot show what no row did."""
     count = len(set(groups))
+    value = figure.value
 
     def bounds(factor: float) -> tuple[float, float]:
-        down, up = (max(reach / math.sqrt(factor), 3 / (count * factor)) for reach in (value - low, high - value))
+        reaches = (value - figure.low, figure.high - value)
+        down, up = (max(reach / math.sqrt(factor), 3 / (count * factor)) for reach in reaches)
         return value - down, min(value + up, top)
 
     return Uncertain(value, bounds)
-
-
-def from_draws(draws: Floats, groups: Sequence[str], top: float = math.inf) -> Uncertain:
-    """Return a figure from its value on the rows, which comes first, and on each resample."""
-    low, high = np.quantile(draws, [ALPHA / 2, 1 - ALPHA / 2])
-    return from_interval(float(draws[0]), low, high, groups, top)
 
 
 def calibration_error(confidence: Floats, correct: Bools, groups: Sequence[str], seed: int) -> Uncertain:
@@ -99,7 +100,8 @@ def calibration_error(confidence: Floats, correct: Bools, groups: Sequence[str],
     )
     draws = np.abs(sums).sum(axis=1)
     noise = np.quantile(np.abs(sums - sums[0]).sum(axis=1), 1 - ALPHA)
-    return from_interval(float(draws[0]), draws[0] - noise, draws[0] + 2 * draws.std(), groups, 1)
+    value = draws[0]
+    return from_interval(Interval(value=value, low=value - noise, high=value + 2 * draws.std()), groups, 1)
 
 
 def _design_effect(residuals: Floats, groups: Sequence[str]) -> float:

@@ -20,6 +20,7 @@ from nasa.delta.readout import Readout, Site, SiteHeads
 from nasa.predictor import Chunks, Outcomes, Predictor
 from nasa.prompting.prompts import Examples
 from nasa.reports.alignment import Step
+from nasa.reports.answers import UNMEASURED
 from nasa.reports.evaluation import Flips
 from nasa.reports.gate import Check
 from nasa.reports.results import AnyAlignReport, AnyEvaluation, AnyScoreReport
@@ -31,9 +32,11 @@ from nasa.reports.warnings import (
     endpoint_use,
     mass_warnings,
     repeat_warnings,
+    require_measured,
     unmeasured_warnings,
 )
 from nasa.stats.bootstrap import Interval
+from nasa.stats.calibration import abstaining
 from nasa.stats.consistency import NasTotals
 from nasa.tasks.judging import Judge
 
@@ -149,7 +152,7 @@ class Pool(ABC):
     """The base's predictions for the validation rows."""
     seconds: float = 0
     """How long the model took to read the pool."""
-    warnings: Sequence[str] = ()
+    warnings: list[str]
 
     def __init__(self, test: Chunks, splits: Splits, options: FitOptions, progress: Progress) -> None:
         self.backend = test.backend
@@ -183,9 +186,13 @@ class Pool(ABC):
         """Arrange the scores of the features' rows by item."""
         return scores
 
-    @abstractmethod
     def calibrate(self, scores: Floats, rows: Ints) -> Any:
         """Fit a calibration to some items' scores. `scores` has an entry for each of the pool's first items."""
+        own = scores[rows]
+        return abstaining(self.fit_calibration(own, self.labels[rows]), own, self.options.abstain_share)
+
+    @abstractmethod
+    def fit_calibration(self, scores: Floats, labels: Any) -> Any: ...
 
     def decide(self, fitted: Fitted, rows: Ints) -> Any:
         """Return a fit's decisions on some items."""
@@ -271,7 +278,8 @@ class TaskMetrics(ABC):
         """Refuse a limit of the gate that cannot be checked on this data."""
 
     @abstractmethod
-    def checks(self, score: Any, baseline: Any, items: Sequence[Item], judge: Judge) -> Iterator[Check]: ...
+    def checks(self, reports: Sequence[Any], items: Sequence[Item], judge: Judge) -> Iterator[Check]:
+        """Check the first report. The second, if there is one, is its baseline."""
 
     @abstractmethod
     def extremes(self, report: Any, items: Sequence[Item]) -> Iterator[list[Any]]:
@@ -283,10 +291,15 @@ class TaskMetrics(ABC):
 
 
 def scored_items(
-    model: Predictor, items: Sequence[Item], outcomes: Outcomes, repeats: Bools, unmeasured: Bools
+    model: Predictor, items: Sequence[Item], outcomes: Outcomes, repeats: Bools, *, has_probabilities: bool
 ) -> tuple[Iterator[dict[str, Any]], dict[str, Any]]:
-    """Return the fields that every type's score report has for each item, and its own that come from the outcomes."""
-    offer_decisions(items, outcomes.decisions, repeats, has_confidence=model.has_probabilities)
+    """Return the fields that every type's score report has for each item, and its own that come from the outcomes.
+
+    Stop if many items got no answer.
+    """
+    texts = getattr(outcomes.details, "texts", ())
+    require_measured(outcomes.reasons, texts)
+    offer_decisions(items, outcomes.decisions, repeats, has_confidence=has_probabilities)
     flags = model.shown_flags(outcomes)
     per_item = (
         {
@@ -295,17 +308,16 @@ def scored_items(
             "out_of_domain": None if flags is None else bool(flags[row]),
             "bounded": outcomes.bounded[row],
             "repeat": repeats[row],
-            "unmeasured": unmeasured[row],
+            "unmeasured": outcomes.reasons[row] in UNMEASURED,
             "by_fallback": outcomes.by_fallback[row],
         }
         for row, item in enumerate(items)
     )
-    reasons = np.where(unmeasured & ~outcomes.unmeasured, "no_label_word", outcomes.reasons)
     endpoint = endpoint_use(model.backend, outcomes.bounded, outcomes.is_open)
     warnings = (
         *repeat_warnings(int(repeats.sum())),
-        *unmeasured_warnings(reasons, getattr(outcomes.details, "texts", ())),
-        *domain_warnings(flags if flags is None else flags & ~outcomes.by_fallback, model.policy),
+        *unmeasured_warnings(outcomes.reasons, texts),
+        *domain_warnings(outcomes.flags & ~outcomes.by_fallback, model.policy),
         *(model.fallback.warnings if model.fallback else ()),
         *mass_warnings(outcomes.label_mass),
         *bound_warnings(endpoint, len(items)),
@@ -313,7 +325,8 @@ def scored_items(
     return per_item, {"endpoint": endpoint, "warnings": warnings}
 
 
-def answered_places(items: Sequence[Item], *reports: AnyScoreReport | None) -> tuple[list[int], list[Item]]:
-    """Return the labelled items that got an answer in every report, after their places."""
-    unmeasured = np.any([[item.unmeasured for item in report.per_item] for report in reports if report], axis=0)
-    return labelled_places(without_labels(items, unmeasured))
+def answered_by_all(reports: Sequence[AnyScoreReport], items: Sequence[Item]) -> tuple[list[Item], list[Any]]:
+    """Return the labelled items that got an answer in every report, and each report's decisions on them."""
+    unmeasured = np.any([[item.unmeasured for item in report.per_item] for report in reports], axis=0)
+    rows, labelled = labelled_places(without_labels(items, unmeasured))
+    return labelled, [report.decisions().take(rows) for report in reports]

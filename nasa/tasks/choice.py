@@ -29,10 +29,10 @@ from nasa.prompting.choices import check_items, option_orders, summary_item, wit
 from nasa.prompting.prompts import Prompt, truncation_warnings
 from nasa.reports.alignment import ChoiceAlignReport, ChoiceCandidate
 from nasa.reports.answers import AnyAnswer, ChoiceAnswer, ChoiceProbability
-from nasa.reports.warnings import EndpointUse, endpoint_use, require_measured, unmeasured_warnings
+from nasa.reports.warnings import EndpointUse, answered_rows, endpoint_use
 from nasa.stats.bootstrap import assign_folds
 from nasa.stats.budget import answers_needed, fit_confidence_budget
-from nasa.stats.calibration import Calibration, ChoiceArrays, ChoiceCalibration, abstaining, fit_softmax, softmax
+from nasa.stats.calibration import Calibration, ChoiceArrays, ChoiceCalibration, fit_softmax, softmax
 from nasa.stats.choice_metrics import draw_merits, label_indices, shared_options
 from nasa.tasks.base import MAX_POOL, Evidence, Features, Fitted, Measured, Pool, Reads
 
@@ -65,13 +65,16 @@ def _checks(encoded: Iterable[Encoded]) -> list[Prompt]:
     return [check for one in encoded for check in one.prompts[1:]]
 
 
-def _by_option(encoded: Sequence[Encoded], values: Floats, width: int) -> Floats:  # [checks] -> [items, width]
-    """Average each option's value over the orders. An item with fewer options than the widest is padded with -inf."""
+def _by_option(encoded: Sequence[Encoded], values: Floats | Bools, width: int) -> Floats:  # [checks] -> [items, width]
+    """Average each option's value over the orders, or give NaN if no check was run.
+
+    An item with fewer options than the widest is padded with -inf.
+    """
     scores = np.full((len(encoded), width), -np.inf)
     ends = np.cumsum([len(one.prompts) - 1 for one in encoded])
     for row, own in enumerate(np.split(values, ends[:-1])):
         count = len(encoded[row].item.options)
-        scores[row, :count] = own.reshape(-1, count).mean(axis=0)
+        scores[row, :count] = own.reshape(-1, count).mean(axis=0) if own.size else np.nan
     return scores
 
 
@@ -103,40 +106,40 @@ class ChoiceBatch(Batch):
     def outcomes(self, done: Pass) -> Outcomes:
         model = self.model
         summaries, checks = map(done.take, np.split(np.arange(len(done.flags)), [len(self._summaries)]))
-        everything = np.ones(len(self.encoded), bool)
-        base, mass = self._scores(checks.model, everything)
+        values = model.question.values
+        base, mass = self._scores(self.encoded, checks.model)
         if self._folded:
-            base[:, : len(model.question.values)] = summaries.model.log_probs
+            base[:, : len(values)] = summaries.model.log_probs
             mass = summaries.model.label_mass
         flags = self.unlike() | (summaries.flags if self._summaries else False)
-        probabilities = np.zeros(base.shape)
-        decided = everything.copy()
-        if fit := model.question.fit:
-            scores = summaries.projected if self._by_summary else base
-            if model.readout and not self._by_summary:
-                scores = _by_option(
-                    self.encoded, model.readout.score(checks.projected[:, 0], checks.model.logit), self.width
-                )
-            fitted = fit.calibration.decide(scores[:, : len(model.question.values) or None])
-            probabilities[:, : fitted[0].shape[1]], decided = fitted
-
         by_base = (flags & (model.policy == "base")) | (model.delta is None)
+
+        probabilities = np.zeros(base.shape)
+        decided = np.zeros(len(base), bool)
+        if fit := model.question.fit:
+            scores = base
+            if self._by_summary:
+                scores = summaries.projected
+            elif model.readout:
+                scores = self._by_option(model.readout.score(checks.projected[:, 0], checks.model.logit))
+            fitted, decided = fit.calibration.decide(scores[:, : len(values) or None])
+            probabilities[:, : fitted.shape[1]] = fitted
+
         if (missing := by_base & np.isnan(base[:, 0])).any():
-            second = model.untuned.predict(_checks(compress(self.encoded, missing)))
-            base[missing], mass[missing] = self._scores(second, missing)
+            encoded = list(compress(self.encoded, missing))
+            base[missing], mass[missing] = self._scores(encoded, model.untuned.predict(_checks(encoded)))
         is_noise = (by_base | self._folded) & (mass < MIN_LABEL_MASS)  # another delta's export gives no reply
         probabilities[by_base] = softmax(np.where(is_noise[:, None] & np.isfinite(base), 0, base)[by_base])
+        decided[by_base] = not model.has_budget
         mass[~by_base & bool(model.readout)] = np.nan
 
-        bounded, unknown = self._bounds(checks.model, base)
-        decided = np.where(by_base, not model.has_budget, decided) & ~(flags & (model.policy == "abstain"))
-        decided &= ~unknown & ~is_noise
-        refused = np.zeros(len(decided), bool)
+        refused = np.zeros(len(base), bool)
         if checks.model.failed.any():
-            refused = _by_option(self.encoded, checks.model.failed * 1.0, self.width).max(axis=1) > 0
-        decided &= ~refused
-        reasons = np.where(refused, "refused", self.reasons(decided, is_noise, flags, unknown))
+            refused = self._by_option(checks.model.failed).max(axis=1) > 0
+        bounded, unknown = self._bounds(checks.model, base)
         bounded &= ~refused
+        decided &= ~(is_noise | refused | unknown | (flags & (model.policy == "abstain")))
+        reasons = np.where(refused, "refused", self.reasons(decided, is_noise, flags, unknown))
         return Outcomes(ChoiceArrays(probabilities, decided), reasons, base, mass, flags, by_base, bounded, ~decided)
 
     def answer(self, outcomes: Outcomes, row: int, **shared: Any) -> AnyAnswer:
@@ -154,19 +157,20 @@ class ChoiceBatch(Batch):
         decisions.probabilities[row, : len(options)] = [answer.by_label[option] for option in options]
         decisions.decided[row] = True
 
-    def _scores(self, checks: Predictions, rows: Bools) -> tuple[Floats, Floats]:
-        """Return the base's score of each option of some items, and their label mass. Both are NaN without checks."""
-        encoded = list(compress(self.encoded, rows))
-        values = (checks.logit, checks.label_mass) if len(checks.logit) else np.full((2, len(_checks(encoded))), np.nan)
-        scores, mass = (_by_option(encoded, one, self.width) for one in values)
-        return scores, mass.mean(axis=1, where=mass != -np.inf)
+    def _by_option(self, values: Floats | Bools) -> Floats:
+        return _by_option(self.encoded, values, self.width)
+
+    def _scores(self, encoded: Sequence[Encoded], checks: Predictions) -> tuple[Floats, Floats]:
+        """Return the base's score of each option of some items, and their label mass."""
+        mass = _by_option(encoded, checks.label_mass, self.width)
+        return _by_option(encoded, checks.logit, self.width), mass.mean(axis=1, where=mass != -np.inf)
 
     def _bounds(self, checks: Predictions, scores: Floats) -> tuple[Bools, Bools]:  # [items]
         """Return the items for which an endpoint left a label word out, and those of them that this leaves open."""
         if not checks.bounded.any():
             return np.zeros(len(scores), bool), np.zeros(len(scores), bool)
-        sides = (checks.logit >= 0, checks.logit <= 0)
-        may_rise, may_fall = (_by_option(self.encoded, (checks.bounded & side) * 1.0, self.width) > 0 for side in sides)
+        may_rise = self._by_option(checks.bounded & (checks.logit >= 0)) > 0
+        may_fall = self._by_option(checks.bounded & (checks.logit <= 0)) > 0
         is_best = scores == scores.max(axis=1, keepdims=True)
         return (may_rise | may_fall).sum(axis=1) > 0, np.where(is_best, may_fall, may_rise).sum(axis=1) > 0
 
@@ -233,9 +237,7 @@ class ChoicePool(Pool):
 
     def read(self, reads: Reads, needs: Collection[Capability]) -> None:
         train = self.splits.train
-        self.items, *later = (
-            [train[row] for row in rows] for rows in np.array_split(range(len(train)), self.splits.shards)
-        )
+        self.items, *later = map(list, np.array_split(np.array(train), self.splits.shards))
         self.values = shared_options((*train, *self.splits.budget, *self.splits.test * (self.splits.testing != "file")))
         self.labels = label_indices(self.items)
         self.testing = self.splits.testing
@@ -254,9 +256,8 @@ class ChoicePool(Pool):
         self.warnings = [f"In fitting, {cut}" for cut in truncation_warnings(first.cuts + self._next.cuts + rest.cuts)]
         if not has_heads:
             outcomes = Predictor(self.backend).run(first, partial(self.progress, "Reading the rows"))
-            require_measured(refused := np.where(outcomes.reasons == "refused", outcomes.reasons, np.array(None)))
-            self.warnings = [*self.warnings, *unmeasured_warnings(refused)]
-            rows = np.flatnonzero(outcomes.reasons != "refused")
+            rows, warnings = answered_rows(outcomes.reasons)
+            self.warnings += warnings
             self.items = [self.items[row] for row in rows]
             self.labels = self.labels[rows]
             self.base = outcomes.model_score[rows]
@@ -264,12 +265,12 @@ class ChoicePool(Pool):
             return
 
         self._sites = candidate_sites(self.backend.layer_count)
-        self.base, summaries, of_options = self._read(first, "Reading the rows", scored=True)
-        others = [self._read(part, "Reading more rows")[1] for part in (self._next, rest) if part.items]
+        summaries, of_options, self.base = self._read(first, "Reading the rows", scored=True)
+        others = [self._read(part, "Reading more rows")[0] for part in (self._next, rest) if part.items]
         summaries = np.concatenate([summaries, *others])
         self.heads = by_site(summaries, self._sites)
         if self._reads_heads:
-            self.features = self._features(self.items, summaries if self.values else of_options, self.base)
+            self.features = self._features(self.items, summaries, of_options, self.base)
 
     def widen(self) -> None:
         more = Predictor(self.backend).run(self._next, partial(self.progress, "Asking the base about more rows"))
@@ -278,11 +279,11 @@ class ChoicePool(Pool):
 
     def more_features(self) -> Iterator[Features]:
         for number, shard in enumerate(self._later, 2):
-            _, summaries, of_options = self._read(shard, f"Reading head outputs, part {number} of {self.splits.shards}")
-            yield self._features(shard.items, summaries if self.values else of_options)
+            summaries, of_options, _ = self._read(shard, f"Reading head outputs, part {number} of {self.splits.shards}")
+            yield self._features(shard.items, summaries, of_options)
 
     def _read(self, chunks: Chunks, stage: str, *, scored: bool = False) -> tuple[Floats, Floats, Floats]:
-        """Return the base's scores, the summaries' head outputs, and each option's where a read-out needs them."""
+        """Return the summaries' head outputs, each option's where a read-out needs them, and the base's scores."""
         counts = [len(item.options) for item in chunks.items]
         starts = np.cumsum([len(counts), *counts])
         by_option = self._reads_heads and not self.values
@@ -307,26 +308,28 @@ class ChoicePool(Pool):
             ).logit
             if scored:
                 base[rows] = _by_option(encoded, logit[len(rows) :], max(counts))
-        return base, sums[0][: len(counts)], sums[0][len(counts) :]
+        return sums[0][: len(counts)], sums[0][len(counts) :], base
 
-    def _features(self, items: Sequence[Item], heads: Floats, base: Floats | None = None) -> Features:
+    def _features(
+        self, items: Sequence[Item], summaries: Floats, of_options: Floats, base: Floats | None = None
+    ) -> Features:
         """Fixed options have a row for each item. Where items have their own, a row says of one option whether it is
         the right one, by its difference from its item's mean."""
         labels = label_indices(items)
         groups = group_keys(items)
         if self.values:
-            return Features(by_site(heads, self._sites), self.targets(labels), groups, np.arange(len(items)))
+            return Features(by_site(summaries, self._sites), self.targets(labels), groups, np.arange(len(items)))
 
         counts = np.array([len(item.options) for item in items])
         owners = np.repeat(np.arange(len(items)), counts)
-        means = np.add.reduceat(heads, counts.cumsum() - counts) / counts[:, None, None].astype("f4")
+        means = np.add.reduceat(of_options, counts.cumsum() - counts) / counts[:, None, None].astype("f4")
         distances = [np.abs(np.arange(count) - label) for count, label in zip(counts, labels, strict=True)]
         targets = np.concatenate([merit - merit.mean() for merit in map(self.merits, distances)])
         prior = None
         if base is not None:  # the model knows more of each row's options than a few labels teach
             present = np.isfinite(base)
             prior = (base - base.mean(axis=1, where=present, keepdims=True))[present], np.concatenate(distances) == 0
-        centred = by_site(heads - means[owners], self._sites)
+        centred = by_site(of_options - means[owners], self._sites)
         return Features(centred, targets, np.repeat(groups, counts).tolist(), owners, prior)
 
     def targets(self, labels: Ints) -> Floats:  # [items, outputs]
@@ -343,29 +346,25 @@ class ChoicePool(Pool):
         arranged[np.isfinite(arranged)] = scores
         return arranged
 
-    def calibrate(self, scores: Floats, rows: Ints) -> ChoiceCalibration:
-        fitted = fit_softmax(scores[rows], self.labels[rows], offsets=bool(self.values))
-        return abstaining(fitted, scores[rows], self.options.abstain_share)
+    def fit_calibration(self, scores: Floats, labels: Ints) -> ChoiceCalibration:
+        return fit_softmax(scores, labels, offsets=bool(self.values))
 
     def draws(self, fits: Sequence[Fitted], rows: Ints) -> Floats:
         decisions = [self.decide(fit, rows) for fit in fits]
         return draw_merits(decisions, [self.items[row] for row in rows], self.options.seed, self.figure)
 
     def measured(self, calibrated: Any, served: Any, flags: Bools | None, policy: OutOfDomain) -> Measured:
-        base = softmax(self.base)
+        base = ChoiceCalibration().decide(self.base)
         if policy == "base":  # only the rows that the base answered can be handed to it
-            served = served.take(range(len(base)))
+            served = served.take(range(len(self.base)))
         count = len(served.decided)
         if flags is not None:
             flags = flags[:count]
             if policy == "base":
-                served.probabilities[flags] = base[flags]
-            served.decided[flags] = served.decided[flags] if policy == "answer" else policy == "base"
-        treatments = {
-            "base": ChoiceArrays(base, np.ones(len(base), bool)),
-            "calibrated": calibrated,
-            "aligned_calibrated": served,
-        }
+                served.probabilities[flags] = base.probabilities[flags]
+            if policy != "answer":
+                served.decided[flags] = policy == "base"
+        treatments = {"base": base, "calibrated": calibrated, "aligned_calibrated": served}
         return Measured(self.items[:count], treatments, flags, self._endpoint)
 
     def manifest_fields(self, fitted: Fitted, base_calibration: Any) -> dict[str, Any]:

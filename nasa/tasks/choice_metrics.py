@@ -1,7 +1,7 @@
 """How choices and scores are scored, evaluated and gated."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import compress
 from typing import Any, ClassVar
@@ -19,18 +19,20 @@ from nasa.data.dataset import Dataset
 from nasa.delta.file import Delta
 from nasa.predictor import Chunks, Predictor, take
 from nasa.prompting.choices import LETTERED, lettered_item, letters
+from nasa.prompting.prompts import Prompt
 from nasa.reports.evaluation import ChoiceComparison, ChoiceEvaluation, Figure
 from nasa.reports.formatting import FIGURES
 from nasa.reports.gate import Check
 from nasa.reports.score import ChoiceScoreReport, ScoredChoice
-from nasa.reports.warnings import endpoint_use, require_measured, unmeasured_warnings
+from nasa.reports.warnings import answered_rows, endpoint_use
 from nasa.stats import uncertainty
 from nasa.stats.bootstrap import Interval, interval, resample
 from nasa.stats.calibration import ChoiceArrays, ChoiceCalibration, fit_softmax
-from nasa.stats.chance import CROSS_VALIDATION_SPREAD, judge_chance
+from nasa.stats.chance import CROSS_VALIDATION_SPREAD, Chance, judge_chance
 from nasa.stats.choice_metrics import (
     ChoiceMetrics,
     PositionBias,
+    Shown,
     draw_merits,
     label_indices,
     macro_f1,
@@ -39,18 +41,13 @@ from nasa.stats.choice_metrics import (
     shared_options,
 )
 from nasa.stats.uncertainty import Uncertain
-from nasa.tasks.base import Evidence, Measured, TaskMetrics, answered_places, scored_items
+from nasa.tasks.base import Evidence, Measured, TaskMetrics, answered_by_all, scored_items
 from nasa.tasks.choice import encode_unsplit
-from nasa.tasks.judging import Judge, Judgement, judge
+from nasa.tasks.judging import CHANGES, Judge, Judgement, judge
 
 _MAX_ITEMS = 200
 _MAX_ORDERS = 4
 _AT_ONCE = 32
-_CHANGES = {
-    "max_accuracy_drop": ("accuracy", "Accuracy", "drop"),
-    "max_mae_increase": ("mae", "The mean absolute error", "rise"),
-}
-"""For each limit on a change: its figure, and the words for that figure and for its worsening."""
 
 
 class ChoiceTaskMetrics(TaskMetrics):
@@ -79,7 +76,7 @@ class ChoiceTaskMetrics(TaskMetrics):
         items = chunks.items
         outcomes = model.run(chunks, partial(progress, "Scoring"), fall_back=True)
         decisions = outcomes.decisions
-        require_measured(outcomes.reasons)
+        per_item, fields = scored_items(model, items, outcomes, repeats, has_probabilities=model.has_probabilities)
         bias = None
         notes = []
         if not options.one_order:
@@ -96,7 +93,6 @@ class ChoiceTaskMetrics(TaskMetrics):
             for name in dict.fromkeys(["accuracy", self.figure])
             if rows
         }
-        per_item, fields = scored_items(model, items, outcomes, repeats, outcomes.unmeasured)
         return ChoiceScoreReport(
             **shared,
             **fields,
@@ -104,10 +100,7 @@ class ChoiceTaskMetrics(TaskMetrics):
             orders=chunks.orders,
             metrics=measure_choices(counted, decisions),
             intervals=intervals,
-            domains={
-                name: measure_choices([counted[row] for row in rows], decisions.take(rows))
-                for name, rows in domain_rows(items).items()
-            },
+            domains={name: _measure(counted, decisions, rows) for name, rows in domain_rows(items).items()},
             position_bias=bias,
             per_item=[
                 ScoredChoice(**own, probabilities=shares[: len(item.options)].tolist(), abstained=not decided)
@@ -119,8 +112,7 @@ class ChoiceTaskMetrics(TaskMetrics):
     def compare(self, model: Predictor, chunks: Chunks, progress: Progress) -> Measured:
         assert model.question.fit
         served = model.run(chunks, partial(progress, "Testing"), full=True)
-        require_measured(refused := np.where(served.reasons == "refused", served.reasons, np.array(None)))
-        rows = np.flatnonzero(served.reasons != "refused").tolist()
+        rows, warnings = answered_rows(served.reasons)
         served = take(served, rows)
         treatments = {
             "base": ChoiceCalibration().decide(served.model_score),
@@ -129,7 +121,7 @@ class ChoiceTaskMetrics(TaskMetrics):
         }
         endpoint = endpoint_use(model.backend, served.bounded, served.is_open)
         items = [chunks.items[row] for row in rows]
-        return Measured(items, treatments, model.shown_flags(served), endpoint, unmeasured_warnings(refused))
+        return Measured(items, treatments, model.shown_flags(served), endpoint, warnings)
 
     def draw_merits(self, treatments: Sequence[ChoiceArrays], items: Sequence[Item], seed: int) -> Floats:
         return draw_merits(treatments, items, seed, self.figure)
@@ -139,20 +131,17 @@ class ChoiceTaskMetrics(TaskMetrics):
     ) -> ChoiceEvaluation:
         """Compare the treatments. The base's may cover only the first items, which the gain is then from."""
         items, treatments = measured[:2]
-        labels = label_indices(items)
         served = treatments["aligned_calibrated"]
-        sample = range(len(treatments["base"].decided))
-        base, calibrated, aligned = draw_merits(
-            [one.take(sample) for one in treatments.values()], items[: len(sample)], seed, self.figure
-        )
+        sample = len(treatments["base"].decided)
+        on_sample = [one.take(range(sample)) for one in treatments.values()]
+        base, calibrated, aligned = self.draw_merits(on_sample, items[:sample], seed)
         gain = interval(aligned - calibrated)
-        figures = (base, calibrated, *draw_merits([served], items, seed, self.figure))
+        figures = (base, calibrated, *self.draw_merits([served], items, seed))
         intervals = {name: interval(abs(values)) for name, values in zip(treatments, figures, strict=True)}
 
         spread = CROSS_VALIDATION_SPREAD if shared["cross_validated"] else 1
-        p_value, groups = _p_value(items, self.products(items, served.probabilities, labels), spread)
-        chance = judge_chance(p_value, len(items), groups / spread**2, evidence.labelled or len(items))
-        constant = self.constant(items, labels)
+        constant, products = self.against_constant(items, served.probabilities, label_indices(items))
+        chance = _chance(items, products, spread, evidence.labelled)
         value = intervals["aligned_calibrated"].value
         figure = f"{FIGURES[self.figure]} {value:.3f}, where the best constant gets {constant:.3f}"
         if not chance.passed:
@@ -160,7 +149,7 @@ class ChoiceTaskMetrics(TaskMetrics):
         elif delta.readout:
             judgement = judge(
                 gain,
-                len(sample),
+                sample,
                 "The read-out",
                 cross_validated=shared["cross_validated"],
                 figure=self.gain_title,
@@ -169,18 +158,11 @@ class ChoiceTaskMetrics(TaskMetrics):
         else:
             judgement = Judgement("tied", f"The delta calibrates the base: {figure}.")
         no_better = chance.passed and (value >= constant if self.figure == "mae" else value <= constant)
-        is_sample = len(sample) < len(items)
-        sample_note = f"The base was measured and calibrated on a sample of {len(sample)} of the items."
+        is_sample = sample < len(items)
+        sample_note = f"The base was measured and calibrated on a sample of {sample} of the items."
 
         def comparison(rows: Sequence[int]) -> ChoiceComparison:
-            metrics = {}
-            for name, one in treatments.items():
-                known = [row for row in rows if row < len(one.decided)]
-                metrics[name] = (
-                    measure_choices([items[row] for row in known], one.take(known))
-                    if known
-                    else ChoiceMetrics(coverage=1)
-                )
+            metrics = {name: _measure(items, one, rows) for name, one in treatments.items()}
             return ChoiceComparison(items=len(rows), **metrics)
 
         return ChoiceEvaluation(
@@ -190,7 +172,7 @@ class ChoiceTaskMetrics(TaskMetrics):
             type=items[0].type,
             figure=self.figure,
             intervals=intervals,
-            base_items=len(sample) if is_sample else None,
+            base_items=sample if is_sample else None,
             gain=gain,
             constant=constant,
             domains={name: comparison(rows) for name, rows in domain_rows(items).items()},
@@ -213,46 +195,32 @@ class ChoiceTaskMetrics(TaskMetrics):
         self, known: Floats, train: Sequence[Item], scores: Floats, test: Sequence[Item], seed: int
     ) -> Floats:
         decisions = fit_softmax(known, label_indices(train), offsets=True).decide(scores)
-        return np.asarray(abs(draw_merits([decisions], test, seed, self.figure)[0]))
+        return np.asarray(abs(self.draw_merits([decisions], test, seed)[0]))
 
-    def constant(self, items: Sequence[Item], labels: Ints) -> float:
-        """Return what the best constant answer gets."""
-        if shared_options(items):
-            return float(np.bincount(labels).max() / len(labels))
-        return float(np.mean([1 / len(item.options) for item in items]))
-
-    def products(self, items: Sequence[Item], probabilities: Floats, labels: Ints) -> Floats:  # [items]
-        """Return each item's part in the covariance of the probabilities with the labels."""
+    def against_constant(self, items: Sequence[Item], probabilities: Floats, labels: Ints) -> tuple[float, Floats]:
+        """Return what the best constant answer gets, and each item's part in the covariance with the labels."""
         is_label = np.eye(probabilities.shape[1])[labels]
         if shared_options(items):
-            return np.asarray(
-                ((probabilities - probabilities.mean(axis=0)) * (is_label - is_label.mean(axis=0))).sum(axis=1)
-            )
-        return np.asarray((probabilities * is_label).sum(axis=1) - [1 / len(item.options) for item in items])
+            shares = is_label.mean(axis=0)
+            return float(shares.max()), np.vecdot(probabilities - probabilities.mean(axis=0), is_label - shares)
+        guesses = np.array([1 / len(item.options) for item in items])
+        return float(guesses.mean()), np.vecdot(probabilities, is_label) - guesses
 
     def require_limits(self, names: Collection[str], data: Dataset) -> None:
         if "min_f1" in names and not shared_options(data.items):
             raise DataError(f"To check min_f1, every row of {data.name} needs the same options.")
 
-    def checks(
-        self, score: ChoiceScoreReport, baseline: ChoiceScoreReport | None, items: Sequence[Item], judge: Judge
-    ) -> Iterator[Check]:
-        rows, labelled = answered_places(items, score, baseline)
-        if not rows and labelled_places(items)[0]:
+    def checks(self, reports: Sequence[ChoiceScoreReport], items: Sequence[Item], judge: Judge) -> Iterator[Check]:
+        labelled, treatments = answered_by_all(reports, items)
+        if not labelled and labelled_places(items)[0]:
             raise ModelError("The gate cannot tell, since no labelled item got an answer.")
-        new = score.decisions().take(rows)
         for name, title in self.limits.items():
             if name in judge.limits:
-                figure = (
-                    _order_changes(score) if name == "max_order_changes" else _figure(name, labelled, new, judge.seed)
-                )
-                yield judge.absolute(name, figure, f"{title} is {figure.value:.3f}, and")
+                yield judge.absolute(name, _figure(name, reports[0], labelled, treatments[0], judge.seed), title)
         for name in self.changes:
-            if baseline and name in judge.limits:
-                merit, title, change = _CHANGES[name]
-                old, now = draw_merits([baseline.decisions().take(rows), new], labelled, judge.seed, merit)
-                subject = f"{title} went from {abs(old[0]):.3f} to {abs(now[0]):.3f}. The {change}"
-                yield judge.change(name, old - now, group_keys(labelled), subject)
+            if len(reports) > 1 and name in judge.limits:
+                new, old = abs(draw_merits(treatments, labelled, judge.seed, CHANGES[name][0]))
+                yield judge.change(name, new, old, group_keys(labelled))
 
     def extremes(self, report: ChoiceScoreReport, items: Sequence[Item]) -> Iterator[list[Any]]:
         """The open answers are all right, and then all as far off as they can be."""
@@ -267,17 +235,32 @@ class ChoiceTaskMetrics(TaskMetrics):
             ]
 
 
-def _p_value(items: Sequence[Item], products: Floats, spread: float) -> tuple[float, int]:
-    """Test whether the products' mean is above zero. Return the p-value, and the groups, which count once."""
+def _measure(items: Sequence[Item], decisions: ChoiceArrays, rows: Iterable[int]) -> ChoiceMetrics:
+    """Measure those of the rows that have a decision. The base's may cover only the first items."""
+    if not (known := [row for row in rows if row < len(decisions.decided)]):
+        return ChoiceMetrics(coverage=1)
+    return measure_choices([items[row] for row in known], decisions.take(known))
+
+
+def _chance(items: Sequence[Item], products: Floats, spread: float, labelled: int | None) -> Chance:
+    """Test whether the products' mean is above zero. A group counts once."""
     members = np.unique(group_keys(items), return_inverse=True)[1]
     by_group = np.bincount(members, products) / np.bincount(members)
-    if len(by_group) < 2 or by_group.mean() <= 1e-9:
-        return 1, len(by_group)
-    error = spread * by_group.std(ddof=1) / np.sqrt(len(by_group))
-    return float(scipy.stats.t.sf(by_group.mean() / max(error, 1e-12), len(by_group) - 1)), len(by_group)
+    count = len(by_group)
+    p_value = 1.0
+    if count > 1 and by_group.mean() > 1e-9:
+        error = spread * scipy.stats.sem(by_group)
+        p_value = scipy.stats.t.sf(by_group.mean() / max(error, 1e-12), count - 1)
+    return judge_chance(p_value, len(items), count / spread**2, labelled or len(items))
 
 
-def _figure(name: str, items: Sequence[Item], decisions: ChoiceArrays, seed: int) -> Uncertain:
+def _figure(
+    name: str, score: ChoiceScoreReport, items: Sequence[Item], decisions: ChoiceArrays, seed: int
+) -> Uncertain:
+    if name == "max_order_changes":
+        if (bias := score.position_bias) is None:
+            raise DataError(" ".join(["The limit max_order_changes cannot be checked.", *score.notes]))
+        return uncertainty.binomial(bias.changes.value, bias.items)
     labels = label_indices(items)
     answers = decisions.probabilities.argmax(axis=1)
     groups = group_keys(items)
@@ -286,16 +269,9 @@ def _figure(name: str, items: Sequence[Item], decisions: ChoiceArrays, seed: int
     if name == "max_ece":
         return uncertainty.calibration_error(decisions.probabilities.max(axis=1), answers == labels, groups, seed)
     if name == "max_mae":
-        return uncertainty.from_draws(-draw_merits([decisions], items, seed, "mae")[0], groups)
+        return uncertainty.from_interval(interval(-draw_merits([decisions], items, seed, "mae")[0]), groups)
     draws = [macro_f1(labels, answers, row) for weights in resample(groups, None, seed) for row in weights]
-    return uncertainty.from_draws(np.array(draws), groups, top=1)
-
-
-def _order_changes(score: ChoiceScoreReport) -> Uncertain:
-    if (bias := score.position_bias) is None:
-        raise DataError(" ".join(["The limit max_order_changes cannot be checked.", *score.notes]))
-    hits = np.arange(bias.items) < round(bias.changes.value * bias.items)
-    return uncertainty.share(hits, list(map(str, range(bias.items))))
+    return uncertainty.from_interval(interval(np.array(draws)), groups, top=1)
 
 
 def position_bias(backend: Backend, items: Sequence[Item], seed: int, tick: Tick) -> PositionBias:
@@ -303,29 +279,33 @@ def position_bias(backend: Backend, items: Sequence[Item], seed: int, tick: Tick
     rng = np.random.default_rng(seed)
     lettered = backend.with_template(LETTERED)
     sample = [items[row] for row in rng.permutation(len(items))[:_MAX_ITEMS]]
-    orders = [_orders(item, rng) for item in sample]
     by_count = defaultdict(list)
-    picks = dict[int, Ints]()
-    for row, item in enumerate(sample):
-        by_count[len(item.options)].append(row)
-    for count, rows in by_count.items():
+    for item in sample:
+        by_count[len(item.options)].append((item, _orders(item, rng)))
+
+    shown: list[Shown] = []
+    for count, group in by_count.items():
         asking = lettered.with_words(letters(count))
-        for some in (rows[start : start + _AT_ONCE] for start in range(0, len(rows), _AT_ONCE)):
-            shown = ((sample[row], [lettered_item(sample[row], order) for order in orders[row]]) for row in some)
-            prompts = [prompt for item, questions in shown for prompt in encode_unsplit(asking, item, questions)]
+        for start in range(0, len(group), _AT_ONCE):
+            some = group[start : start + _AT_ONCE]
+            prompts: list[Prompt] = []
+            for item, orders in some:
+                prompts += encode_unsplit(asking, item, [lettered_item(item, order) for order in orders])
             said = asking.predict(prompts)
             if said.bounded.any() and not np.ptp(said.log_probs, axis=1).all():
                 raise PromptError("For some items the endpoint's top log-probabilities do not tell which letter leads.")
-            picks.update(zip(some, said.log_probs.argmax(axis=1).reshape(len(some), -1), strict=True))
-            tick(len(picks), len(sample))
-    in_order = [picks[row] for row in range(len(sample))]
-    return measure_positions(orders, in_order, label_indices(sample), mirrored=bool(items[0].levels))
+            picks = said.log_probs.argmax(axis=1).reshape(len(some), -1)
+            shown += [Shown(*one, picked) for one, picked in zip(some, picks, strict=True)]
+            tick(len(shown), len(sample))
+    return measure_positions(shown)
 
 
 def _orders(item: Item, rng: np.random.Generator) -> Ints:  # [orders, options]
     """Return levels forwards and backwards, or evenly spaced rotations of choices from a random start."""
     count = len(item.options)
+    forwards = np.arange(count)
     if item.levels:
-        return np.array([np.arange(count), np.arange(count)[::-1]])
-    shifts = rng.integers(count) + np.arange(min(count, _MAX_ORDERS)) * count // min(count, _MAX_ORDERS)
-    return (shifts[:, None] + np.arange(count)) % count
+        return np.array([forwards, forwards[::-1]])
+    rotations = min(count, _MAX_ORDERS)
+    shifts = rng.integers(count) + np.arange(rotations) * count // rotations
+    return (shifts[:, None] + forwards) % count

@@ -1,23 +1,30 @@
 """Judging figures: a gain over a rival for an evaluation, and a figure against its limit for the gate."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from nasa.core.arrays import Floats
 from nasa.reports.evaluation import Verdict
+from nasa.reports.formatting import number, with_interval
 from nasa.reports.gate import Check
-from nasa.stats.bootstrap import Interval
-from nasa.stats.uncertainty import ALPHA, Uncertain, from_draws
+from nasa.stats.bootstrap import ALPHA, Interval, interval
+from nasa.stats.uncertainty import Uncertain, from_interval
 
 OTHER_HEADS = "The baseline has other layers or heads, so its NAS does not compare with this model's."
 _TIE = 0.05
 """A difference in balanced accuracy that is known to be smaller than this is a tie."""
 _POWER_MARGIN = 1.43
 """How much narrower than a difference its interval must be to show it four times in five."""
+
+CHANGES = {
+    "max_bias_increase": ("bias", "The bias", "growth in its size"),
+    "max_auroc_drop": ("auroc", "AUROC", "drop"),
+    "max_accuracy_drop": ("accuracy", "Accuracy", "drop"),
+    "max_mae_increase": ("mae", "The mean absolute error", "rise"),
+}
+"""For each limit on a change: its figure, and the words for that figure and for its worsening."""
 
 
 class Judgement(NamedTuple):
@@ -42,10 +49,8 @@ def judge(
         )
     if subject is None:
         return Judgement("tied", "No head was tuned, so the delta is a fitted threshold and ties with one.")
-    figures = (
-        f"{figure} {gain.value:+.3f} (95% interval {gain.low:+.3f} to {gain.high:+.3f}) "
-        f"on {count} {'cross-validated' if cross_validated else 'held-out'} items."
-    )
+    items = "cross-validated" if cross_validated else "held-out"
+    figures = f"{figure} {with_interval(gain, 'gain')} on {count} {items} items."
     if gain.low > 0:
         return Judgement("beat", f"{subject} beat {rival}: {figures}")
     if gain.high < 0:
@@ -69,57 +74,72 @@ class Judge:
     rows: int
     strict: bool
     seed: int
-    asked: frozenset[str] = frozenset()
+    asked: Collection[str]
     """The limits that the user set, and that are no defaults."""
+    domain: str = ""
+    """The domain that the figures are of, if they are not overall ones."""
+    alpha: float = ALPHA
 
-    def absolute(self, name: str, figure: Uncertain, subject: str) -> Check:
-        """Check a figure by its value. `subject` is the start of a sentence that states it."""
+    def absolute(self, name: str, figure: Uncertain, title: str) -> Check:
+        """Check a figure by its value. That of a domain, being one of many, fails only if its whole interval does."""
         limit = self.limits[name]
+        message = f"{title} is {number(figure.value, name.removeprefix('max_'))}, and"
+        if name == "max_bias":
+            figure = figure.size()
+            message += " its size"
+        if self.domain:
+            low, high = figure.bounds(1)
+            message += f" lies between {number(low)} and {number(high)}. The limit is {limit:g}."
+            return self._check(name, figure, message, passed=low <= limit)
         is_max = name.startswith("max")
         value = round(figure.value, 12)
-        message = f"{subject} must be at {'most' if is_max else 'least'} {limit:g}."
-        return self._check(name, value <= limit if is_max else value >= limit, figure, limit, message)
+        message += f" must be at {'most' if is_max else 'least'} {limit:g}."
+        return self._check(name, figure, message, passed=value <= limit if is_max else value >= limit)
 
-    def by_interval(self, name: str, figure: Uncertain, subject: str) -> Check:
-        """Check one of many figures. It fails only if its whole interval lies above the limit."""
-        limit = self.limits[name.partition(":")[0]]
-        low, high = figure.bounds(1)
-        message = f"{subject} lies between {low:.3f} and {high:.3f}. The limit is {limit:g}."
-        return self._check(name, low <= limit, figure, limit, message)
-
-    def change(self, name: str, worsening: Floats, groups: list[str], subject: str, alpha: float = ALPHA) -> Check:
+    def change(self, name: str, new: Floats, old: Floats, groups: Sequence[str]) -> Check:
         """Check a change from the baseline. One that is past the limit fails if its interval leaves out zero.
 
         If it may be noise, the check is undecided. One of a domain then passes, since of many domains some will stray.
         """
-        limit = self.limits[name.partition(":")[0]]
-        low, high = np.quantile(worsening, [alpha / 2, 1 - alpha / 2])
-        past = round(worsening[0], 12) > limit
-        may_be_noise = bool(past and low <= 0)
-        message = f"{subject} is {worsening[0]:+.3f} (95% interval {low:+.3f} to {high:+.3f}). "
-        message += f"The limit is {limit:g}{', but the change may be noise' if may_be_noise else ''}."
+        limit = self.limits[name]
+        figure, title, words = CHANGES[name]
+        worsening = old - new if words == "drop" else abs(new) - abs(old)
+        change = interval(worsening, self.alpha)
+        past = round(change.value, 12) > limit
+        may_be_noise = past and change.low <= 0
+        message = (
+            f"{title} went from {number(old[0], figure)} to {number(new[0], figure)}. The {words} is "
+            f"{with_interval(change, 'gain')}. The limit is {limit:g}{', but the change may be noise' * may_be_noise}."
+        )
 
-        is_overall = ":" not in name
-        passed = not past or (may_be_noise and not is_overall)
-        check = self._check(name, passed, from_draws(worsening, groups), limit, message)
-        undecided = may_be_noise and is_overall and not self.strict
-        return check.model_copy(update={"low": float(low), "high": float(high), "undecided": undecided})
+        passed = not past or (may_be_noise and bool(self.domain))
+        uncertain = from_interval(interval(worsening), groups)
+        check = self._check(name, uncertain, message, passed=passed, may_be_noise=may_be_noise)
+        undecided = may_be_noise and not (passed or self.strict)
+        return check.model_copy(update={**dict(change), "undecided": undecided})
 
-    def _check(self, name: str, passed: bool, figure: Uncertain, limit: float, message: str) -> Check:
+    def _check(self, name: str, figure: Uncertain, message: str, *, passed: bool, may_be_noise: bool = False) -> Check:
+        limit = self.limits[name]
         factor = figure.factor_to_settle(limit)
-        low, high = figure.bounds(1)
-        needed = math.ceil(factor * self.rows) if 1 < factor < math.inf else None
-        if factor > 1:
+        too_few_rows = factor > 1 and (passed or may_be_noise)
+        needed = math.ceil(factor * self.rows) if too_few_rows and factor < math.inf else None
+        if too_few_rows:
             more = f"about {needed:,} are needed" if needed else "none would be enough for a value that is at its limit"
             message += f" The {self.rows:,} rows are too few to tell: {more}."
+        elif factor > 1:
+            message += " Other rows could put it within the limit, but a figure that is past its limit never passes."
+        if self.domain:
+            name += f":{self.domain}"
+            message = f"In {self.domain} {message.replace('The', 'the', 1)}"
+        low, high = figure.bounds(1)
         return Check(
             name=name,
-            passed=passed and not (self.strict and factor > 1),
+            passed=passed and not (self.strict and too_few_rows),
             value=figure.value,
             limit=limit,
             low=low,
             high=high,
-            too_few_rows=factor > 1,
+            too_few_rows=too_few_rows,
             rows_needed=needed,
             message=message,
         )

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from itertools import compress
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy  # loads a submodule on first use
 
-from nasa.backends.base import MIN_LABEL_MASS, Backend, Capability, Failure
+from nasa.backends.base import MIN_LABEL_MASS, Backend, Capability
 from nasa.backends.passes import Pass, read_sites, sites_for
 from nasa.core.arrays import Bools, Floats, Ints, Texts
 from nasa.core.errors import ModelError
@@ -23,19 +23,23 @@ from nasa.predictor import Batch, Chunks, Encoded, Outcomes, Predictor, take
 from nasa.prompting.prompts import Examples, Prompt, all_parts, deciding_parts, truncation_warnings
 from nasa.reports.alignment import AlignReport, Candidate, ReadHead, ToLabel
 from nasa.reports.answers import Answer, ContextPart
-from nasa.reports.warnings import MANY, endpoint_use, mass_warnings, require_measured, unmeasured_warnings
+from nasa.reports.warnings import (
+    MANY,
+    answered_rows,
+    endpoint_use,
+    mass_warnings,
+)
 from nasa.stats.bootstrap import draw_aurocs
 from nasa.stats.budget import fit_budget, items_needed
 from nasa.stats.calibration import (
     Calibration,
     DecisionArrays,
-    abstaining,
     apply_policy,
     fit_calibration,
     logit_range,
     sigmoid,
 )
-from nasa.stats.consistency import NasTotals
+from nasa.stats.consistency import NasTotals, ranked
 from nasa.stats.metrics import bias_sign, labels_of
 from nasa.tasks.base import MAX_POOL, Evidence, Features, Fitted, Measured, Pool, Reads
 
@@ -109,9 +113,9 @@ class PredicateBatch(Batch):
     def answer(self, outcomes: Outcomes, row: int, **shared: Any) -> Answer:
         log_odds, yes, decided, _ = outcomes.decisions.take(row)
         parts = self.encoded[row].prompts[0].parts
-        index = outcomes.details.parts[row]
-        span = parts and parts[index].span
         details = outcomes.details
+        index = details.parts[row]
+        span = parts and parts[index].span
         text = details.texts[row] if details.texts.size else None
         figures = {
             "probability": sigmoid(log_odds),
@@ -128,11 +132,8 @@ class PredicateBatch(Batch):
         )
 
     def take_over(self, decisions: DecisionArrays, row: int, answer: Answer) -> None:
-        decisions.log_odds[row] = decisions.ranking[row] = scipy.special.logit(
-            np.clip(answer.yes_probability, 1e-15, 1 - 1e-15)
-        )
-        decisions.yes[row] = answer.decision == "yes"
-        decisions.decided[row] = True
+        log_odds = scipy.special.logit(np.clip(answer.yes_probability, 1e-15, 1 - 1e-15))
+        decisions.overwrite(row, log_odds, answer.decision == "yes")
 
 
 class Compared(NamedTuple):
@@ -153,11 +154,8 @@ def run_with_base(
     # Of a split context, a read-out may pick another part than the base does.
     if model.is_tuned or (model.readout and model.backend.chunk):
         logit = Predictor(model.untuned).run(chunks, tick, nas=nas[0]).model_score
-    failures = [reason if reason in get_args(Failure) else None for reason in served.reasons]
-    require_measured(failures, served.details.texts)
+    rows, warnings = answered_rows(served.reasons, served.details.texts)
     _require_logits(served.bounded, served.label_mass)
-    rows = [row for row, failure in enumerate(failures) if not failure]
-    warnings = unmeasured_warnings(failures, served.details.texts)
     return Compared([chunks.items[row] for row in rows], logit[rows], take(served, rows), warnings)
 
 
@@ -231,13 +229,14 @@ class PredicatePool(Pool):
         else:
             self._all = backend.predict(rows.prompts, nas=nas, tick=tick)
         if (failed := self._all.failed).any():
-            require_measured(self._all.failures, self._all.texts)
-            self.warnings = [*self.warnings, *unmeasured_warnings(self._all.failures, self._all.texts)]
+            answered, warnings = answered_rows(self._all.failures, self._all.texts)
+            self.warnings += warnings
             count = len(self.validation)
-            self.train = self.train.where(~failed[count : count + len(self.train)]) if is_whole else self.train
+            if is_whole:
+                self.train = self.train.where(~failed[count : count + len(self.train)])
             self.validation = self.validation.where(~failed[:count])
-            rows = rows.where(~failed)
-            self._all = self._all.take(np.flatnonzero(~failed))
+            rows = rows.take(answered)
+            self._all = self._all.take(np.array(answered))
         if self._all.bounded.size:
             _require_logits(self._all.bounded, self._all.label_mass)
         self.items = rows.items
@@ -254,9 +253,8 @@ class PredicatePool(Pool):
         chosen = iter(deciding_parts(long, logit)[0])
         return Examples(rows.items, [parts[next(chosen)] if prompt.parts else prompt for prompt in rows.prompts])
 
-    def calibrate(self, scores: Floats, rows: Ints) -> Calibration:
-        fitted = fit_calibration(scores[rows], self.labels[rows], self.options.yes_share or 0.5)
-        return abstaining(fitted, scores[rows], self.options.abstain_share)
+    def fit_calibration(self, scores: Floats, labels: Bools) -> Calibration:
+        return fit_calibration(scores, labels, self.options.yes_share or 0.5)
 
     def decide(self, fitted: Fitted, rows: Ints) -> DecisionArrays:
         """The rows are ranked by their scores, as one calibration would rank them. The folds' differ by noise."""
@@ -316,7 +314,8 @@ class PredicatePool(Pool):
             )
             log_odds = fitted.calibration.apply(outcomes.details.score)
             to_label = [
-                ToLabel.of(unlabelled.items[row], sigmoid(log_odds)[row]) for row in abs(log_odds).argsort()[:_TO_LABEL]
+                ToLabel.of(unlabelled.items[row], probability=sigmoid(log_odds[row]))
+                for row in abs(log_odds).argsort()[:_TO_LABEL]
             ]
         return AlignReport(
             **shared,
@@ -340,10 +339,9 @@ class PredicatePool(Pool):
         nas = self._all.head_nas
         shares = np.zeros(nas.shape)
         shares[readout.info.layers] = readout.head_shares(self.heads[readout.site], nas.shape[1])
-        ranks = (-nas).argsort(axis=None).argsort().reshape(nas.shape) + 1
         heads = [
-            ReadHead(layer=layer, head=head, share=shares[layer, head], nas=nas[layer, head], nas_rank=rank)
-            for (layer, head), rank in np.ndenumerate(ranks)
+            ReadHead(layer=head.layer, head=head.head, share=shares[head], nas=nas[head], nas_rank=rank)
+            for rank, head in enumerate(ranked(nas), 1)
         ]
-        heads.sort(key=lambda one: (-one.share, one.nas_rank))
+        heads.sort(key=lambda one: -one.share)
         return [one for place, one in enumerate(heads, 1) if min(place, one.nas_rank) <= _TOP_HEADS]

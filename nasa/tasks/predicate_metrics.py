@@ -1,9 +1,9 @@
 """How yes/no questions are scored, evaluated and gated."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,25 +12,25 @@ from nasa.backends.base import Capability
 from nasa.core.arrays import Bools, Floats
 from nasa.core.errors import ModelError, OptionError
 from nasa.core.items import Item, domain_rows, group_keys, without_labels
-from nasa.core.options import ScoreOptions, V
+from nasa.core.options import ScoreOptions
 from nasa.core.runs import Progress
 from nasa.core.text import option
 from nasa.delta.file import Delta
 from nasa.predictor import Chunks, Predictor
-from nasa.reports.evaluation import Comparison, Evaluation, Flip, Flips, HeadNas, shortened_texts
+from nasa.reports.evaluation import Comparison, Evaluation, Flip, Flips, HeadNas
 from nasa.reports.gate import Check
-from nasa.reports.score import NO_NAS, ScoredHead, ScoredItem, ScoreReport
-from nasa.reports.warnings import endpoint_use, mass_warnings, require_measured
+from nasa.reports.score import NO_NAS, ScoredHead, ScoredItem, ScoreReport, served_decisions
+from nasa.reports.warnings import endpoint_use, mass_warnings
 from nasa.stats import bootstrap, uncertainty
-from nasa.stats.bootstrap import Interval, draw
-from nasa.stats.calibration import Calibration, DecisionArrays, apply_policy, logit_range, sigmoid
+from nasa.stats.bootstrap import ALPHA, Interval, draw, interval
+from nasa.stats.calibration import Calibration, DecisionArrays, logit_range, sigmoid
 from nasa.stats.chance import CROSS_VALIDATION_SPREAD, Chance, information, judge_chance, rank_p_value
 from nasa.stats.choice_metrics import draw_means
 from nasa.stats.consistency import NasTotals, consistent_heads
 from nasa.stats.metrics import NEED_PROBABILITIES, Metrics, curves, labels_of, measure
-from nasa.stats.uncertainty import ALPHA, Uncertain
-from nasa.tasks.base import Evidence, Measured, TaskMetrics, answered_places, scored_items
-from nasa.tasks.judging import OTHER_HEADS, Judge, judge
+from nasa.stats.uncertainty import Uncertain
+from nasa.tasks.base import Evidence, Measured, TaskMetrics, answered_by_all, scored_items
+from nasa.tasks.judging import CHANGES, OTHER_HEADS, Judge, judge
 from nasa.tasks.predicate import run_with_base
 
 _MAX_HEADS = 30
@@ -77,11 +77,11 @@ class PredicateMetrics(TaskMetrics):
         totals = None if why_no_nas else NasTotals(len(items))
         outcomes = model.run(chunks, partial(progress, "Scoring"), full=True, nas=totals, fall_back=True)
         is_open = outcomes.bounded & outcomes.is_open
-        unmeasured = outcomes.unmeasured | is_open
+        outcomes = outcomes._replace(reasons=np.where(is_open, "no_label_word", outcomes.reasons))
         has_mass = ~np.isnan(outcomes.label_mass)
         spoken = np.sum(outcomes.bounded & ~has_mass)
         has_probabilities = model.has_probabilities and not spoken
-        require_measured(np.where(is_open, "no_label_word", outcomes.reasons), outcomes.details.texts)
+        of_items, fields = scored_items(model, items, outcomes, repeats, has_probabilities=has_probabilities)
 
         nas = totals and totals.by_item.mean()
         order_balanced_nas = None
@@ -92,27 +92,25 @@ class PredicateMetrics(TaskMetrics):
             )
             order_balanced_nas = (other.by_item.mean() + nas) / 2
 
-        logit = outcomes.details.logit
-        decisions = apply_policy(
-            model.calibration.decide(logit), outcomes.flags, model.policy, logit, model.calibration.budget
-        )
-        decisions.decided[unmeasured] = False
-        taken = outcomes.by_fallback
-        decisions = DecisionArrays(
-            *(np.where(taken, *pair) for pair in zip(outcomes.decisions, decisions, strict=True))
-        )
+        per_item = [
+            ScoredItem(
+                **own,
+                logit=(outcomes.decisions.log_odds if own["by_fallback"] else outcomes.details.logit)[row],
+                fallback_yes=outcomes.decisions.yes[row] if own["by_fallback"] else None,
+                nas=totals and totals.by_item[row],
+            )
+            for row, own in enumerate(of_items)
+        ]
+        decisions = served_decisions(per_item, model.calibration, model.policy)
+        unmeasured = outcomes.unmeasured
         counted = without_labels(items, repeats | unmeasured)
         samples = bootstrap.draw_labelled(counted, [decisions], options.seed)
-        per_item, fields = scored_items(model, items, outcomes, repeats, unmeasured)
-
-        def shown(figures: V) -> V:
-            unknown = NEED_PROBABILITIES & type(figures).model_fields.keys()
-            return figures if has_probabilities else figures.model_copy(update=dict.fromkeys(unknown))
+        unknown = () if has_probabilities else NEED_PROBABILITIES
 
         def metrics(rows: list[int]) -> Metrics:
             sides = decisions.yes[rows][~unmeasured[rows]]
-            own = _measure(counted, decisions, totals, rows)
-            return shown(own.model_copy(update={"yes_rate": float(sides.mean()) if sides.size else 0.0}))
+            update = dict.fromkeys(unknown) | {"yes_rate": float(sides.mean()) if sides.size else 0.0}
+            return _measure(counted, decisions, totals, rows).model_copy(update=update)
 
         notes = [f"{NO_NAS} {why_no_nas}"] if why_no_nas else []
         if spoken:
@@ -130,19 +128,11 @@ class PredicateMetrics(TaskMetrics):
             reason=model.backend.reason,
             has_probabilities=has_probabilities,
             metrics=metrics(list(range(len(items)))),
-            intervals=shown(bootstrap.intervals(samples[0])) if samples else None,
+            intervals=bootstrap.intervals(samples[0], unknown) if samples else None,
             domains={name: metrics(rows) for name, rows in domain_rows(items).items()},
             calibration=model.calibration,
             out_of_domain=model.policy,
-            per_item=[
-                ScoredItem(
-                    **own,
-                    logit=decisions.log_odds[row] if taken[row] else logit[row],
-                    fallback_yes=decisions.yes[row] if taken[row] else None,
-                    nas=totals and totals.by_item[row],
-                )
-                for row, own in enumerate(per_item)
-            ],
+            per_item=per_item,
             notes=notes,
         )
 
@@ -216,43 +206,42 @@ class PredicateMetrics(TaskMetrics):
     ) -> Floats:
         return np.asarray(bootstrap.draw_aurocs([scores], test, seed)[0])
 
-    def checks(
-        self, score: ScoreReport, baseline: ScoreReport | None, items: Sequence[Item], judge: Judge
-    ) -> Iterator[Check]:
+    def checks(self, reports: Sequence[ScoreReport], items: Sequence[Item], judge: Judge) -> Iterator[Check]:
+        score, *baseline = reports
         if {"max_nas", "max_nas_increase"} & judge.limits.keys():
-            _require_nas(score, baseline if "max_nas_increase" in judge.limits else None)
-        reports = [score, baseline] if baseline else [score]
+            _require_nas(reports if "max_nas_increase" in judge.limits else [score])
         if not all(report.has_probabilities for report in reports):
             judge = _without_probabilities(judge, score)
-        rows, labelled = answered_places(items, score, baseline)
-        if len({item.label for item in labelled}) < len({item.label for item in items} - {None}):
+        labelled, treatments = answered_by_all(reports, items)
+        sides = len({item.label for item in labelled})
+        if sides < len({item.label for item in items} - {None}):
             raise ModelError("The gate cannot tell, since no item of one of the labels got an answer.")
-        new = score.decisions().take(rows)
-        old = baseline.decisions().take(rows) if baseline else None
+        labels = labels_of(labelled)
+        groups = group_keys(labelled)
+
         for name in filter(judge.limits.__contains__, self.limits):
             if name == "max_nas":
                 nas = score.nas or 0.0
                 limit = judge.limits[name]
                 message = f"NAS is {nas:.3f}, and must be at most {limit:g}."
                 yield Check(name=name, passed=round(nas, 12) <= limit, value=nas, limit=limit, message=message)
-                continue
-            figure = _figure(name, labelled, new, judge.seed)
-            if name == "max_bias":
-                yield judge.absolute(name, figure.size(), f"The bias is {figure.value:+.3f}, and its size")
             else:
-                yield judge.absolute(name, figure, f"{self.limits[name]} is {figure.value:.3f}, and")
+                yield judge.absolute(name, _figure(name, treatments[0], labels, groups, judge), self.limits[name])
 
-        if old and len({item.label for item in labelled}) == 2:
-            yield from _changes(labelled, old, new, judge)
-        if baseline and score.nas is not None and baseline.nas is not None:
-            rise = score.nas - baseline.nas
+        if baseline and sides == 2:
+            new, old = draw(treatments, labels, groups, judge.seed)
+            for name, (figure, _, _) in CHANGES.items():
+                if name in judge.limits:
+                    yield judge.change(name, new[figure], old[figure], groups)
+        if baseline and score.nas is not None and (before := baseline[0].nas) is not None:
+            rise = score.nas - before
             most = judge.limits.get("max_nas_increase")
             rule = "which is only reported" if most is None else f"and the limit is {most:g}"
-            message = f"NAS went from {baseline.nas:+.1f} to {score.nas:+.1f}, a change of {rise:+.2f}, {rule}."
+            message = f"NAS went from {before:+.1f} to {score.nas:+.1f}, a change of {rise:+.2f}, {rule}."
             yield Check(
                 name="max_nas_increase", passed=most is None or rise <= most, value=rise, limit=most, message=message
             )
-        by_domain = sorted(_domain_checks(labelled, old, new, judge), key=lambda check: (check.passed, -check.value))
+        by_domain = sorted(_domain_checks(labelled, treatments, judge), key=lambda check: (check.passed, -check.value))
         yield from (check for rank, check in enumerate(by_domain) if rank < _DOMAINS_SHOWN or not check.passed)
 
     def extremes(self, report: ScoreReport, items: Sequence[Item]) -> Iterator[list[Any]]:
@@ -269,21 +258,14 @@ class PredicateMetrics(TaskMetrics):
     def flips(self, items: Sequence[Item], before: DecisionArrays, after: DecisionArrays) -> Flips:
         old = sigmoid(before.log_odds)
         new = sigmoid(after.log_odds)
-        rows = sorted(np.flatnonzero(before.yes != after.yes).tolist(), key=lambda row: -abs(new[row] - old[row]))
-        by_right = defaultdict(list)
-        for row in rows:
-            item = items[row]
-            flip = Flip(
-                id=item.id,
-                label=item.label,
-                yes=bool(after.yes[row]),
-                before=old[row],
-                after=new[row],
-                **shortened_texts(item),
-            )
-            by_right[flip.right].append(flip)
-        shown = [flip for right in (False, True, None) for flip in by_right[right][:_MAX_SHOWN]]
-        return Flips(count=len(rows), fixed=len(by_right[True]), broken=len(by_right[False]), items=shown)
+        flips = [
+            Flip.of(items[row], label=items[row].label, yes=after.yes[row], before=old[row], after=new[row])
+            for row in np.flatnonzero(before.yes != after.yes).tolist()
+        ]
+        flips.sort(key=lambda flip: -abs(flip.after - flip.before))
+        broken, fixed, unlabelled = ([flip for flip in flips if flip.right is right] for right in (False, True, None))
+        shown = [flip for kind in (broken, fixed, unlabelled) for flip in kind[:_MAX_SHOWN]]
+        return Flips(count=len(flips), fixed=len(fixed), broken=len(broken), items=shown)
 
 
 def _measure(items: Sequence[Item], decisions: DecisionArrays, nas: NasTotals | None, rows: list[int]) -> Metrics:
@@ -329,35 +311,22 @@ def _chance(items: Sequence[Item], scores: Floats, evidence: Evidence, seed: int
 def _without_probabilities(judge: Judge, score: ScoreReport) -> Judge:
     """Refuse a limit that was set on a figure which needs probabilities, and drop such a default."""
     names = {"max_auroc_drop"} if score.has_probabilities else {"min_auroc", "max_ece", "max_auroc_drop"}
-    if asked := names & judge.asked:
+    if asked := names.intersection(judge.asked):
         who = "the baseline" if score.has_probabilities else score.model
         raise OptionError(f"The limit {min(asked)} cannot be checked, since {who} gives no probabilities.")
     return replace(judge, limits={name: limit for name, limit in judge.limits.items() if name not in names})
 
 
-def _require_nas(*reports: ScoreReport | None) -> None:
+def _require_nas(reports: Sequence[ScoreReport]) -> None:
     for report in reports:
-        if report and report.nas is None:
-            reason = next((text for text in (*report.notes, *report.warnings) if text.startswith(NO_NAS)), "")
+        if report.nas is None:
+            reason = next((text for text in report.notes + report.warnings if text.startswith(NO_NAS)), "")
             raise OptionError(f"A limit on NAS cannot be checked. {reason}")
-    if len({np.shape(report.head_nas) for report in reports if report}) > 1:
+    if len({np.shape(report.head_nas) for report in reports}) > 1:
         raise OptionError(f"The limit max_nas_increase cannot be checked. {OTHER_HEADS}")
 
 
-def _changes(items: Sequence[Item], before: DecisionArrays, after: DecisionArrays, judge: Judge) -> Iterator[Check]:
-    groups = group_keys(items)
-    old, new = draw([before, after], labels_of(items), groups, judge.seed)
-    subject = f"The bias went from {old['bias'][0]:+.3f} to {new['bias'][0]:+.3f}. The growth in its size"
-    yield judge.change("max_bias_increase", abs(new["bias"]) - abs(old["bias"]), groups, subject)
-    for key, title in (("auroc", "AUROC"), ("accuracy", "Accuracy")):
-        if (name := f"max_{key}_drop") in judge.limits:
-            subject = f"{title} went from {old[key][0]:.3f} to {new[key][0]:.3f}. The drop"
-            yield judge.change(name, old[key] - new[key], groups, subject)
-
-
-def _domain_checks(
-    items: Sequence[Item], before: DecisionArrays | None, after: DecisionArrays, judge: Judge
-) -> Iterator[Check]:
+def _domain_checks(items: Sequence[Item], treatments: Sequence[DecisionArrays], overall: Judge) -> Iterator[Check]:
     """Check each domain's bias. The intervals are widened so that all of them hold together (Bonferroni)."""
     labels = labels_of(items)
     keys = group_keys(items)
@@ -365,36 +334,30 @@ def _domain_checks(
         name: rows for name, rows in domain_rows(items).items() if 0 < labels[rows].sum() < len(rows) < len(items)
     }
     for name, rows in domains.items():
-        own = labels[rows]
+        judge = replace(overall, domain=name, alpha=ALPHA / len(domains))
+        own = [one.take(rows) for one in treatments]
         groups = [keys[row] for row in rows]
-        alpha = ALPHA / len(domains)
         if "max_bias" in judge.limits:
-            bias = uncertainty.bias(after.yes[rows] == own, own, groups, alpha)
-            yield judge.by_interval(
-                f"max_bias:{name}", bias.size(), f"In {name} the bias is {bias.value:+.3f}, and its size"
-            )
-        if before:
-            old, new = (one["bias"] for one in draw([before.take(rows), after.take(rows)], own, groups, judge.seed))
-            subject = f"In {name} the bias went from {old[0]:+.3f} to {new[0]:+.3f}. The growth in its size"
-            yield judge.change(f"max_bias_increase:{name}", abs(new) - abs(old), groups, subject, alpha)
+            yield judge.absolute("max_bias", _figure("max_bias", own[0], labels[rows], groups, judge), "The bias")
+        if len(own) > 1:
+            new, old = draw(own, labels[rows], groups, judge.seed)
+            yield judge.change("max_bias_increase", new["bias"], old["bias"], groups)
 
 
-def _figure(name: str, items: Sequence[Item], decisions: DecisionArrays, seed: int) -> Uncertain:
-    labels = labels_of(items)
-    groups = group_keys(items)
+def _figure(name: str, decisions: DecisionArrays, labels: Bools, groups: list[str], judge: Judge) -> Uncertain:
     correct = decisions.yes == labels
     if name == "max_bias":
-        return uncertainty.bias(correct, labels, groups)
+        return uncertainty.bias(correct, labels, groups, judge.alpha)
     if name == "max_ece":
-        confidence = sigmoid(np.abs(decisions.log_odds))
-        return uncertainty.calibration_error(confidence, (decisions.log_odds > 0) == labels, groups, seed)
+        confidence = sigmoid(abs(decisions.log_odds))
+        return uncertainty.calibration_error(confidence, (decisions.log_odds > 0) == labels, groups, judge.seed)
     if name == "min_accuracy":
         return uncertainty.share(correct, groups)
     if name in ("max_false_accept", "max_false_reject"):
         side = labels == (name == "max_false_reject")
-        return uncertainty.share((decisions.decided & ~correct)[side], np.array(groups)[side].tolist())
-    (draws,) = draw([decisions], labels, groups, seed)
-    return uncertainty.from_draws(draws[name.removeprefix("min_")], groups, top=1)
+        return uncertainty.share((decisions.decided & ~correct)[side], list(compress(groups, side)))
+    (draws,) = draw([decisions], labels, groups, judge.seed)
+    return uncertainty.from_interval(interval(draws[name.removeprefix("min_")]), groups, top=1)
 
 
 def _share_notes(items: Sequence[Item], assumed: float | None) -> list[str]:

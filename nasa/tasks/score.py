@@ -8,7 +8,7 @@ import numpy as np
 from nasa.core.arrays import Floats, Ints
 from nasa.core.items import Item
 from nasa.reports.answers import AnyAnswer, LevelProbability, ScoreAnswer
-from nasa.stats.calibration import ChoiceCalibration, abstaining, expected_level, fit_ordered
+from nasa.stats.calibration import ChoiceCalibration, expected_level, fit_ordered
 from nasa.tasks.choice import ChoiceBatch, ChoicePool
 from nasa.tasks.choice_metrics import ChoiceTaskMetrics
 
@@ -30,11 +30,10 @@ class ScorePool(ChoicePool):
     def merits(self, distances: Ints) -> Floats:
         return -distances / len(distances)
 
-    def calibrate(self, scores: Floats, rows: Ints) -> ChoiceCalibration:
-        if not self.values:
-            return super().calibrate(scores, rows)
-        fitted = fit_ordered(scores[rows], self.labels[rows], len(self.values))
-        return abstaining(fitted, scores[rows], self.options.abstain_share)
+    def fit_calibration(self, scores: Floats, labels: Ints) -> ChoiceCalibration:
+        if self.values:
+            return fit_ordered(scores, labels, len(self.values))
+        return super().fit_calibration(scores, labels)
 
 
 class ScoreMetrics(ChoiceTaskMetrics):
@@ -43,11 +42,8 @@ class ScoreMetrics(ChoiceTaskMetrics):
     limits: ClassVar = {**ChoiceTaskMetrics.limits, "max_mae": "The mean absolute error"}
     changes: ClassVar = {"max_accuracy_drop": None, "max_mae_increase": 0.05}
 
-    def constant(self, items: Sequence[Item], labels: Ints) -> float:
-        return float(np.abs(labels - np.median(labels)).mean())
-
-    def products(self, items: Sequence[Item], probabilities: Floats, labels: Ints) -> Floats:
+    def against_constant(self, items: Sequence[Item], probabilities: Floats, labels: Ints) -> tuple[float, Floats]:
         tops = np.array([len(item.levels) - 1 for item in items])
         score = expected_level(probabilities) / tops
         level = labels / tops
-        return np.asarray((score - score.mean()) * (level - level.mean()))
+        return float(abs(labels - np.median(labels)).mean()), (score - score.mean()) * (level - level.mean())

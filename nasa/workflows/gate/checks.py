@@ -1,6 +1,6 @@
 """Judging a score against limits and a baseline. What cannot be measured raises, and so never passes."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 
@@ -15,8 +15,8 @@ from nasa.data.dataset import Dataset
 from nasa.reports.gate import Baseline, Check, GateReport, MovedHead
 from nasa.reports.results import AnyScoreReport
 from nasa.reports.warnings import MANY, NO_ANSWER
+from nasa.stats.bootstrap import ALPHA
 from nasa.stats.consistency import ranked
-from nasa.stats.uncertainty import ALPHA
 from nasa.tasks import TASKS
 from nasa.tasks.judging import OTHER_HEADS, Judge
 from nasa.workflows.gate.inputs import require_comparable
@@ -30,7 +30,7 @@ _NEED_NO_LABELS = ("max_nas", "max_nas_increase", "max_order_changes")
 
 def require_measurable(limits: GateOptions, data: Dataset, *, baseline: bool) -> None:
     """Refuse limits that cannot be checked with this data and baseline. It needs no model."""
-    names = list(limits.limits)
+    names = limits.limits
     metrics = TASKS[data.type].metrics
     known = [*metrics.limits, *metrics.changes]
     if not names and not baseline:
@@ -64,22 +64,16 @@ def gate(
     counted = int(np.sum(~repeats))
     metrics = TASKS[data.type].metrics
     defaults = {name: limit for name, limit in metrics.changes.items() if limit is not None}
-    judge = Judge(defaults | limits.limits, counted, limits.strict, seed, frozenset(limits.limits))
-
-    def checks_of(new: AnyScoreReport, old: AnyScoreReport | None = None) -> list[Check]:
-        return list(metrics.checks(new, old, data.items, judge))
-
-    _require_settled(reports, data.items, checks_of)
-    checks = checks_of(*reports)
-    if withheld := list(_guard_checks(score)):
-        checks = [*map(_in_doubt, checks), *withheld]
+    judge = Judge(defaults | limits.limits, counted, limits.strict, seed, limits.limits)
+    _require_settled(reports, data.items, judge)
+    checks = _with_guard_check(list(metrics.checks(reports, data.items, judge)), score)
     shapes = {np.shape(report.head_nas) for report in reports if report.head_nas}
     return GateReport(
         **{name: getattr(score, name) for name in _OF_SCORE},
         items=counted,
         passed=all(check.passed for check in checks),
         summary=_summary(checks),
-        checks=tuple(checks),
+        checks=checks,
         baseline=baseline and Baseline.model_validate(baseline, from_attributes=True),
         moved_heads=moved_heads(baseline.head_nas, score.head_nas) if baseline else (),
         flips=baseline and metrics.flips(data.items, baseline.decisions(), score.decisions()),
@@ -88,16 +82,17 @@ def gate(
     )
 
 
-def moved_heads(before: list[list[float]], after: list[list[float]]) -> tuple[MovedHead, ...]:
+def moved_heads(before: list[list[float]], after: list[list[float]]) -> list[MovedHead]:
     old = np.array(before)
     new = np.array(after)
     if old.shape != new.shape or not old.size:
-        return ()
-    return tuple(
+        return []
+    change = abs(new - old)
+    return [
         MovedHead(layer=head.layer, head=head.head, before=old[head], after=new[head])
-        for head in ranked(abs(new - old))[:_HEADS_SHOWN]
-        if abs(new[head] - old[head]) > _MIN_NAS_CHANGE
-    )
+        for head in ranked(change)[:_HEADS_SHOWN]
+        if change[head] > _MIN_NAS_CHANGE
+    ]
 
 
 def _without_repeats(data: Dataset, repeats: Bools) -> Dataset:
@@ -111,32 +106,35 @@ def _without_repeats(data: Dataset, repeats: Bools) -> Dataset:
     return replace(data, items=tuple(without_labels(data.items, repeats)), name=name)
 
 
-def _guard_checks(score: AnyScoreReport) -> Iterator[Check]:
-    """Yield an undecided check if the guard withheld clearly more than a tenth of the answers.
+def _with_guard_check(checks: list[Check], score: AnyScoreReport) -> list[Check]:
+    """Add an undecided check if the guard withheld clearly more than a tenth of the answers.
 
     The other checks count such an item as its likelier side, or as no error, so they could pass on answers never given.
+    A failure may rest on those too, and so becomes undecided.
     """
-    flags = np.array([bool(item.out_of_domain) for item in score.per_item])
-    withheld = int(np.sum(flags & ~score.decisions().decided))
-    if scipy.stats.binom.sf(withheld - 1, score.items, MANY) < ALPHA:
-        message = (
-            f"The delta abstained on {withheld} of the {score.items} items, as unlike its training rows. Gate it on "
-            "rows of its own task, or align it on such rows too."
-        )
-        share = withheld / score.items
-        yield Check(name="out_of_domain", passed=False, undecided=True, value=share, limit=MANY, message=message)
-
-
-def _in_doubt(check: Check) -> Check:
-    """Return a check as it stands where many answers were withheld. A failure may then rest on those."""
-    rests_on_answers = check.outcome == "failed" and not check.name.startswith(("min_coverage", "max_nas"))
-    return check.model_copy(update={"undecided": True}) if rests_on_answers else check
+    flags = np.array([item.out_of_domain for item in score.per_item], bool)
+    withheld = np.sum(flags & ~score.decisions().decided)
+    if scipy.stats.binom.sf(withheld - 1, score.items, MANY) >= ALPHA:
+        return checks
+    for place, check in enumerate(checks):
+        if not (check.passed or check.name.startswith("max_nas")):
+            checks[place] = check.model_copy(update={"undecided": True})
+    message = (
+        f"The delta abstained on {withheld} of the {score.items} items, as unlike its training rows. Gate it on "
+        "rows of its own task, or align it on such rows too."
+    )
+    share = withheld / score.items
+    return [
+        *checks,
+        Check(name="out_of_domain", passed=False, undecided=True, value=share, limit=MANY, message=message),
+    ]
 
 
 def _summary(checks: Sequence[Check]) -> str:
     failed = [check for check in checks if check.outcome == "failed"]
     undecided = [check for check in checks if check.undecided]
-    unsettled = [check for check in checks if check.too_few_rows]
+    # Once a check has failed, more rows for another one would not change the verdict.
+    unsettled = [check for check in failed or checks if check.too_few_rows]
     summary = "The gate passed."
     if failed:
         summary = f"The gate failed on {_names(failed)}."
@@ -166,17 +164,19 @@ def _comparison_warnings(score: AnyScoreReport, baseline: AnyScoreReport) -> Ite
         yield f"The baseline ran with --orders {orders} and this model did not, which alone moves a few answers."
 
 
-def _require_settled(
-    reports: Sequence[AnyScoreReport], items: Sequence[Item], checks_of: Callable[..., list[Check]]
-) -> None:
+def _require_settled(reports: Sequence[AnyScoreReport], items: Sequence[Item], judge: Judge) -> None:
     """Refuse to give a verdict that would be another with the open logits at the ends of their ranges."""
     per_item = [item for report in reports for item in report.per_item]
     bounded = sum(item.bounded for item in per_item)
     unmeasured = sum(item.unmeasured for item in per_item)
     if not bounded and not unmeasured:
         return
-    cases = product(*(_extremes(report, items) for report in reports))
-    if len({all(check.passed for check in checks_of(*case)) for case in cases}) == 1:
+    metrics = TASKS[reports[0].type].metrics
+    versions = [[report] for report in reports]
+    for own, report in zip(versions, reports, strict=True):
+        if any(item.bounded or item.unmeasured for item in report.per_item):
+            own += [report.model_copy(update={"per_item": moved}) for moved in metrics.extremes(report, items)]
+    if len({all(check.passed for check in metrics.checks(case, items, judge)) for case in product(*versions)}) == 1:
         return
     if bounded:
         raise EndpointError(
@@ -188,10 +188,3 @@ def _require_settled(
         f"The gate cannot tell. {unmeasured} items got no answer, and the verdict depends on them. "
         + " ".join(warning for report in reports for warning in report.warnings if NO_ANSWER in warning)
     )
-
-
-def _extremes(report: AnyScoreReport, items: Sequence[Item]) -> Iterator[AnyScoreReport]:
-    yield report
-    if any(item.bounded or item.unmeasured for item in report.per_item):
-        moved = TASKS[report.type].metrics.extremes(report, items)
-        yield from (report.model_copy(update={"per_item": tuple(per_item)}) for per_item in moved)

@@ -13,9 +13,9 @@ from nasa.core.options import DataOptions, GateOptions, ScoreOptions
 from nasa.core.template import Template
 from nasa.core.text import option
 from nasa.data.dataset import Data, dataset_for
-from nasa.reports.gate import AnyGateReport, CheckpointResult, GateReport, GateSeries, MovedHead
+from nasa.reports.gate import AnyGateReport, CheckpointResult, GateReport, GateSeries
 from nasa.reports.results import AnyScoreReport
-from nasa.reports.warnings import UNUSABLE
+from nasa.reports.warnings import UNUSABLE, with_remarks
 from nasa.workflows.gate.checks import gate, moved_heads, require_measurable, rows_needed
 from nasa.workflows.gate.inputs import read_baseline, require_comparable
 from nasa.workflows.gate.refitted import Score
@@ -98,26 +98,24 @@ def _find_series(names: Sequence[str]) -> list[str]:
 def _series_report(results: Sequence[CheckpointResult]) -> GateSeries:
     reports = [one.report for one in results if one.report is not None]
     failed = [one for one in results if one.outcome == "failed"]
-    heads: tuple[MovedHead, ...] = ()
+    heads = []
     if reports:  # heads are compared from the baseline or the first checkpoint, to the first failure or the last
         first = reports[0].baseline or reports[0]
         last = next((report for report in reports if report.failed), first)
         last = reports[-1] if last is first else last
         heads = moved_heads(first.head_nas, last.head_nas)
-    return GateSeries(
+    series = GateSeries(
         passed=all(one.report for one in results),
         summary=_summary(results, reports, failed),
         first_failed=failed[0].model if failed else None,
-        checkpoints=tuple(results),
+        checkpoints=results,
         moved_from=first.model if heads else None,
         moved_to=last.model if heads else None,
         moved_heads=heads,
-        notes=tuple(dict.fromkeys(note for report in reports for note in report.notes)),
-        warnings=(
-            *(f"{one.model} could not be measured. {one.error}" for one in results if one.error),
-            *dict.fromkeys(warning for report in reports for warning in report.warnings),
-        ),
+        warnings=[warning for report in reports for warning in report.warnings],
     )
+    errors = (f"{one.model} could not be measured. {one.error}" for one in results if one.error)
+    return with_remarks(series, (note for report in reports for note in report.notes), errors)
 
 
 def _summary(

@@ -6,7 +6,7 @@ from sklearn import metrics
 from nasa import Item
 from nasa.stats.budget import fit_confidence_budget
 from nasa.stats.calibration import ChoiceArrays, expected_level, fit_ordered, fit_softmax, softmax
-from nasa.stats.choice_metrics import measure_choices, measure_positions
+from nasa.stats.choice_metrics import Shown, measure_choices, measure_positions
 
 OPTIONS = tuple("abcde")
 
@@ -68,8 +68,10 @@ def test_an_error_budget_holds_in_at_least_95_percent_of_draws():
 
 
 def test_a_model_that_always_picks_the_first_position_is_told_from_one_that_picks_the_label():
-    orders, labels = [(np.arange(3)[:, None] + np.arange(3)) % 3] * 30, np.arange(30) % 3
-    first = measure_positions(orders, [np.zeros(3, int)] * 30, labels, mirrored=False)
+    orders = (np.arange(3)[:, None] + np.arange(3)) % 3
+    items = [Item(str(row), choices=OPTIONS[:3], label=OPTIONS[row % 3]) for row in range(30)]
+    first = measure_positions([Shown(item, orders, np.zeros(3, int)) for item in items])
     assert (first.changes.value, first.favoured, first.accuracy) == (1, (0,), pytest.approx(1 / 3))
-    right = measure_positions(orders, [(orders[0] == label).argmax(axis=1) for label in labels], labels, mirrored=False)
+    picks = [(orders == row % 3).argmax(axis=1) for row in range(30)]
+    right = measure_positions([Shown(item, orders, own) for item, own in zip(items, picks, strict=True)])
     assert (right.changes.value, right.favoured, right.accuracy) == (0, (), 1)

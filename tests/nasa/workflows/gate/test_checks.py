@@ -214,6 +214,30 @@ def test_too_few_rows_are_named_in_every_output_and_fail_a_strict_gate():
     assert judged(data=dataset(118), strict=True, **perfect).summary == "The gate passed."
 
 
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("name", ["min_accuracy", "max_bias_increase"])
+def test_a_figure_just_past_its_limit_fails_and_asks_for_no_more_rows(name, strict):
+    def with_limit(limit):
+        report = judged(LOGIT + 0.5, old=LOGIT if "increase" in name else None, strict=strict, **{name: limit})
+        return report, report.checks[0]
+
+    value = with_limit(0.5)[1].value
+    report, check = with_limit(value + (0.001 if name == "min_accuracy" else -0.001))
+    assert check.low < check.limit < check.high
+    assert (report.failed, check.too_few_rows, check.rows_needed) == (True, False, None)
+    assert report.summary.startswith(f"The gate failed on {name}")
+    assert f"to tell for {name}" not in report.summary
+    assert check.message.endswith(
+        "Other rows could put it within the limit, but a figure that is past its limit never passes."
+    )
+
+
+def test_the_summary_of_a_failed_gate_asks_for_no_rows_that_would_not_change_its_verdict():
+    report = judged(LOGIT + 1, old=None, max_bias=0.1, min_auroc=score(dataset()).metrics.auroc - 0.001)
+    assert [check.outcome for check in report.checks] == ["failed", "too few rows"]
+    assert report.summary == "The gate failed on max_bias."
+
+
 def test_each_checked_value_is_the_scores_own_figure():
     limits = {
         "min_f1": 0,
