@@ -83,3 +83,16 @@ def test_a_long_context_is_refused_or_cut(tiny, model):
     with pytest.raises(nasa.PromptError, match="--truncate"):
         model.decide([item])
     assert any("cut" in text for text in nasa.load(tiny, truncate=True).decide([item]).warnings)
+
+
+def test_the_gate_checks_a_scores_error_its_order_changes_and_its_change_from_a_baseline(model):
+    rows = choice_rows(12, "levels")
+    score = model.score(rows, type="score")
+    report = nasa.gate(model, rows, type="score", baseline=score, max_order_changes=1, max_mae=9)
+    expected = {
+        "max_order_changes": score.position_bias.changes.value,
+        "max_mae": score.metrics.mae,
+        "max_mae_increase": 0,
+    }
+    assert {check.name: check.value for check in report.checks} == pytest.approx(expected, abs=1e-6)
+    assert report.passed
