@@ -19,8 +19,7 @@ class Check(FrozenModel):
     high: float | None = None
     """The upper end of the value's 95% interval. `low` is the lower end."""
     too_few_rows: bool = False
-    """Whether that interval holds the limit, so that other rows of the same kind could give the other result. It is
-    false for a check that fails whatever its interval."""
+    """Whether that interval holds the limit, so that other rows of the same kind could give the other result."""
     rows_needed: int | None = None
     """About how many rows in all would tell. It is null where they do, and where the value is the limit itself."""
     undecided: bool = False

@@ -121,13 +121,13 @@ class Judge:
     def _check(self, name: str, figure: Uncertain, message: str, *, passed: bool, may_be_noise: bool = False) -> Check:
         limit = self.limits[name]
         factor = figure.factor_to_settle(limit)
-        too_few_rows = factor > 1 and (passed or may_be_noise)
-        needed = math.ceil(factor * self.rows) if too_few_rows and factor < math.inf else None
-        if too_few_rows:
+        too_few_rows = factor > 1
+        needed = math.ceil(factor * self.rows) if 1 < factor < math.inf else None
+        if too_few_rows and not (passed or may_be_noise):
+            message += " Other rows could put it within the limit, but a figure that is past its limit never passes."
+        elif too_few_rows:
             more = f"about {needed:,} are needed" if needed else "none would be enough for a value that is at its limit"
             message += f" The {self.rows:,} rows are too few to tell: {more}."
-        elif factor > 1:
-            message += " Other rows could put it within the limit, but a figure that is past its limit never passes."
         if self.domain:
             name += f":{self.domain}"
             message = f"In {self.domain} {message.replace('The', 'the', 1)}"

@@ -135,10 +135,12 @@ def _summary(checks: Sequence[Check]) -> str:
     undecided = [check for check in checks if check.undecided]
     # Once a check has failed, more rows for another one would not change the verdict.
     unsettled = [check for check in failed or checks if check.too_few_rows]
-    summary = "The gate passed."
     if failed:
-        summary = f"The gate failed on {_names(failed)}."
-    elif undecided:
+        doubt = f" Other rows could give another result for {_names(unsettled)}." if unsettled else ""
+        return f"The gate failed on {_names(failed)}.{doubt}"
+
+    summary = "The gate passed."
+    if undecided:
         summary = f"The gate cannot tell, and has not passed: {_names(undecided)} went past the limit."
     if unsettled:
         summary += f" The rows are too few to tell for {_names(unsettled)}{rows_needed(unsettled)}."
