@@ -3,9 +3,9 @@
 import inspect
 import operator
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate
 from typing import Any
@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.attention.varlen import varlen_attn
+from torch.nn.utils.rnn import pad_sequence
 from transformers import AttentionInterface
 
 from nasa.backends.local.packing import Pack, pack_together
@@ -26,7 +27,7 @@ _MAX_MASK_CELLS = 2**22
 """Largest total size of the masks that layers share. Larger ones are rebuilt, as they grow with length squared."""
 _MAX_HEAD_DIM = 256
 _MAX_KEYS = 2**16
-"""Most keys in one kernel call. A shared context is copied for each member, so many questions take several calls."""
+"""About the most keys in one kernel call. Each member gets a copy of a shared context, so many take several calls."""
 _TAKES_GROUPS = "enable_gqa" in inspect.signature(varlen_attn).parameters
 """Whether query heads may share a key head. In torch 2.11 they may not, so each gets a copy."""
 IMPLEMENTATION = "nasa_packed"
@@ -53,11 +54,13 @@ class ScoreSettings:
         """Whether fused kernels can compute this attention. They know no soft cap and no sinks."""
         return not self.cap and self.sinks is None
 
-    def weights(self, scores: Tensor) -> Tensor:  # [..., heads, rows, columns]
-        if self.sinks is None:
-            return scores.softmax(-1)
-        sinks = self.sinks.to(scores)[:, None, None].expand(*scores.shape[:-1], 1)
-        return torch.cat([scores, sinks], dim=-1).softmax(-1)[..., :-1]
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:  # [..., heads, tokens, dim] each
+        if self.fusable:
+            return functional.scaled_dot_product_attention(q, k, v, mask, scale=self.scale, enable_gqa=True)
+        scores = self.scores(q, k) + mask
+        if self.sinks is not None:
+            scores = torch.cat([scores, self.sinks.to(scores)[:, None, None].expand_as(scores[..., :1])], dim=-1)
+        return scores.softmax(-1)[..., : k.shape[-2]].to(v.dtype) @ _repeat_kv(v, q)
 
     def scores(self, q: Tensor, k: Tensor) -> Tensor:  # [..., heads, rows, dim], [..., key heads, columns, dim]
         dtype = torch.promote_types(q.dtype, torch.float32)
@@ -138,15 +141,6 @@ def _nas_rows(pack: Pack, cached: int, prompt: Prompt, window: int | None, devic
     return torch.tensor(rows[:, cached:], device=device).float()
 
 
-@dataclass(frozen=True)
-class _BlockBatch:
-    """A batch of neighbouring blocks, which go through the kernel in one call."""
-
-    rows: Tensor  # [blocks, rows, 1]
-    columns: Tensor  # [blocks, 1, columns]
-    masks: dict[int | None, Tensor] = field(default_factory=dict)
-
-
 class BlockwiseAttention:
     """Masked attention over one pack, whose first `cached` tokens have keys and values but no queries.
 
@@ -158,71 +152,60 @@ class BlockwiseAttention:
         step, budget = (min(max(32, max(pack.positions) // 3), 128), 1024) if device.type == "cpu" else (512, 16384)
         self._positions, self._ends = (torch.tensor(ints, device=device) for ints in (pack.positions, pack.ends))
         self._batches = [
-            _BlockBatch(torch.tensor(rows[:, :, None], device=device), torch.tensor(columns[:, None], device=device))
-            for rows, columns in _batch_blocks(np.array(pack.ends), cached, step, budget)
+            [
+                pad_sequence(list(part), batch_first=True, padding_value=-1).to(device)
+                for part in zip(*batch, strict=True)
+            ]
+            for batch in _batch_blocks(pack, cached, step, budget)
         ]
-        self._cache_masks = sum(batch.columns.numel() for batch in self._batches) * step <= _MAX_MASK_CELLS
+        """The rows and the columns of each batch, as [blocks, rows] and [blocks, columns]. Padding is column -1."""
+        self._keeps_masks = sum(columns.numel() for _, columns in self._batches) * step <= _MAX_MASK_CELLS
+        self._masks: dict[object, Tensor] = {}
         self._mask_labels_of = mask_labels_of
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, scoring: ScoreSettings) -> Tensor:  # [tokens, heads, dim] each
         outputs = []
-        for batch, batch_q in zip(self._batches, q.split([batch.rows.numel() for batch in self._batches]), strict=True):
-            columns = batch.columns.flatten().clamp(min=0)
-            mask = self._mask(batch, scoring.window, q.dtype)
+        sizes = [rows.numel() for rows, _ in self._batches]
+        for (rows, columns), batch_q in zip(self._batches, q.split(sizes), strict=True):
+            mask = self._mask(rows, columns, scoring.window, q.dtype)
+            seen = columns.flatten().clamp(min=0)
             queries, keys, values = (
-                tensor.unflatten(0, (len(batch.rows), -1)).transpose(1, 2)  # [blocks, heads, tokens, dim]
-                for tensor in (batch_q, k.index_select(0, columns), v.index_select(0, columns))
+                tensor.unflatten(0, (len(rows), -1)).transpose(1, 2)  # [blocks, heads, tokens, dim]
+                for tensor in (batch_q, k.index_select(0, seen), v.index_select(0, seen))
             )
-            if not scoring.fusable:
-                output = scoring.weights(scoring.scores(queries, keys) + mask).to(v.dtype) @ _repeat_kv(values, queries)
-            else:
-                output = functional.scaled_dot_product_attention(
-                    queries, keys, values, mask, scale=scoring.scale, enable_gqa=True
-                )
-            outputs.append(output.transpose(1, 2).flatten(0, 1))
+            outputs.append(scoring.attend(queries, keys, values, mask).transpose(1, 2).flatten(0, 1))
             pause.get()()
         return torch.cat(outputs)
 
-    def _mask(self, batch: _BlockBatch, window: int | None, dtype: torch.dtype) -> Tensor:  # [blocks, 1, rows, columns]
-        if window in batch.masks:
-            return batch.masks[window].to(dtype)
-        rows = batch.rows
-        columns = batch.columns
+    def _mask(self, rows: Tensor, columns: Tensor, window: int | None, dtype: torch.dtype) -> Tensor:
+        if (key := (id(rows), window)) in self._masks:
+            return self._masks[key].to(dtype)
+        rows = rows[:, None, :, None]
+        columns = columns[:, None, None]
         visible = (columns >= 0) & (columns <= rows) & (rows < self._ends[columns])
         if window:
             visible &= self._positions[rows] - self._positions[columns] < window
         if prompt := self._mask_labels_of:
             labels = (columns == prompt.yes_position) | (columns == prompt.no_position)
             visible &= ~labels | (self._positions[rows] < prompt.first_row)
-        mask = torch.zeros_like(visible, dtype=dtype).masked_fill(~visible, -torch.inf)[:, None]
-        if self._cache_masks:
-            batch.masks[window] = mask
+        mask = torch.where(visible, 0, -torch.inf).to(dtype)  # [blocks, 1, rows, columns]
+        if self._keeps_masks:
+            self._masks[key] = mask
         return mask
 
 
-def _batch_blocks(ends: np.ndarray, first: int, step: int, budget: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield the rows and columns of each batch of blocks, up to `budget` columns in all. Padding is column -1."""
-    blocks = [
-        (np.arange(start, min(start + step, len(ends))), np.flatnonzero(ends[: start + step] > start))
-        for start in range(first, len(ends), step)
-    ]
-    while blocks:
-        widths = np.maximum.accumulate([len(columns) for _, columns in blocks])
-        count = max(1, sum(len(rows) == step and widths[n] * (n + 1) <= budget for n, (rows, _) in enumerate(blocks)))
-        padded = np.full((count, widths[count - 1]), -1)
-        for row, (_, columns) in zip(padded, blocks, strict=False):
-            row[: len(columns)] = columns
-        yield np.stack([rows for rows, _ in blocks[:count]]), padded
-        blocks = blocks[count:]
-
-
-@dataclass(frozen=True)
-class _KernelCall:
-    rows: int
-    columns: Tensor
-    cu_seqlens: tuple[Tensor, Tensor]
-    """The cumulative sequence lengths of the queries and of the keys."""
-    max_seqlens: tuple[int, int]
+def _batch_blocks(pack: Pack, first: int, step: int, budget: int) -> list[list[tuple[Tensor, Tensor]]]:
+    """Return each block's rows and the columns that they may see, in batches of up to `budget` padded columns."""
+    ends = torch.tensor(pack.ends)
+    batches: list[list[tuple[Tensor, Tensor]]] = []
+    for rows in torch.arange(first, len(ends)).split(step):
+        [columns] = torch.where(ends[: rows[-1] + 1] > rows[0])
+        grown = [*batches[-1], (rows, columns)] if batches and len(rows) == step else []
+        if grown and len(grown) * max(len(seen) for _, seen in grown) <= budget:
+            batches[-1] = grown
+        else:
+            batches.append([(rows, columns)])
+    return batches
 
 
 class FlashAttention:
@@ -232,15 +215,23 @@ class FlashAttention:
     prompt. The kernel lines the last query up with the last key, so it needs no mask.
     """
 
-    def __init__(self, batch: Pack, cached: int, device: torch.device) -> None:
+    def __init__(self, pack: Pack, cached: int, device: torch.device) -> None:
+        lasts = np.unique(pack.read_indices)  # a repeated prompt adds no sequence
+        paths = pack.paths(lasts)
+        rows = np.diff(lasts, prepend=cached - 1)
+        widths = paths.sum(axis=1)
+        calls = widths.cumsum() // _MAX_KEYS
+        self._sizes = []
         self._calls = []
-        for sequences in _sequences(batch, cached):
-            rows, paths = zip(*sequences, strict=True)
-            widths = [len(path) for path in paths]
-            queries = torch.tensor([0, *accumulate(rows)], dtype=torch.int32, device=device)
-            keys = torch.tensor([0, *accumulate(widths)], dtype=torch.int32, device=device)
-            columns = torch.tensor(np.concatenate(paths), device=device)
-            self._calls.append(_KernelCall(sum(rows), columns, (queries, keys), (max(rows), max(widths))))
+        for call in np.unique(calls):
+            own = calls == call
+            queries, keys = (part[own].tolist() for part in (rows, widths))
+            query_bounds, key_bounds = (
+                torch.tensor([0, *accumulate(part)], dtype=torch.int32, device=device) for part in (queries, keys)
+            )
+            columns = torch.tensor(paths[own].nonzero()[1], device=device)
+            self._sizes.append(sum(queries))
+            self._calls.append((columns, (query_bounds, key_bounds, max(queries), max(keys))))
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, scoring: ScoreSettings) -> Tensor:  # [tokens, heads, dim] each
         outputs = []
@@ -248,32 +239,12 @@ class FlashAttention:
         grouped: dict[str, Any] = {"enable_gqa": True} if _TAKES_GROUPS else {}
         if not grouped:
             k, v = (tensor.repeat_interleave(q.shape[1] // tensor.shape[1], dim=1) for tensor in (k, v))
-        for call, queries in zip(self._calls, q.contiguous().split([call.rows for call in self._calls]), strict=True):
-            qkv = (queries, k.index_select(0, call.columns), v.index_select(0, call.columns))
-            output = varlen_attn(
-                *qkv, *call.cu_seqlens, *call.max_seqlens, scale=scoring.scale, window_size=window, **grouped
-            )
+        for (columns, lengths), queries in zip(self._calls, q.contiguous().split(self._sizes), strict=True):
+            qkv = (queries, k.index_select(0, columns), v.index_select(0, columns))
+            output = varlen_attn(*qkv, *lengths, scale=scoring.scale, window_size=window, **grouped)
             assert isinstance(output, Tensor)
             outputs.append(output)
         return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
-
-
-def _sequences(batch: Pack, cached: int) -> Iterator[list[tuple[int, list[int]]]]:
-    """Yield each kernel call's sequences, as (number of queries, key indices). A repeated prompt adds none."""
-    sequences: list[tuple[int, list[int]]] = []
-    keys = 0
-    done = cached
-    for path in map(np.flatnonzero, batch.paths(batch.read_indices)):
-        if (rows := int(path[-1]) + 1 - done) <= 0:
-            continue
-        if sequences and keys + len(path) > _MAX_KEYS:
-            yield sequences
-            sequences = []
-            keys = 0
-        sequences.append((rows, path.tolist()))
-        keys += len(path)
-        done += rows
-    yield sequences
 
 
 def can_use_flash(q: Tensor, v: Tensor, scoring: ScoreSettings) -> bool:

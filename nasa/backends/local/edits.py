@@ -43,9 +43,9 @@ def applied(layout: ModelLayout, edits: Edits) -> Iterator[None]:
         module, columns = layout.locate(head_slice)
         changes[module].append((columns, tensor))
     with ExitStack() as hooks:
-        for module, module_changes in changes.items():
-            module_changes.sort(key=lambda change: change[0].start)
-            hooks.enter_context(module.register_forward_hook(partial(_add_terms, module_changes)))
+        for module, own in changes.items():
+            own.sort(key=lambda change: change[0].start)  # so that rounding does not follow the order of the tensors
+            hooks.enter_context(module.register_forward_hook(partial(_add_terms, own)))
         for module, factors in edits.low_rank.items():
             hooks.enter_context(module.register_forward_hook(partial(_add_low_rank, *factors)))
         yield
@@ -53,12 +53,10 @@ def applied(layout: ModelLayout, edits: Edits) -> Iterator[None]:
 
 def _add_terms(changes: list[tuple[slice, Tensor]], _: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
     terms = inputs[0].to(output.device).float() @ torch.cat([tensor for _, tensor in changes]).to(output.device).T
-    pieces = []
-    done = 0
+    edited = output.clone()
     for (columns, _tensor), term in zip(changes, terms.chunk(len(changes), dim=-1), strict=True):
-        pieces += [output[..., done : columns.start], (output[..., columns] + term).to(output.dtype)]
-        done = columns.stop
-    return torch.cat([*pieces, output[..., done:]], dim=-1)
+        edited[..., columns].add_(term)
+    return edited
 
 
 def _add_low_rank(down: Tensor, up: Tensor, _: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import math
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from unittest.mock import patch
 
@@ -53,11 +53,7 @@ class Engine(Runner):
     def logits(self, batch: Pack, edits: Edits, cache: ActivationCache | None) -> Tensor:
         """Return the logits of a pack's members, with gradients to the edits."""
         states, _ = self._run(batch, edits, cache)
-        first = batch.prompts[0]
-        if first.spellings:
-            yes, no = self._lm_head.word_log_probs(states, first.word_tree).unbind(-1)
-            return (yes - no).to(self.device)
-        return self._lm_head.logit(states, first).to(self.device)
+        return self._lm_head.logit(states, batch.prompts[0]).to(self.device)
 
     def fill_cache(self, cache: ActivationCache, prompts: Sequence[Prompt], tick: Tick = silent) -> None:
         """Fill the activation cache ahead of training, so that its contents do not depend on later batches."""
@@ -115,13 +111,13 @@ class Engine(Runner):
             if torch.is_grad_enabled() and len(batch.tokens) > self.token_budget.max_stored:
                 self._checkpoint_layers(stack, attention, edits)
             if cache:
-                stack.enter_context(cache.attached(self.layout.layers, batch))
+                cache.attach(self.layout.layers, batch, stack)
 
-            rows, members = np.unique(batch.read_indices, return_inverse=True)
+            rows, places = np.unique(batch.read_indices, return_inverse=True)
             states: list[Tensor] = []
             read = torch.tensor(rows - attention.cached, device=self.device)
             self._forward(attention, edits, partial(self._lm_head.capture_states, read, states))
-            return states[0][members.tolist()], attention
+            return states[0][places.ravel().tolist()], attention
 
     def _checkpoint_layers(self, stack: ExitStack, attention: PackedAttention, edits: Edits) -> None:
         """Turn on gradient checkpointing: keep only each layer's input, and rerun the layer in the backward pass.
@@ -129,13 +125,9 @@ class Engine(Runner):
         The rerun happens after this pass has released the network, and for a GPU on another thread, so it applies the
         edits again. The last layer is left out, since `LMHead` narrows it to the last tokens.
         """
-
-        @contextmanager
-        def rerun_context() -> Iterator[None]:
-            with self.edited(edits), self._using_attention(attention):
-                yield
-
-        checkpointed = partial(checkpoint, use_reentrant=False, context_fn=lambda: (nullcontext(), rerun_context()))
+        checkpointed = partial(
+            checkpoint, use_reentrant=False, context_fn=lambda: (nullcontext(), self._attached(attention, edits))
+        )
         for layer in list(self.layout.layers)[:-1]:
             stack.enter_context(patch.object(layer, "forward", partial(checkpointed, layer.forward)))
 
@@ -146,46 +138,46 @@ class Engine(Runner):
         is_shared = all(shared >= len(ids) for shared in batch.shared[1:])
         if edits.id is None or not ids or not is_shared or max(batch.positions) >= self.max_batched_length:
             return None
-        key = (edits.id, ids)
-        if key not in self._prefixes:
-            captured: Prefix = {}
-            self._forward(self._attention(pack_together(ids), captured=captured), edits)
-            self._prefixes[key] = captured
-            while len(self._prefixes) > _MAX_PREFIXES and sum(len(k[1]) for k in self._prefixes) > _MAX_PREFIX_TOKENS:
-                self._prefixes.popitem(last=False)
-        self._prefixes.move_to_end(key)
-        return self._prefixes[key]
+        prefix = self._prefixes.pop((edits.id, ids), {})
+        if not prefix:
+            self._forward(self._attention(pack_together(ids), captured=prefix), edits)
+        self._prefixes[edits.id, ids] = prefix
+        while len(self._prefixes) > _MAX_PREFIXES and sum(len(key[1]) for key in self._prefixes) > _MAX_PREFIX_TOKENS:
+            self._prefixes.popitem(last=False)
+        return prefix
 
     def _forward(
-        self, attention: PackedAttention, edits: Edits, hooks: Callable[[], AbstractContextManager[None]] = nullcontext
+        self, attention: PackedAttention, edits: Edits, add_hooks: Callable[[ExitStack], None] = silent
     ) -> None:
         """Run the layers. While it pauses for urgent work, the pass takes all that it has set off the network."""
         ids = torch.tensor([attention.pack.tokens[attention.cached :]], device=self.device)
         positions = torch.tensor([attention.pack.positions[attention.cached :]], device=self.device)
 
         def attach() -> None:
-            for context in (self.edited(edits), hooks(), self._using_attention(attention)):
-                attached.enter_context(context)
+            hooks.enter_context(self._attached(attention, edits))
+            add_hooks(hooks)
 
         def make_way() -> None:
             if work := urgent_work():
-                attached.close()
+                hooks.close()
                 work()
                 attach()
 
-        with ExitStack() as attached, ExitStack() as pausing:
+        with ExitStack() as hooks, ExitStack() as pausing:
             pausing.callback(pause.reset, pause.set(make_way))
             attach()
             self.layout.decoder(input_ids=ids, position_ids=positions, use_cache=False)
 
     @contextmanager
-    def _using_attention(self, attention: PackedAttention) -> Iterator[None]:
+    def _attached(self, attention: PackedAttention, edits: Edits) -> Iterator[None]:
+        """Make the network run with these edits and through this attention."""
         config = self.layout.config
-        previous = config._attn_implementation
-        config._attn_implementation = IMPLEMENTATION
-        token = current_attention.set(attention)
-        try:
-            yield
-        finally:
-            current_attention.reset(token)
-            config._attn_implementation = previous
+        with self.edited(edits):
+            previous = config._attn_implementation
+            config._attn_implementation = IMPLEMENTATION
+            token = current_attention.set(attention)
+            try:
+                yield
+            finally:
+                current_attention.reset(token)
+                config._attn_implementation = previous

@@ -1,9 +1,11 @@
 """The language-model head, which turns the hidden state of each prompt's last token into logits."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from accelerate.hooks import remove_hook_from_module
@@ -49,33 +51,29 @@ class LMHead:
         self._cap = getattr(config, "final_logit_softcapping", None) if network.config.model_type != "gemma3" else None
         self._scale = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
 
-    @contextmanager
-    def capture_states(self, rows: Tensor, states: list[Tensor]) -> Iterator[None]:
+    def capture_states(self, rows: Tensor, states: list[Tensor], hooks: ExitStack) -> None:
         """Add the normalised hidden states of `rows` to a list, and skip the last feed-forward for all other rows."""
-        shapes: list[torch.Size] = []
 
-        def narrow(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
-            shapes.append(inputs[0].shape)
-            return inputs[0][:, rows.to(inputs[0].device)]
-
-        def restore(_: nn.Module, __: object, output: Tensor) -> Tensor:
-            return output.new_zeros(shapes[0]).index_copy(1, rows.to(output.device), output)
+        def narrowed(forward: Callable[..., Tensor], hidden: Tensor, **options: object) -> Tensor:
+            own = rows.to(hidden.device)
+            output = forward(hidden[:, own], **options)
+            return output.new_zeros(hidden.shape).index_copy(1, own, output)
 
         def collect(_: nn.Module, inputs: tuple[Tensor]) -> None:
             selected = inputs[0][0, rows.to(inputs[0].device)]
             states.append(self._norm(selected.to(self._head.weight.device).float()))
 
-        with ExitStack() as hooks:
-            hooks.enter_context(self._layout.final_norm.register_forward_pre_hook(collect))
-            mlp: Any = getattr(self._layout.layers[-1], "mlp", None)
-            if type(mlp).__name__.endswith("MLP") and not hasattr(mlp, "experts"):  # a mixture returns more
-                hooks.enter_context(mlp.register_forward_pre_hook(narrow))
-                hooks.enter_context(mlp.register_forward_hook(restore))
-            yield
+        hooks.enter_context(self._layout.final_norm.register_forward_pre_hook(collect))
+        mlp: Any = getattr(self._layout.layers[-1], "mlp", None)
+        if type(mlp).__name__.endswith("MLP") and not hasattr(mlp, "experts"):  # a mixture returns more
+            hooks.enter_context(patch.object(mlp, "forward", partial(narrowed, mlp.forward)))
 
     def logit(self, states: Tensor, prompt: Prompt) -> Tensor:  # [prompts, hidden] -> [prompts]
-        spellings = (exact_logits(self._head, states, list(ids)) for ids in (prompt.yes_ids, prompt.no_ids))
-        yes, no = (self._scale_and_cap(logits).logsumexp(-1) for logits in spellings)
+        if prompt.spellings:
+            yes, no = self.word_log_probs(states, prompt.word_tree).unbind(-1)
+        else:
+            spellings = (exact_logits(self._head, states, list(ids)) for ids in (prompt.yes_ids, prompt.no_ids))
+            yes, no = (self._scale_and_cap(logits).logsumexp(-1) for logits in spellings)
         return yes - no
 
     def label_mass(self, states: Tensor, prompt: Prompt) -> Tensor:

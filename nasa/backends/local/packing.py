@@ -5,9 +5,10 @@ depth first, so token `j` is visible to token `i` exactly when `j <= i < ends[j]
 several tokens hang from a prompt's last token as further branches.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from nasa.core.arrays import Bools
 from nasa.prompting.prompts import Ids, Prompt, common_length
@@ -28,10 +29,8 @@ class Pack:
         """The number of each member's leading tokens that an earlier member already added."""
         self.last_indices: list[int] = []
         """The index of each member's last token."""
-        self.branch_indices: list[slice] = []
-        """The tokens of each member's branches. They follow the tokens that the member added."""
-        self.read_indices: list[int] = []
-        """The tokens after which the model's prediction is read: for each member, its last and its branches'."""
+        self.read_indices: list[list[int]] = []
+        """The tokens after which each member's predictions are read: its last, and then those of its branches."""
         self.tokens: list[int] = []
         self.positions: list[int] = []
         self.ends: list[int] = []
@@ -48,10 +47,9 @@ class Pack:
         self.prompts.append(prompt)
         self.shared.append(shared)
         self.last_indices.append(last)
-        self.branch_indices.append(slice(start, len(self.tokens)))
-        self.read_indices += [last, *range(start, len(self.tokens))]
+        self.read_indices.append([last, *range(start, len(self.tokens))])
 
-    def paths(self, indices: Sequence[int]) -> Bools:  # [indices, tokens]
+    def paths(self, indices: ArrayLike) -> Bools:  # [indices, tokens]
         """Return a mask of the tokens that lead to each of `indices`."""
         last = np.array(indices)[:, None]
         return (np.arange(len(self.tokens)) <= last) & (last < np.array(self.ends))

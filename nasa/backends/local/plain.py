@@ -5,10 +5,11 @@ mixes tokens.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +19,7 @@ from nasa.backends.local.edits import Edits
 from nasa.backends.local.lm_head import exact_logits, label_log_probs
 from nasa.backends.local.packing import Pack
 from nasa.backends.local.runner import ActivationCache, HeadCapture, LoadedModel, Observer, Runner, record_labels
-from nasa.core.runs import raise_if_cancelled
+from nasa.core.runs import raise_if_cancelled, silent
 from nasa.prompting.prompts import Ids, Prompt, WordTree
 
 
@@ -63,7 +64,7 @@ class PlainEngine(Runner):
                     continue
                 inputs = [prompt.input_ids + prefix for prompt in batch.prompts]
                 last = len(prefix) + 1
-                observe = None
+                observe: Observer = silent
                 if capture and not after:  # a range copies, where a slice would keep every token's states alive
                     observe = self._observer(capture, batch, (range(len(inputs)), -last))
                 log_probs = self._log_probs(inputs, last, tree.step_tokens, observe)
@@ -71,34 +72,28 @@ class PlainEngine(Runner):
         table = torch.stack([after[prefix] for prefix in tree.prefixes], dim=1)
         record_labels(output, batch.members, label_log_probs(tree, table))
 
-    def _log_probs(self, inputs: list[Ids], last: int, tokens: list[int], observe: Observer | None) -> Tensor:
+    def _log_probs(self, inputs: list[Ids], last: int, tokens: list[int], observe: Observer) -> Tensor:
         """Return the log-probabilities of `tokens` at the `last` positions. No other position's logits are computed.
 
         `observe` gets the heads' outputs, as from the packing engine. If some layer has no heads, it gets the layers'.
         """
         head = self.layout.lm_head
 
-        def narrow(_: nn.Module, arguments: tuple[Tensor]) -> Tensor:
-            return arguments[0][:, -last:].contiguous()
-
-        def widen(_: nn.Module, arguments: tuple[Tensor], logits: Tensor) -> Tensor:
-            logits = logits.float()
-            logits[..., tokens] = exact_logits(head, arguments[0].to(logits.device).float(), tokens)
+        def narrowed(forward: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
+            states = states[:, -last:].contiguous()
+            logits = forward(states).float()
+            logits[..., tokens] = exact_logits(head, states.to(logits.device).float(), tokens)
             return logits
 
         def show(layer: int, _: nn.Module, arguments: tuple[Tensor], result: Any) -> None:
+            raise_if_cancelled()
             states = arguments[0] if self._projections else result if isinstance(result, Tensor) else result[0]
-            assert observe
             observe(layer, states if states.ndim > 2 else states.unflatten(0, (len(inputs), -1)))
 
         with ExitStack() as hooks:
-            for layer in self.layout.layers:
-                hooks.enter_context(layer.register_forward_pre_hook(lambda *_: raise_if_cancelled()))
-            if observe:
-                for index, module in enumerate(self._projections or self.layout.layers):
-                    hooks.enter_context(module.register_forward_hook(partial(show, index)))
+            for index, module in enumerate(self._projections or self.layout.layers):
+                hooks.enter_context(module.register_forward_hook(partial(show, index)))
             if isinstance(head, nn.Linear):
-                hooks.enter_context(head.register_forward_pre_hook(narrow))
-                hooks.enter_context(head.register_forward_hook(widen))
+                hooks.enter_context(patch.object(head, "forward", partial(narrowed, head.forward)))
             logits: Tensor = self.network(input_ids=torch.tensor(inputs, device=self.device), use_cache=False).logits
         return logits[:, -last:].float().log_softmax(-1)[..., tokens]  # [inputs, last, tokens]

@@ -69,8 +69,7 @@ class ActivationCache:
         self._bytes = 0
         self.fill_only = False
 
-    @contextmanager
-    def attached(self, layers: nn.ModuleList, batch: Pack) -> Iterator[None]:
+    def attach(self, layers: nn.ModuleList, batch: Pack, hooks: ExitStack) -> None:
         """Skip the lower layers if all of the pack's prompts are cached, and otherwise cache their activations."""
         keys = [prompt.input_ids for prompt in batch.prompts]
         cached = all(ids in self._inputs for ids in keys)
@@ -82,19 +81,16 @@ class ActivationCache:
             return torch.cat(rows)[None], *inputs[1:]
 
         def store(_: nn.Module, inputs: tuple[Any, ...]) -> None:
-            for ids, path, branches in zip(keys, batch.paths(batch.last_indices), batch.branch_indices, strict=True):
+            for ids, read in zip(keys, batch.read_indices, strict=True):
                 if ids not in self._inputs and self._bytes < _MAX_BYTES:
-                    path[branches] = True
-                    self._inputs[ids] = inputs[0][0, path].detach()
+                    self._inputs[ids] = inputs[0][0, batch.paths(read).any(axis=0)].detach()
                     self._bytes += self._inputs[ids].nbytes
             if self.fill_only:
                 raise StopForward
 
-        with ExitStack() as stack:
-            for layer in list(layers)[: self.layer] if cached else ():
-                stack.enter_context(patch.object(layer, "forward", lambda hidden, *_, **__: hidden))
-            stack.enter_context(layers[self.layer].register_forward_pre_hook(restore if cached else store))
-            yield
+        for layer in list(layers)[: self.layer] if cached else ():
+            hooks.enter_context(patch.object(layer, "forward", lambda hidden, *_, **__: hidden))
+        hooks.enter_context(layers[self.layer].register_forward_pre_hook(restore if cached else store))
 
 
 class Runner(ABC):
