@@ -1,8 +1,9 @@
 """Greedy replies from transformers' own `generate`, in batches from which finished replies are taken out."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -27,69 +28,67 @@ def generate(
     """Return each prompt's reply, without the token that ends it. One that has `new_tokens` tokens did not end."""
     eos = runner.network.generation_config.eos_token_id
     stops = [*([eos] if isinstance(eos, int) else eos or []), *stops]
+    window = getattr(runner.layout.config, "sliding_window", None) or math.inf
     waiting = sorted(range(len(prompts)), key=lambda member: -len(prompts[member]))
     replies: list[list[int]] = [[] for _ in prompts]
-    done = 0
+    total = len(prompts) * new_tokens
     tick(0, len(prompts))
     while waiting:
         longest = len(prompts[waiting[0]])
-        fitting = min(_PROMPT_TOKENS // longest, _ALL_TOKENS // (longest + new_tokens))
-        size = max(fitting, 1) if longest + new_tokens <= runner.max_batched_length else 1
+        is_batched = longest + new_tokens <= runner.max_batched_length
+        size = max(min(_PROMPT_TOKENS // longest, _ALL_TOKENS // (longest + new_tokens)), 1) if is_batched else 1
         members, waiting = waiting[:size], waiting[size:]
-        own = [replies[member] for member in members]
-        for length, left in _extend(runner, [prompts[member] for member in members], own, edits, new_tokens, stops):
-            tick((done + len(members) - left) * new_tokens + left * length, len(prompts) * new_tokens)
-        done += len(members)
+        # The padding goes after the tokens that all prompts share, unless a sliding window would count it there.
+        can_share = is_batched and longest + new_tokens <= window
+        ids, cache = _start(runner, [prompts[member] for member in members], edits, can_share)
+
+        left = new_tokens
+        while members:
+            count = min(_STRETCH, left) if is_batched else left
+            fresh, cache = _extend(runner, ids, cache, edits, count, stops)
+            for member, tokens in zip(members, fresh.tolist(), strict=True):
+                replies[member] += takewhile(lambda token: token not in stops, tokens)
+
+            left -= count
+            going = [row for row, member in enumerate(members) if left and len(replies[member]) + left == new_tokens]
+            if 0 < len(going) < len(members):
+                cache.reorder_cache(ids.new_tensor(going))
+            ids = torch.cat([ids, fresh], dim=1)[going]
+            members = [members[row] for row in going]
+            tick(total - len(waiting) * new_tokens - len(members) * left, total)
     return replies
 
 
-def _extend(
-    runner: Runner, prompts: Tokens, replies: Tokens, edits: Edits, new_tokens: int, stops: list[int]
-) -> Iterator[tuple[int, int]]:
-    """Fill in one batch's replies. After each stretch, yield their length so far and the number that go on."""
-    network = runner.network
-    pad = stops[0] if stops else 0
-    longest = len(prompts[0])
-    is_batched = longest + new_tokens <= runner.max_batched_length
-    # The padding goes after the tokens that all prompts share, unless a sliding window would count it there.
-    window = getattr(runner.layout.config, "sliding_window", None) or math.inf
-    can_share = is_batched and longest + new_tokens <= window
+def _start(runner: Runner, prompts: Tokens, edits: Edits, can_share: bool) -> tuple[Tensor, Any]:
+    """Pad prompts with -1 to the length of the first. Return them, with a cache of any tokens that they share."""
     shared = min(common_length(min(prompts), max(prompts)), len(prompts[-1]) - 1) if can_share else 0
-    gaps = [(row, longest - len(row)) for row in prompts]
-    ids = torch.tensor([row[:shared] + [pad] * gap + row[shared:] for row, gap in gaps], device=runner.device)
-    mask = ids.new_tensor([[1] * shared + [0] * gap + [1] * (len(row) - shared) for row, gap in gaps])
+    padded = [row[:shared] + [-1] * (len(prompts[0]) - len(row)) + row[shared:] for row in prompts]
+    ids = torch.tensor(padded, device=runner.device)
+    if not shared:
+        return ids, None
+    with runner.edited(edits):
+        cache = runner.network.base_model(ids[:1, :shared], use_cache=True).cache
+    cache.batch_repeat_interleave(len(prompts))
+    return ids, cache
 
-    past = {}
-    if shared:
-        with runner.edited(edits):
-            past["cache"] = network.base_model(ids[:1, :shared], use_cache=True).cache
-        past["cache"].batch_repeat_interleave(len(prompts))
-    length = 0
-    while replies:
-        count = min(_STRETCH, new_tokens - length) if is_batched else new_tokens
-        settings = GenerationConfig(
-            max_new_tokens=count,
-            do_sample=False,
-            repetition_penalty=1.0,
-            eos_token_id=stops or None,
-            pad_token_id=pad,
-            return_dict_in_generate=True,
+
+def _extend(runner: Runner, ids: Tensor, cache: Any, edits: Edits, count: int, stops: list[int]) -> tuple[Tensor, Any]:
+    """Return up to `count` more tokens for each row, and the cache that has grown by them."""
+    pad = stops[0] if stops else 0
+    settings = GenerationConfig(
+        max_new_tokens=count,
+        do_sample=False,
+        repetition_penalty=1.0,
+        eos_token_id=stops or None,
+        pad_token_id=pad,
+        return_dict_in_generate=True,
+    )
+    is_token = ids >= 0
+    with runner.edited(edits), runner.layout.lm_head.register_forward_pre_hook(_before_logits):
+        output = runner.network.generate(
+            ids.where(is_token, pad), attention_mask=is_token.long(), generation_config=settings, cache=cache
         )
-        with runner.edited(edits), runner.layout.lm_head.register_forward_pre_hook(_before_logits):
-            output = network.generate(ids, attention_mask=mask, generation_config=settings, **past)
-        for reply, fresh in zip(replies, output.sequences[:, ids.shape[1] :].tolist(), strict=True):
-            reply += takewhile(lambda token: token not in stops, fresh)
-
-        length += count
-        going = [row for row, reply in enumerate(replies) if len(reply) == length < new_tokens]
-        if going:
-            past["cache"] = output.cache
-            if len(going) < len(replies):
-                output.cache.reorder_cache(ids.new_tensor(going))
-            ids = output.sequences[going]
-            mask = torch.cat([mask[going], mask.new_ones(len(going), count)], dim=1)
-        replies = [replies[row] for row in going]
-        yield length, len(going)
+    return output.sequences[:, ids.shape[1] :], output.cache
 
 
 def _before_logits(_: object, inputs: tuple[Tensor]) -> Tensor:
