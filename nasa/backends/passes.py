@@ -1,8 +1,6 @@
 """One forward pass that serves several readers of the heads' outputs: deltas that answer, or sites to fit to."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -41,69 +39,77 @@ class Pass(NamedTuple):
 
 
 class _Reader:
-    """Applies one delta's read-out and guard to head outputs as they arrive."""
+    """Applies one delta's read-out and guard to head outputs as they arrive. It adds its prompts to the pass's."""
 
-    def __init__(self, request: PassRequest) -> None:
-        self._delta = request.delta
-        count = len(request.prompts)
-        self._readout, self._guard = (self._delta.readout, self._delta.guard) if self._delta else (None, None)
-        self._part = self._readout or self._guard
-        self._projected = np.zeros((count, self._delta.manifest.question.outputs if self._delta else 1))
-        self._flags = np.zeros(count, bool)
+    def __init__(self, request: PassRequest, prompts: list[Prompt]) -> None:
+        delta, wholes, full = request
+        self._delta = delta
+        readout = delta and delta.readout
+        self._part = delta and (readout or delta.guard)
         self.layers = self._part.info.layers if self._part else range(0)
-        self.stops_early = bool(self._readout and not self._readout.info.logit_weight and not request.full)
-        turn_end = bool(self._delta and self._delta.manifest.at_turn_end)
-        self.prompts = [prompt.until(turn_end) for prompt in request.prompts]
-        """The prompts that it reads. If those end early, the whole ones follow, for the guard and the logits."""
-        if self.prompts != list(request.prompts) and (self._guard or not self.stops_early):
-            self.prompts += request.prompts
+        self.stops_early = bool(readout and not readout.info.logit_weight and not full)
+        self._projected = np.zeros((len(wholes), delta.manifest.question.outputs if delta else 1))
+        self._flags = np.zeros(len(wholes), bool)
 
-    def receive(self, rows: Ints, heads: Floats, layers: range) -> None:
-        if not (self._delta and self._part):
+        # If the prompts that the read-out reads end early, the whole ones follow, for the guard and the logits.
+        read = [prompt.until(bool(readout and readout.info.at_turn_end)) for prompt in wholes]
+        self._read = self._wholes = _add(prompts, read)
+        if delta and read != list(wholes) and (delta.guard or not self.stops_early):
+            self._wholes = _add(prompts, wholes)
+
+    def receive(self, numbers: list[int], heads: Floats) -> None:
+        delta = self._delta
+        if not (delta and self._part):
             return
         width = (self._part.weight if isinstance(self._part, Readout) else self._part.means).shape[-1]
         if heads.shape[-1] != width:
-            raise DeltaError(f"The delta {self._delta.id} reads {width} values a layer, not {heads.shape[-1]}.")
-        own = heads[:, within(self.layers, layers)]
-        if self._readout:
-            is_read = rows < len(self._flags)
-            self._projected[rows[is_read]] = self._readout.project(own[is_read])
-        if self._guard:
-            wholes = rows - (len(self.prompts) - len(self._flags))
-            self._flags[wholes[wholes >= 0]] = self._guard.flags(own[wholes >= 0])
+            raise DeltaError(f"The delta {delta.id} reads {width} values a layer, not {heads.shape[-1]}.")
+        if delta.readout:
+            rows, own = _among(self._read, numbers, heads)
+            self._projected[rows] = delta.readout.project(own)
+        if delta.guard:
+            rows, own = _among(self._wholes, numbers, heads)
+            self._flags[rows] = delta.guard.flags(own)
 
     def result(self, model: Predictions) -> Pass:
-        if len(self.prompts) > len(self._flags):
-            model = model.take(np.arange(len(self._flags), len(self.prompts)))
+        model = model.take(np.array(self._wholes, int))
         if self.stops_early:  # so that no answer depends on whether another delta needed the whole pass
-            unknown = np.full(len(self._flags), np.nan)
-            model = replace(model, logit=unknown, label_mass=unknown)
+            model.logit[:] = model.label_mass[:] = np.nan
         return Pass(model, self._projected, self._flags)
+
+
+def _add(prompts: list[Prompt], more: Sequence[Prompt]) -> range:
+    """Add prompts to those of a pass, and return their numbers."""
+    start = len(prompts)
+    prompts += more
+    return range(start, len(prompts))
+
+
+def _among(wanted: range, numbers: list[int], heads: Floats) -> tuple[Ints, Floats]:
+    """Return the places in `wanted` of those numbers that it holds, and their heads' outputs."""
+    rows = np.subtract(numbers, wanted.start)
+    own = (rows >= 0) & (rows < len(wanted))
+    return rows[own], heads[own]
 
 
 def run_pass(
     backend: Backend, requests: Sequence[PassRequest], *, nas: bool = False, tick: Tick = silent
 ) -> list[Pass]:
     """Run all the prompts through one back end, as deep as the deepest delta needs, and give each its share."""
-    readers = [_Reader(request) for request in requests]
-    prompts = [prompt for reader in readers for prompt in reader.prompts]
-    starts = np.cumsum([0, *(len(reader.prompts) for reader in readers)])
-    if bands := [reader.layers for reader in readers if reader.layers]:
-        layers = range(min(band.start for band in bands), max(band.stop for band in bands))
+    prompts: list[Prompt] = []
+    readers = [_Reader(request, prompts) for request in requests]
+    if sites := [Site(reader.layers) for reader in readers if reader.layers]:
+        layers = layers_of(sites)
 
         def receive(numbers: list[int], heads: Floats) -> None:
-            rows = np.array(numbers)
-            owners = np.searchsorted(starts, rows, side="right") - 1
-            for owner in np.unique(owners):
-                own = owners == owner
-                readers[owner].receive(rows[own] - starts[owner], heads[own], layers)
+            for reader in readers:
+                reader.receive(numbers, heads[:, within(reader.layers, layers)])
 
         stop_early = all(reader.stops_early for reader in readers)
         model = backend.stream_heads(prompts, layers, receive, stop_early=stop_early, nas=nas, tick=tick)
     else:
         model = backend.predict(prompts, nas=nas, tick=tick)
-    shares = [model] if len(readers) == 1 else [model.take(np.arange(*ends)) for ends in pairwise(starts)]
-    return [reader.result(share) for reader, share in zip(readers, shares, strict=True)]
+    return [reader.result(model) for reader in readers]
 
 
 def sites_for(backend: Backend, prompts: Sequence[Prompt]) -> list[Site]:
