@@ -75,21 +75,26 @@ def choose_heads(
     """
     nas = probing.sign * probing.predictions.nas
     mean = nas.mean(axis=0)
-    by, max_heads, only_agnostic = selection
-    count = min(max_heads, mean.size)
-    chosen: dict[Head, ChosenBy] = {}
-    if by in ("nas", "both"):
-        agnostic = agnostic_heads(nas)
-        candidates = agnostic if agnostic and only_agnostic else [*agnostic, *ranked(mean)]
-        chosen |= dict.fromkeys(list(dict.fromkeys(candidates))[: count if by == "nas" else (count + 1) // 2], "nas")
-    if by in ("effect", "both"):
-        rows = [row for label in (True, False) for row in train.sample(label, _EFFECT_ITEMS_PER_LABEL, rng)]
+
+    def best_first(reason: ChosenBy) -> list[Head]:
+        if reason == "random":
+            return ranked(rng.random(mean.shape))
+        if reason == "nas":
+            agnostic = agnostic_heads(nas)
+            return agnostic if agnostic and selection.only_agnostic else agnostic + ranked(mean)
+        rows = train.sample(True, _EFFECT_ITEMS_PER_LABEL, rng) + train.sample(False, _EFFECT_ITEMS_PER_LABEL, rng)
         tick = partial(progress, "Measuring each head's effect")
-        effects = query_gradient_norms(backend, train.take(rows), tick, pack_tokens)
-        rest = [head for head in ranked(effects) if head not in chosen]
-        chosen |= dict.fromkeys(rest[: count - len(chosen)], "effect")
-    if by == "random":
-        chosen |= dict.fromkeys(ranked(rng.random(mean.shape))[:count], "random")
+        return ranked(query_gradient_norms(backend, train.take(rows), tick, pack_tokens))
+
+    count = min(selection.max_heads, mean.size)
+    totals: dict[ChosenBy, int] = (
+        {"nas": (count + 1) // 2, "effect": count} if selection.by == "both" else {selection.by: count}
+    )
+    chosen: dict[Head, ChosenBy] = {}
+    for reason, total in totals.items():
+        for head in best_first(reason):
+            if len(chosen) < total:
+                chosen.setdefault(head, reason)
     return {head: chosen[head] for head in ranked(mean) if head in chosen}
 
 
