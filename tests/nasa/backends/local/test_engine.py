@@ -194,3 +194,14 @@ def test_packed_log_probabilities_equal_a_plain_forward_pass(tiny):
     plain = [network(torch.tensor([p + r])).logits[0, len(p) - 1 : -1] for p, r in zip(prompts, replies, strict=True)]
     actual = engine_of(tiny).log_probabilities(prompts, replies, BASE)
     assert torch.allclose(actual, torch.cat(plain).log_softmax(-1), atol=1e-4)
+
+
+def test_the_prefix_that_was_used_longest_ago_is_the_one_computed_again(tiny, monkeypatch):
+    monkeypatch.setattr("nasa.backends.local.engine._MAX_PREFIXES", 2)
+    monkeypatch.setattr("nasa.backends.local.engine._MAX_PREFIX_TOKENS", 0)
+    engine, prompts, passes = engine_of(tiny), prompts_of(tiny, ITEMS[:1]), []
+    for id_ in "abacab":
+        passes.append(0)
+        with engine.layout.layers[0].register_forward_pre_hook(lambda *_: passes.append(passes.pop() + 1)):
+            engine.predict(prompts, random_edits(engine, PARTS, id_))
+    assert passes == [2, 2, 1, 2, 1, 2]
