@@ -88,8 +88,7 @@ def find_checkpoint(
     if not tokenizer.has_any(*_TOKENIZER_FILES):
         raise ModelError(
             f"{tokenizer.name} has no tokenizer, as is usual for a trainer's checkpoint. Give {option('tokenizer')} "
-            "the hub id "
-            "or folder of the model that it was trained from."
+            "the hub id or folder of the model that it was trained from."
         )
 
     weights = _fetch_weights(base, _weight_names(base)) if with_weights else ()

@@ -2,7 +2,7 @@
 
 from nasa.backends.local.backend import LocalBackend, as_local, backend_in_memory, load_backend
 from nasa.backends.local.edits import BASE, Edits
-from nasa.backends.local.runner import ActivationCache, is_out_of_memory
+from nasa.backends.local.runner import ActivationCache, Tokens, is_out_of_memory
 from nasa.backends.local.training import Lora, Trainer, query_gradient_norms, schedule
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "Edits",
     "LocalBackend",
     "Lora",
+    "Tokens",
     "Trainer",
     "as_local",
     "backend_in_memory",

@@ -231,7 +231,7 @@ class FlashAttention:
             )
             columns = torch.tensor(paths[own].nonzero()[1], device=device)
             self._sizes.append(sum(queries))
-            self._calls.append((columns, (query_bounds, key_bounds, max(queries), max(keys))))
+            self._calls.append((columns, (query_bounds, key_bounds), (max(queries), max(keys))))
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, scoring: ScoreSettings) -> Tensor:  # [tokens, heads, dim] each
         outputs = []
@@ -239,9 +239,9 @@ class FlashAttention:
         grouped: dict[str, Any] = {"enable_gqa": True} if _TAKES_GROUPS else {}
         if not grouped:
             k, v = (tensor.repeat_interleave(q.shape[1] // tensor.shape[1], dim=1) for tensor in (k, v))
-        for (columns, lengths), queries in zip(self._calls, q.contiguous().split(self._sizes), strict=True):
+        for (columns, bounds, longest), queries in zip(self._calls, q.contiguous().split(self._sizes), strict=True):
             qkv = (queries, k.index_select(0, columns), v.index_select(0, columns))
-            output = varlen_attn(*qkv, *lengths, scale=scoring.scale, window_size=window, **grouped)
+            output = varlen_attn(*qkv, *bounds, *longest, scale=scoring.scale, window_size=window, **grouped)
             assert isinstance(output, Tensor)
             outputs.append(output)
         return outputs[0] if len(outputs) == 1 else torch.cat(outputs)

@@ -111,18 +111,19 @@ class LocalBackend(Backend):
         return self._engine.predict(prompts, self.edits, nas=nas, capture=capture, tick=tick)
 
     def with_template(self, template: Template) -> Self:
-        return type(self)(self._engine, self.prompter.with_template(template), self.edits)
+        return self._with_prompter(self.prompter.with_template(template))
 
     def with_words(self, words: Sequence[str]) -> Self:
-        return type(self)(self._engine, self.prompter.with_words(words), self.edits)
+        return self._with_prompter(self.prompter.with_words(words))
 
     def with_chunk(self, chunk: Chunk) -> Self:
-        return type(self)(self._engine, self.prompter.with_chunk(chunk), self.edits)
+        return self._with_prompter(self.prompter.with_chunk(chunk))
 
     def with_reason(self, tokens: int | None) -> Self:
-        return (
-            self if tokens == self.reason else type(self)(self._engine, with_reason(self.prompter, tokens), self.edits)
-        )
+        return self if tokens == self.reason else self._with_prompter(with_reason(self.prompter, tokens))
+
+    def _with_prompter(self, prompter: Prompter) -> Self:
+        return type(self)(self._engine, prompter, self.edits)
 
     def with_edits(self, edits: Edits) -> Self:
         return type(self)(self._engine, self.prompter, edits)

@@ -42,7 +42,7 @@ def pick_device(name: str) -> torch.device:
         warnings.warn(f"The model runs on the CPU, although there is a GPU. {reason}", stacklevel=1)
     if kind == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    count = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}[kind]
+    count = torch.get_device_module(kind).device_count()
     if int(index or 0) >= count:
         raise OptionError(f"The device {name} is not available: PyTorch finds {count} {kind} devices here.")
     return torch.device(kind, int(index)) if index else torch.device(kind)

@@ -203,9 +203,7 @@ def _widened(base: Any, channels: int, depth: int) -> Any:
         kind = "llama"
         settings["attention_bias"] = True
     width = math.ceil(channels / _ALIGNMENT) * _ALIGNMENT
-    if (
-        kind == "llama" and width % old.num_attention_heads
-    ):  # transformers refuses this of a Llama, and not of a Mistral
+    if kind == "llama" and width % old.num_attention_heads:  # transformers refuses this of a Llama, not of a Mistral
         if settings["attention_bias"] or settings.get("mlp_bias"):
             step = math.lcm(_ALIGNMENT, old.num_attention_heads)
             width = math.ceil(channels / step) * step

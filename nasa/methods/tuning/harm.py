@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from scipy.special import bdtr
 
-from nasa.backends.local import Edits, LocalBackend
+from nasa.backends.local import Edits, LocalBackend, Tokens
 from nasa.core.arrays import Bools, Floats
 from nasa.core.errors import HarmError, PromptError
 from nasa.core.items import Item
@@ -18,7 +18,6 @@ from nasa.data.answers import is_correct
 from nasa.delta.manifest import Change, Harm
 from nasa.prompting.prompter import SHORT_ANSWER_TOKENS
 
-Tokens = Sequence[list[int]]
 _REPLY_TOKENS = 32
 _BATCH_SIZE = 16
 _OPEN_REQUESTS = (

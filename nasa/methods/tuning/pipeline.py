@@ -92,6 +92,8 @@ class TuningRun:
         def encode(value: Any) -> object:
             if isinstance(value, np.ndarray):
                 return value.tolist()
+            if isinstance(value, Edits):
+                return {part.name: rows for part, rows in value.tensors.items()}
             tensor = value.detach().cpu().contiguous()  # named by content, since snapshots share most of theirs
             name = hashlib.sha256(f"{tensor.shape}".encode() + tensor.numpy().tobytes()).hexdigest()
             tensors[name] = tensor
@@ -99,10 +101,7 @@ class TuningRun:
 
         state = {
             "random": self.rng.bit_generator.state,
-            "snapshots": [
-                [name, {part.name: rows for part, rows in edits.tensors.items()}, steps, logit]
-                for name, edits, steps, logit in self.snapshots
-            ],
+            "snapshots": self.snapshots,
             "steps": [step.model_dump() for step in self.steps],
             "own": own,
         }
