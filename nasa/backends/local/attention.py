@@ -3,7 +3,7 @@
 import inspect
 import operator
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
@@ -27,7 +27,7 @@ _MAX_MASK_CELLS = 2**22
 """Largest total size of the masks that layers share. Larger ones are rebuilt, as they grow with length squared."""
 _MAX_HEAD_DIM = 256
 _MAX_KEYS = 2**16
-"""About the most keys in one kernel call. Each member gets a copy of a shared context, so many take several calls."""
+"""Most keys in one kernel call. A shared context is copied for each member, so many questions take several calls."""
 _TAKES_GROUPS = "enable_gqa" in inspect.signature(varlen_attn).parameters
 """Whether query heads may share a key head. In torch 2.11 they may not, so each gets a copy."""
 IMPLEMENTATION = "nasa_packed"
@@ -208,6 +208,15 @@ def _batch_blocks(pack: Pack, first: int, step: int, budget: int) -> list[list[t
     return batches
 
 
+@dataclass(frozen=True)
+class _KernelCall:
+    rows: int
+    columns: Tensor
+    cu_seqlens: tuple[Tensor, Tensor]
+    """The cumulative sequence lengths of the queries and of the keys."""
+    max_seqlens: tuple[int, int]
+
+
 class FlashAttention:
     """FlashAttention over one pack, whose first `cached` tokens have keys and values but no queries.
 
@@ -215,23 +224,15 @@ class FlashAttention:
     prompt. The kernel lines the last query up with the last key, so it needs no mask.
     """
 
-    def __init__(self, pack: Pack, cached: int, device: torch.device) -> None:
-        lasts = np.unique(pack.read_indices)  # a repeated prompt adds no sequence
-        paths = pack.paths(lasts)
-        rows = np.diff(lasts, prepend=cached - 1)
-        widths = paths.sum(axis=1)
-        calls = widths.cumsum() // _MAX_KEYS
-        self._sizes = []
+    def __init__(self, batch: Pack, cached: int, device: torch.device) -> None:
         self._calls = []
-        for call in np.unique(calls):
-            own = calls == call
-            queries, keys = (part[own].tolist() for part in (rows, widths))
-            query_bounds, key_bounds = (
-                torch.tensor([0, *accumulate(part)], dtype=torch.int32, device=device) for part in (queries, keys)
-            )
-            columns = torch.tensor(paths[own].nonzero()[1], device=device)
-            self._sizes.append(sum(queries))
-            self._calls.append((columns, (query_bounds, key_bounds), (max(queries), max(keys))))
+        for sequences in _sequences(batch, cached):
+            rows, paths = zip(*sequences, strict=True)
+            widths = [len(path) for path in paths]
+            queries = torch.tensor([0, *accumulate(rows)], dtype=torch.int32, device=device)
+            keys = torch.tensor([0, *accumulate(widths)], dtype=torch.int32, device=device)
+            columns = torch.tensor(np.concatenate(paths), device=device)
+            self._calls.append(_KernelCall(sum(rows), columns, (queries, keys), (max(rows), max(widths))))
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, scoring: ScoreSettings) -> Tensor:  # [tokens, heads, dim] each
         outputs = []
@@ -239,12 +240,32 @@ class FlashAttention:
         grouped: dict[str, Any] = {"enable_gqa": True} if _TAKES_GROUPS else {}
         if not grouped:
             k, v = (tensor.repeat_interleave(q.shape[1] // tensor.shape[1], dim=1) for tensor in (k, v))
-        for (columns, bounds, longest), queries in zip(self._calls, q.contiguous().split(self._sizes), strict=True):
-            qkv = (queries, k.index_select(0, columns), v.index_select(0, columns))
-            output = varlen_attn(*qkv, *bounds, *longest, scale=scoring.scale, window_size=window, **grouped)
+        for call, queries in zip(self._calls, q.contiguous().split([call.rows for call in self._calls]), strict=True):
+            qkv = (queries, k.index_select(0, call.columns), v.index_select(0, call.columns))
+            output = varlen_attn(
+                *qkv, *call.cu_seqlens, *call.max_seqlens, scale=scoring.scale, window_size=window, **grouped
+            )
             assert isinstance(output, Tensor)
             outputs.append(output)
         return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
+
+
+def _sequences(batch: Pack, cached: int) -> Iterator[list[tuple[int, list[int]]]]:
+    """Yield each kernel call's sequences, as (number of queries, key indices). A repeated prompt adds none."""
+    sequences: list[tuple[int, list[int]]] = []
+    keys = 0
+    done = cached
+    for path in map(np.flatnonzero, batch.paths(np.concatenate(batch.read_indices))):
+        if (rows := int(path[-1]) + 1 - done) <= 0:
+            continue
+        if sequences and keys + len(path) > _MAX_KEYS:
+            yield sequences
+            sequences = []
+            keys = 0
+        sequences.append((rows, path.tolist()))
+        keys += len(path)
+        done += rows
+    yield sequences
 
 
 def can_use_flash(q: Tensor, v: Tensor, scoring: ScoreSettings) -> bool:

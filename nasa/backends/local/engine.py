@@ -113,11 +113,11 @@ class Engine(Runner):
             if cache:
                 cache.attach(self.layout.layers, batch, stack)
 
-            rows, places = np.unique(batch.read_indices, return_inverse=True)
+            rows, places = np.unique(np.concatenate(batch.read_indices), return_inverse=True)
             states: list[Tensor] = []
             read = torch.tensor(rows - attention.cached, device=self.device)
             self._forward(attention, edits, partial(self._lm_head.capture_states, read, states))
-            return states[0][places.ravel().tolist()], attention
+            return states[0][places.tolist()], attention
 
     def _checkpoint_layers(self, stack: ExitStack, attention: PackedAttention, edits: Edits) -> None:
         """Turn on gradient checkpointing: keep only each layer's input, and rerun the layer in the backward pass.

@@ -16,6 +16,11 @@ def test_a_checkpoint_that_is_overwritten_on_s3_is_fetched_again(s3, tiny, other
     assert not (find_checkpoint("s3://bucket/latest").folder / "pytorch_model.bin").exists()
 
 
+def test_a_checkpoint_that_has_not_changed_keeps_its_copy(s3, tiny):
+    s3.put(tiny, "kept")
+    assert find_checkpoint("s3://bucket/kept").folder == find_checkpoint("s3://bucket/kept/").folder
+
+
 def test_copies_past_the_latest_four_go_once_they_are_surely_unused(s3, tiny):
     def copy(step):
         s3.put(tiny, f"steps/{step}")
