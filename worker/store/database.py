@@ -3,15 +3,11 @@
 import hashlib
 import logging
 import sqlite3
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from alembic import command
-from alembic.config import Config
-from alembic.util import CommandError
 from filelock import FileLock
 from sqlalchemy import (
     URL,
@@ -39,12 +35,11 @@ from nasa.schemas.stored import Page, V
 from worker.errors import NotFoundError, StoreError
 from worker.settings import Settings
 from worker.store.files import make_private
+from worker.store.migration import migrate
 
 _log = logging.getLogger(__name__)
 _BUSY_SECONDS = 30
 _ADVISORY_LOCK_ID = 0x4E415341
-_ALEMBIC_LOCK = threading.Lock()
-"""The lock that keeps threads from migrating at once, since Alembic holds its context in a global."""
 _SQLITE_CLOCK = "((julianday('now') - 2440587.5) * 86400.0)"
 _POSTGRES_CLOCK = "extract(epoch from clock_timestamp())::float8"
 SQLITE_NAME = "nasa.db"
@@ -151,13 +146,7 @@ class Database:
             if not self._sqlite:
                 connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '60s'")
                 connection.execute(select(func.pg_advisory_xact_lock(_ADVISORY_LOCK_ID)))
-            config = Config(attributes={"connection": connection})
-            config.set_main_option("script_location", "worker.store:migrations")
-            try:
-                with _ALEMBIC_LOCK:
-                    command.upgrade(config, "head")
-            except CommandError as error:
-                raise StoreError(f"A newer release of nasa-align wrote this database. Upgrade. ({error})") from error
+            migrate(connection)
         self._migrated = True
 
 

@@ -1,4 +1,4 @@
-"""The tables as they are today. Every change here needs a migration. Times are seconds since 1970."""
+"""The tables as they are today. A change here needs a new version in `migration.py`. Times are seconds since 1970."""
 
 from functools import partial
 from typing import Any

@@ -19,9 +19,25 @@ from worker.store import Store, database
 from worker.store.tables import metadata
 
 
-def test_the_migrations_make_the_tables_that_the_code_uses(store):
+def differences(store):
+    """Compare the database's tables, columns, defaults and indexes with those that the code uses."""
+
+    def default_differs(_context, _found, column, default, *_):
+        return (default is None) != (column.server_default is None)
+
     with store.database.read() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+        context = MigrationContext.configure(connection, opts={"compare_server_default": default_differs})
+        return compare_metadata(context, metadata)
+
+
+def test_a_new_database_has_the_tables_that_the_code_uses(store):
+    assert differences(store) == []
+
+
+@pytest.mark.parametrize("version", "1234567")
+def test_each_released_version_gets_the_tables_that_the_code_uses(tmp_path, database_url, version):
+    with open_old_database(tmp_path, database_url, version) as store:
+        assert differences(store) == []
 
 
 def test_processes_that_start_together_migrate_once(tmp_path, database_url):
@@ -38,14 +54,15 @@ def test_processes_that_start_together_migrate_once(tmp_path, database_url):
     assert [process.returncode for process in processes] == [0] * 4
 
 
-def open_old_database(home, database_url, version, insert):
-    """Make a database of an earlier version that holds one row, and open it as a store."""
+def open_old_database(home, database_url, version, *inserts):
+    """Make a database of an earlier version that holds some rows, and open it as a store."""
     settings, config = Settings(home=home, database_url=database_url), Config()
-    config.set_main_option("script_location", str(Path(database.__file__).with_name("migrations")))
+    config.set_main_option("script_location", str(Path(__file__).with_name("released_schemas")))
     with (engine := database._connect(settings)).begin() as connection:
         config.attributes["connection"] = connection
         command.upgrade(config, version)
-        connection.exec_driver_sql(insert)
+        for insert in inserts:
+            connection.exec_driver_sql(insert)
     engine.dispose()
     return closing(Store(settings))
 
@@ -60,8 +77,34 @@ def test_a_dataset_of_version_3_keeps_its_columns_and_has_no_encoding(tmp_path, 
     insert = "INSERT INTO datasets VALUES ('d', 'rows', 2, 4, 'f', 9, '[]', 1, '{}', 'question=ask')"
     with open_old_database(tmp_path, database_url, "3", insert) as store, store.database.read() as connection:
         assert (store.datasets.get("d").mapping, store.datasets.get("d").encoding) == ("question=ask", None)
-        assert MigrationContext.configure(connection).get_current_revision() == "11"
+        assert MigrationContext.configure(connection).get_current_revision() == "8"
         assert store.datasets.get("d").reading == Reading(columns="question=ask")
+
+
+def test_version_7_keeps_its_traffic_and_hides_the_jobs_that_read_the_log(tmp_path, database_url):
+    inserts = [
+        "INSERT INTO traffic VALUES ('judge', '', 600, 10, 4, 2, 1, 0)",
+        "INSERT INTO recent_traffic VALUES ('judge', '', 'yyn', 1)",
+        "INSERT INTO datasets VALUES ('dataset-1', 'feedback on judge.jsonl', 2, 4, 'f', 9, '[]', 1)",
+        *(
+            "INSERT INTO jobs (id, type, priority, spec, served, status, attempts, token, events, created_at) "
+            f"VALUES ('{id_}', '{kind}', 0, '{spec}', false, 'queued', 0, 0, 1, 1)"
+            for id_, kind, spec in [
+                ("a", "refit", "{}"),
+                ("b", "align", '{"dataset": "dataset-1"}'),
+                ("c", "score", "{}"),
+            ]
+        ),
+    ]
+    with open_old_database(tmp_path, database_url, "7", *inserts) as store:
+        assert [store.jobs.is_from_log(id_) for id_ in "abc"] == [True, True, False]
+        assert [(one.total, one.options, one.fallback) for one in store.traffic.periods(0, 600)] == [(10, 3, 0)]
+        assert [(one.recent, one.past) for one in store.traffic.windows("judge")] == [("yyn", "")]
+
+
+def test_another_programs_table_is_left_alone(tmp_path, database_url):
+    with pytest.raises(StoreError, match="already exists"):
+        open_old_database(tmp_path, database_url, "base", "CREATE TABLE jobs (title TEXT)")
 
 
 def test_a_database_of_a_newer_release_is_refused(store):

@@ -1,4 +1,4 @@
-"""Run the migrations inside the transaction that `Database` opened."""
+"""Build the tables of a released version, with the scripts of those releases, in the transaction of a test."""
 
 from alembic import context
 
