@@ -5,26 +5,24 @@ import math
 import threading
 import time
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
-from pydantic import JsonValue, ValidationError
+from pydantic import ValidationError
 from sqlalchemy.exc import SQLAlchemyError
 from tenacity import Retrying, retry_if_exception, stop_after_delay, stop_when_event_set, wait_fixed
 
 from nasa.core.errors import NasaError, OptionError, error_type, explain
 from nasa.core.files import cause_of
-from nasa.schemas.jobs import JobError
 from worker.child_process import ChildProcess
 from worker.heartbeat import Heartbeat
-from worker.messages import JobInput, job_error, unrecordable
+from worker.messages import JobInput, JobMessage, failure, unrecordable
 from worker.resolve import fetch_job_input
 from worker.slots import Slot
 from worker.store import Store
 from worker.store.claims import Claim
 from worker.store.content_store import StagedFile
 from worker.store.database import is_outage
-from worker.store.files import export_folder, journal_folder
+from worker.store.files import export_key, journal_folder
 
 _log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.1
@@ -58,19 +56,19 @@ class Attempt:
                 with self._store.scratch.folder() as folder:
                     self._supervise(self._fetch_input(folder), heartbeat)
             except NasaError as error:
-                self._record_error(job_error(error_type(error), str(error)))
+                self._record(failure(error_type(error), str(error)))
             except OSError as error:
                 self.needs_backoff = True
                 message = f"The worker cannot use its storage: {cause_of(error)}."
-                self._record_error(job_error("storage_error", message), retry=True)
+                self._record(failure("storage_error", message, retryable=True))
             except Exception as error:
                 if is_outage(error):  # the lease gives the job another attempt
                     raise
                 _log.exception("The worker failed")
                 message = f"The worker failed on this job with {type(error).__name__}. Its log has the details."
-                self._record_error(job_error("worker_error", message), retry=True)
-        if (self._claim.journal or self._journal_mtime) and not self._store.jobs.is_open(self._claim.id):
-            self._store.files.discard(journal_folder(self._claim.id))
+                self._record(failure("worker_error", message, retryable=True))
+        if self._claim.journal or self._journal_mtime:
+            self._store.pending.discard_unless_recorded(journal_folder(self._claim.id))
 
     def _fetch_input(self, folder: Path) -> JobInput:
         """Fetch the job's input. An earlier release may have stored a request that cannot be read or passed on."""
@@ -99,66 +97,55 @@ class Attempt:
                     break
             ended = child.ended.is_set()
 
-        if ended and (child.outcome or not self._stopping.is_set()):  # a whole container's signal reaches the child too
-            return self._record_outcome(job, child)
-        if heartbeat.lost.is_set():
-            return _log.info("Job given up, since it is no longer this worker's")
-        if self._stopping.is_set():
+        if outcome := child.outcome:
+            self.needs_backoff = outcome.retryable
+            self._store_output(job, outcome)
+        elif heartbeat.lost.is_set():
+            _log.info("Job given up, since it is no longer this worker's")
+        elif self._stopping.is_set():  # the process may have ended too, since a whole container's signal reaches it
             self._store_journal(job.journal)
             self._persist(self._claims.release, self._claim)
-            return _log.info("Job handed back")
-        return self._record_error(JobError(type="timeout", message=f"The job ran past its limit of {limit:g} seconds."))
-
-    def _record_outcome(self, job: JobInput, child: ChildProcess) -> None:
-        outcome = child.outcome
-        if outcome is None:
+            _log.info("Job handed back")
+        elif ended:
             self._store_journal(job.journal)
-            self._record_error(child.exit_error(), retry=True)
-        elif outcome.error:
-            self.needs_backoff = outcome.retryable
-            self._record_error(
-                outcome.error, outcome.result, job.rows if outcome.result else None, retry=outcome.retryable
-            )
+            self._record(child.exit_failure())
         else:
-            self._store_output(job, outcome.result or {})
+            self._record(failure("timeout", f"The job ran past its limit of {limit:g} seconds."))
 
-    def _store_output(self, job: JobInput, result: dict[str, JsonValue]) -> None:
-        """Record the result, with the delta or the file that the job wrote."""
-        match job.spec.type:
-            case "align" | "refit":
-                delta = self._store.deltas.stage(job.out, "the new delta")
-                self._record_result(result, job.rows, delta)
-                self._store.deltas.discard_unpublished(delta)
-            case "export" | "decide":
-                described = file if isinstance(file := result.get("file"), dict) else result
-                described["path"] = f"/v1/jobs/{self._claim.id}/content"
-                key = f"{export_folder(self._claim.id)}/{self._claim.token}"
-                with self._store.pending.changing(key):
-                    self._store.files.put_with_checksum(key, job.out)
-                    self._record_result(result, job.rows if job.spec.type == "decide" else None)
-            case _:
-                self._record_result(result, job.rows)
+    def _store_output(self, job: JobInput, outcome: JobMessage) -> None:
+        """Record the outcome, with the delta or the file that the job wrote."""
+        result = outcome.result
+        if outcome.error or result is None:
+            self._record(outcome, job.rows if result else None)
+        elif job.spec.type in ("align", "refit"):
+            delta = self._store.deltas.stage(job.out, "the new delta")
+            self._record(outcome, job.rows, delta)
+            self._store.deltas.discard_unpublished(delta)
+        elif job.spec.type in ("export", "decide"):
+            described = file if isinstance(file := result.get("file"), dict) else result
+            described["path"] = f"/v1/jobs/{self._claim.id}/content"
+            key = export_key(self._claim.id, self._claim.token)
+            with self._store.pending.changing(key):
+                self._store.files.put_with_checksum(key, job.out)
+                self._record(outcome, job.rows if job.spec.type == "decide" else None)
+        else:
+            self._record(outcome, job.rows)
 
-    def _record_result(self, result: dict[str, JsonValue], rows: Path | None, delta: StagedFile | None = None) -> None:
+    def _record(self, outcome: JobMessage, rows: Path | None = None, delta: StagedFile | None = None) -> None:
+        if error := outcome.error:
+            if outcome.retryable:
+                self._persist(self._claims.retry, self._claim, error)
+            else:
+                self._persist(self._claims.fail, self._claim, error, outcome.result, rows)
+            _log.warning("Attempt failed", extra={"cause": error.type})  # the message may quote the user's data
+            return
         try:
-            if self._persist(self._claims.succeed, self._claim, result, delta, rows):
+            if self._persist(self._claims.succeed, self._claim, outcome.result, delta, rows):
                 _log.info("Job succeeded")
-        except (SQLAlchemyError, ValueError, OverflowError, MemoryError) as error:
-            if is_outage(error):
+        except (SQLAlchemyError, ValueError, OverflowError, MemoryError) as refusal:
+            if is_outage(refusal):
                 raise
-            self._record_error(unrecordable(error))
-
-    def _record_error(
-        self,
-        error: JobError,
-        report: dict[str, JsonValue] | None = None,
-        rows: Path | None = None,
-        *,
-        retry: bool = False,
-    ) -> None:
-        write = self._claims.retry if retry else partial(self._claims.fail, report=report, rows=rows)
-        self._persist(write, self._claim, job_error(error.type, error.message))
-        _log.warning("Attempt failed", extra={"cause": error.type})  # the message may quote the user's data
+            self._record(unrecordable(refusal))
 
     def _fetch_journal(self, path: Path) -> None:
         if self._claim.journal:

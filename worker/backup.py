@@ -7,7 +7,7 @@ import sqlite3
 import zlib
 from collections import deque
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from lzma import LZMAError
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
@@ -20,8 +20,8 @@ from nasa.core.values import FrozenModel
 from worker.errors import ConflictError, StoreError
 from worker.settings import Settings, read_settings
 from worker.store import Store
-from worker.store.database import SQLITE_ENDINGS, SQLITE_NAME, Database, sqlite_file
-from worker.store.files import CHECKSUM_ENDING, export_folder
+from worker.store.database import SQLITE_NAME, sqlite_file, sqlite_files
+from worker.store.files import CHECKSUM_ENDING, export_key
 from worker.store.jobs import HAS_CONTENT
 from worker.store.scratch import Scratch
 from worker.store.tables import aliases, datasets, decisions, deltas, jobs
@@ -57,16 +57,16 @@ def backup(path: FilePath, settings: Settings | None = None) -> Contents:
         raise StoreError(f"No backup was written, since {live} is damaged: {damage}.")
 
     with _opened(settings) as store, store.scratch.folder() as folder:
-        own = [*(Path(f"{live}{ending}") for ending in SQLITE_ENDINGS), *store.files.local_folders]
+        own = [*sqlite_files(live), *store.files.local_folders]
         if any(path.resolve().is_relative_to(place.resolve()) for place in own):
             raise OptionError(f"{path} is a part of the store that is to be backed up. Name a file elsewhere.")
         for _ in range(_TRIES):
             _copy_database(live, folder / SQLITE_NAME)
-            with closing(Database(_settings_of(folder))) as snapshot:
+            with _copy_in(folder) as snapshot:
                 keys = _keys(snapshot)
                 rows = _row_counts(snapshot)
             missing = {key for key in keys if not _fetch(store, key, folder)}
-            if missing <= _keys(store.database):  # or else one was deleted since the snapshot, which is then stale
+            if missing <= _keys(store):  # or else one was deleted since the snapshot, which is then stale
                 break
         if not any(rows.values()) and any(store.files.names(name) for name in ("datasets", "deltas")):
             raise StoreError(f"No backup was written, since {live} is empty, and yet the storage holds files.")
@@ -99,22 +99,21 @@ def restore(path: FilePath, settings: Settings | None = None, *, force: bool = F
             _set_aside(live)
 
         store = stack.enter_context(_opened(settings))
-        if not force and any((present := _row_counts(store.database)).values()):
+        if not force and any((present := _row_counts(store)).values()):
             held = ", ".join(f"{count} {name}" for name, count in present.items() if count)
             raise ConflictError(f"The store holds {held}, which a restore would replace. Give --force to do that.")
-        with closing(Database(_settings_of(folder))) as snapshot:
-            with snapshot.write() as connection:  # the workers of its running jobs are gone, and so are their journals
-                connection.execute(update(jobs).values(journal=None))
-                connection.execute(update(jobs).filter_by(status="running").values(lease_until=0))
+        with _copy_in(folder) as snapshot:
+            # The workers of its running jobs are gone, and so are their journals.
+            snapshot.database.execute(update(jobs).values(journal=None, lease_until=0))
             keys = _keys(snapshot)
 
-        markers = [store.pending.mark(key) for key in keys ^ _keys(store.database) if not key.endswith(CHECKSUM_ENDING)]
+        for key in keys ^ _keys(store):
+            if not key.endswith(CHECKSUM_ENDING):
+                stack.enter_context(store.pending.changing(key))
         for key in keys:
             if (folder / key).exists():
                 store.files.put(key, folder / key)
         _copy_database(folder / SQLITE_NAME, live)
-        for marker in markers:
-            store.pending.settle(marker)
     return contents
 
 
@@ -147,26 +146,26 @@ def _damage_of(database: Path) -> str | None:
 
 def _set_aside(database: Path) -> None:
     """Rename a damaged database, from which something may yet be saved."""
-    for ending in SQLITE_ENDINGS:
+    for file, aside in zip(sqlite_files(database), sqlite_files(f"{database}.damaged"), strict=True):
         with writing(database), suppress(FileNotFoundError):
-            Path(f"{database}{ending}").replace(f"{database}.damaged{ending}")
+            file.replace(aside)
 
 
-def _settings_of(folder: Path) -> Settings:
-    """Return the settings of the copy in a folder, whatever the environment says about the store itself."""
-    return Settings(home=folder, database_url=None, storage_url=str(folder))
+def _copy_in(folder: Path) -> AbstractContextManager[Store]:
+    """Open the copy in a folder, whatever the environment says about the store itself."""
+    return closing(Store(Settings(home=folder, database_url=None, storage_url=str(folder))))
 
 
 def _verify(folder: Path, excused: Collection[str]) -> None:
     """Check every row of a copy against its file's size and hash. This migrates the copy, or refuses a newer one."""
-    with closing(Store(_settings_of(folder))) as copy:
+    with _copy_in(folder) as copy:
         for content in (copy.datasets, copy.deltas):
             for row in copy.database.rows(select(content.table)):
                 if row.file not in excused:
                     content.verify(row, folder / row.file)
-        for key in _keys(copy.database):
-            if key.endswith(CHECKSUM_ENDING) and (folder / key).exists():
-                deque(copy.files.stream(key.removesuffix(CHECKSUM_ENDING)), maxlen=0)
+        for key in _keys(copy):
+            if (folder / f"{key}{CHECKSUM_ENDING}").exists():
+                deque(copy.files.stream(key), maxlen=0)
 
 
 def _copy_database(source: Path, target: Path) -> None:
@@ -175,18 +174,18 @@ def _copy_database(source: Path, target: Path) -> None:
         reader.backup(writer)
 
 
-def _keys(database: Database) -> set[str]:
+def _keys(store: Store) -> set[str]:
     """Return the files that the rows point to. A job of an earlier release may lack its own."""
-    keys = database.scalars(select(datasets.c.file)) + database.scalars(select(deltas.c.file))
-    for id_, token in database.rows(select(jobs.c.id, jobs.c.token).where(HAS_CONTENT)):
-        key = f"{export_folder(id_)}/{token}"
+    keys = store.database.scalars(select(datasets.c.file)) + store.database.scalars(select(deltas.c.file))
+    for job in store.database.rows(select(jobs.c.id, jobs.c.token).where(HAS_CONTENT)):
+        key = export_key(*job)
         keys += [key, key + CHECKSUM_ENDING]
     return set(filter(_KEY.fullmatch, keys))
 
 
-def _row_counts(database: Database) -> dict[str, int]:
+def _row_counts(store: Store) -> dict[str, int]:
     tables = (datasets, deltas, jobs, aliases, decisions)
-    return {table.name: database.scalar(select(func.count()).select_from(table)) for table in tables}
+    return {table.name: store.database.scalar(select(func.count()).select_from(table)) for table in tables}
 
 
 def _fetch(store: Store, key: str, folder: Path) -> bool:

@@ -11,8 +11,8 @@ from contextvars import copy_context
 
 from pydantic import ValidationError
 
-from nasa.schemas.jobs import JobError, JobProgress
-from worker.messages import JobInput, JobMessage
+from nasa.schemas.jobs import JobProgress
+from worker.messages import JobInput, JobMessage, failure
 from worker.slots import Slot
 
 _log = logging.getLogger(__name__)
@@ -61,14 +61,14 @@ class ChildProcess:
         with suppress(BrokenPipeError):
             self._process.__exit__(None, None, None)
 
-    def exit_error(self) -> JobError:
+    def exit_failure(self) -> JobMessage:
         """Describe why the process ended without sending a result or an error."""
         code = self._process.wait()
         if code == -signal.SIGKILL:
             message = "The job's process was killed, most likely because the machine ran out of memory."
-            return JobError(type="killed", message=message)
+            return failure("killed", message, retryable=True)
         how = f"ended by signal {-code}" if code < 0 else f"crashed with exit status {code}"
-        return JobError(type="crashed", message=f"The job's process {how}. The worker's log has the details.")
+        return failure("crashed", f"The job's process {how}. The worker's log has the details.", retryable=True)
 
     def _log_stderr(self) -> None:
         for line in self._process.stderr or ():

@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
-from pydantic import Field, JsonValue
+from pydantic import JsonValue
 
 from nasa.core.text import printable
 from nasa.core.values import FrozenModel
 from nasa.data.dataset import RowSource
 from nasa.delta.manifest import Base
 from nasa.schemas.jobs import JobError, JobProgress, JobRequest
+from worker.excerpts import shortened
 
 _MAX_MESSAGE_CHARACTERS = 10_000
 
@@ -27,7 +28,7 @@ class JobInput(FrozenModel):
     """Where the gateway loaded the model from, if it serves it. This tokenizer and adapter base are allowed."""
     allowed: str | None
     """The worker's NASA_ALLOWED_MODELS, for the tokenizer or base that a delta or an adapter names."""
-    endpoints: dict[str, str] = Field(default_factory=dict)
+    endpoints: dict[str, str]
     """The entries of the worker's NASA_ENDPOINTS for the job's models."""
     out: Path
     """Where to write a new delta, an export's zip file, or the rows with their answers."""
@@ -53,13 +54,12 @@ class JobMessage(FrozenModel):
     """Whether the error is transient, so that another attempt may succeed."""
 
 
-def job_error(type_: str, message: str) -> JobError:
-    """Return an error that can be sent, stored and shown, whatever text its message quotes."""
-    text = printable(message)
-    cut = "…" if len(text) > _MAX_MESSAGE_CHARACTERS else ""
-    return JobError(type=type_, message=text[:_MAX_MESSAGE_CHARACTERS] + cut)
+def failure(type_: str, message: str, *, retryable: bool = False) -> JobMessage:
+    """Return the end of a job with an error that can be sent, stored and shown, whatever text its message quotes."""
+    text = shortened(printable(message), _MAX_MESSAGE_CHARACTERS)
+    return JobMessage(error=JobError(type=type_, message=text), retryable=retryable)
 
 
-def unrecordable(error: Exception) -> JobError:
+def unrecordable(error: Exception) -> JobMessage:
     """Describe a result that JSON or the database refused. A database error's own text would hold its statement."""
-    return job_error("result_error", f"The job's result cannot be recorded: {getattr(error, 'orig', error)}")
+    return failure("result_error", f"The job's result cannot be recorded: {getattr(error, 'orig', error)}")

@@ -25,7 +25,7 @@ from nasa.workflows.source import ModelSource
 from nasa.workflows.verbs import VERBS
 from worker.allowlist import require_allowed
 from worker.errors import StoreError
-from worker.messages import JobInput, JobMessage, job_error, unrecordable
+from worker.messages import JobInput, JobMessage, failure, unrecordable
 from worker.rows_file import write_rows
 
 
@@ -49,20 +49,20 @@ def last_message(job: JobInput, progress: Progress) -> str:
         with worded_for(job.spec.interface), receiving_rows(partial(write_rows, job.rows)):
             result = run(job, progress)
     except NasaError as error:
+        outcome = failure(error_type(error), str(error), retryable=error.retryable)
         report = error.report.model_dump(mode="json") if isinstance(error, UnusableError) else None
-        failure = job_error(error_type(error), str(error))
-        return JobMessage(error=failure, result=report, retryable=error.retryable).model_dump_json()
+        return outcome.model_copy(update={"result": report}).model_dump_json()
     except (MemoryError, RuntimeError) as error:
         from nasa.backends.local import is_out_of_memory
 
         if not is_out_of_memory(error):
             raise
         message = f"{job.base} does not fit in the worker's memory: {error}".strip(": ")
-        return JobMessage(error=job_error("out_of_memory", message)).model_dump_json()
+        return failure("out_of_memory", message).model_dump_json()
     try:
         return JobMessage(result=result.model_dump(mode="json")).model_dump_json()
     except ValueError as error:  # another attempt would give the same result
-        return JobMessage(error=unrecordable(error)).model_dump_json()
+        return unrecordable(error).model_dump_json()
 
 
 def run(job: JobInput, progress: Progress) -> FrozenModel:

@@ -17,7 +17,6 @@ from typing import Any
 from nasa.core.errors import DataError, NasaError
 from nasa.core.items import Item
 from nasa.core.options import Reading
-from nasa.core.template import ITEM_FIELDS
 from nasa.core.text import Interface, worded_for
 from nasa.core.values import FrozenModel
 from nasa.data.columns import Columns
@@ -26,6 +25,7 @@ from nasa.data.doubts import OtherTypeError
 from nasa.data.labels import MINUS_ONE
 from nasa.data.parsing import SAMPLE_ROWS
 from nasa.data.readers.state import FileTooLargeError, TooManyRowsError
+from worker.excerpts import shortened, texts_of
 
 MAX_SECONDS = 900
 _PREVIEW_ITEMS = 20
@@ -35,9 +35,9 @@ _PREVIEW_CHARACTERS = 500
 class ReadRequest(FrozenModel):
     path: Path
     name: str
-    reading: Reading
-    remembered: Reading | None
-    preview: bool
+    reading: Reading = Reading()
+    remembered: Reading | None = None
+    preview: bool = False
     interface: Interface
     max_rows: int
     max_bytes: int
@@ -126,10 +126,7 @@ def _label_meanings(columns: Columns) -> dict[str, str | None]:
 
 
 def _preview_item(item: Item) -> dict[str, object]:
-    texts = dict(item.fields) or {name: text for name in ITEM_FIELDS if (text := getattr(item, name))}
-    starts = {
-        name: text[:_PREVIEW_CHARACTERS] + "…" * (len(text) > _PREVIEW_CHARACTERS) for name, text in texts.items()
-    }
+    starts = {name: shortened(text, _PREVIEW_CHARACTERS) for name, text in texts_of(item).items()}
     options = [option[:_PREVIEW_CHARACTERS] for option in item.levels or item.choices]
     return {"id": item.id, "label": item.label, "texts": starts, "options": options}
 

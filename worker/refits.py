@@ -2,19 +2,19 @@
 
 import json
 from collections import Counter
-from contextlib import suppress
 from typing import Any, cast
 
 from nasa.checkpoints.locations import canonical_name
 from nasa.core.options import Reading, parse
 from nasa.core.text import option
+from nasa.delta.manifest import Manifest
 from nasa.schemas.jobs import RefitJob, RefitJobOptions
 from nasa.schemas.responses import LoggedDecision, Shortening
 from nasa.schemas.stored import StoredDataset, StoredDelta, is_delta_id
 from nasa.workflows.like import recipe_options
 from nasa.workflows.refit import FEEDBACK, FEEDBACK_COLUMNS, LEFT_OUT, RANDOM_SAMPLE
 from nasa.workflows.revise import BUDGETS
-from worker.errors import ConflictError, NotFoundError
+from worker.errors import ConflictError
 from worker.store import Store
 from worker.store.deltas import dataset_ids
 
@@ -35,12 +35,12 @@ _NOT_INHERITED = {
 def filled_in(store: Store, spec: RefitJob) -> RefitJob:
     given = spec.options
     alias = store.aliases.find(spec.model)
-    target = alias.target if alias else spec.model
-    delta = store.deltas.get(target, "model") if is_delta_id(target) else None
+    delta = store.deltas.find(alias.target if alias else spec.model, "model")
 
     datasets, options = _original(store, delta.id) if delta else ([], {})
     if delta:
-        options |= _recipe(store, delta.id)
+        options |= _recipe(store.deltas.read(delta.id).manifest)
+    options = {name: value for name, value in options.items() if name not in _NOT_INHERITED}
     options |= given.model_dump(exclude_unset=True)
     if given.feedback_only:
         datasets = []
@@ -78,8 +78,9 @@ def _original(store: Store, delta: str, seen: frozenset[str] = frozenset()) -> t
             if parent not in seen and (found := _original(store, parent, seen | {delta}))[0]:
                 return found
             continue
-        options = {name: value for name, value in given.items() if name not in _NOT_INHERITED}
-        options |= {name: None for name in ("test", "harm_data") if not _are_stored(store, dataset_ids(request, name))}
+        options = given | {
+            name: None for name in ("test", "harm_data") if not _are_stored(store, dataset_ids(request, name))
+        }
         ids = list(dict.fromkeys(dataset_ids(request, "dataset", "feedback")))
         if _are_stored(store, ids) and not given.get("recentre"):
             return ids, options
@@ -87,15 +88,11 @@ def _original(store: Store, delta: str, seen: frozenset[str] = frozenset()) -> t
 
 
 def _are_stored(store: Store, ids: list[str]) -> bool:
-    with suppress(NotFoundError):
-        return bool([store.datasets.get(id_) for id_ in ids])
-    return False
+    return bool(ids) and store.datasets.existing(ids) == set(ids)
 
 
-def _recipe(store: Store, delta: str) -> dict[str, Any]:
-    manifest = store.deltas.read(delta).manifest
-    options = {name: value for name, value in recipe_options(manifest).items() if name not in _NOT_INHERITED}
-    options = dict.fromkeys(BUDGETS) | options
+def _recipe(manifest: Manifest) -> dict[str, Any]:
+    options = dict.fromkeys(BUDGETS) | recipe_options(manifest)
     if manifest.recipe and manifest.recipe.truncate:
         options["truncate"] = True
     if manifest.chunk:

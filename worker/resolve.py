@@ -11,10 +11,9 @@ from nasa.core.errors import InvalidRequestError, OptionError
 from nasa.core.options import parse
 from nasa.core.template import Template
 from nasa.data.dataset import RowSource
-from nasa.delta.file import Delta, read_delta
 from nasa.delta.manifest import ENDPOINT_FINGERPRINT, Base
 from nasa.schemas.jobs import JOB_REQUEST, AlignJob, Job, JobRequest, RefitJob
-from nasa.schemas.stored import StoredDataset, StoredDelta, is_alias_name, is_delta_id
+from nasa.schemas.stored import StoredDataset, StoredDelta, is_alias_name
 from nasa.workflows.like import by_recipe
 from worker.allowlist import is_allowed, is_hub_id, pinned_revisions, require_allowed
 from worker.errors import ForbiddenError, NotFoundError, require_review_scope
@@ -28,6 +27,13 @@ from worker.store.jobs import JobDependencies
 
 _REVISIONS = {"recentre", "out_of_domain", "max_false_accept", "max_false_reject", "abstain_share"}
 _DATASET_OPTIONS = {"feedback", "test", "harm_data"}
+
+
+class _Model(NamedTuple):
+    base: str
+    delta: StoredDelta | None
+    source: str | None
+    """The base with its revision as the delta names it, where NASA_ALLOWED_MODELS is set and has a say in that."""
 
 
 def submit(
@@ -51,25 +57,22 @@ def submit(
         spec = filled_in(store, spec)
 
     alias = store.aliases.find(spec.model)
-    base, delta = _base_and_delta(store, spec, alias.target if alias else spec.model)
+    models = _models(store, spec, alias.target if alias else spec.model)
+    base, delta, _ = models[0]
     if not delta:
         _require_valid_template(spec.options.template)
     elif delta.fingerprint.startswith(ENDPOINT_FINGERPRINT) and base not in store.settings.endpoints:
         raise ForbiddenError(f"The delta {delta.id} needs an endpoint for {base}, and NASA_ENDPOINTS names none.")
 
-    allowed = store.settings.allowed_models
-    models = [(base, delta), *_second_model(store, spec)]
-    found = [_find_served(store, *model, served, loaded) for model in models]
-    origin = found[0].origin
     has_verdicts = bool(getattr(spec.options, "verdicts", None))  # then no model is loaded
-    is_served = has_verdicts or all(one.is_served for one in found)
-    for model, one in zip(models, found, strict=True):
-        if not is_served:  # a worker checks both models again, or neither
-            _require_allowed(store, *model, one.source)
+    is_served = has_verdicts or all(_is_served(store, model, served, loaded) for model in models)
+    if not is_served:  # a worker checks both models again, or neither
+        _require_allowed(store, models)
+    origin = _origin_of(models[0], loaded)
     if origin and not alias:  # a hub id that is named directly means the newest commit
         origin = origin.model_copy(update={"revision": None})
     for name in filter(None, (spec.options.tokenizer, spec.options.adapter_base)):
-        require_allowed(name, allowed)
+        require_allowed(name, store.settings.allowed_models)
 
     datasets = _datasets(store, spec)
     used = list(chain(*datasets.values()))
@@ -79,7 +82,7 @@ def submit(
         caller=caller or "",
         from_log=from_log,
         datasets={dataset.id for dataset in used},
-        deltas={one.id for _, one in models if one},
+        deltas={model.delta.id for model in models if model.delta},
         served=is_served,
         target=alias.target if alias else None,
         origin=origin,
@@ -88,51 +91,13 @@ def submit(
     return store.jobs.submit(spec, deps, key)
 
 
-class _Served(NamedTuple):
-    origin: Base | None
-    source: str | None
-    is_served: bool
-
-
-def _find_served(
-    store: Store, base: str, delta: StoredDelta | None, served: Collection[str], loaded: Mapping[str, Base]
-) -> _Served:
-    matches = (b for b in loaded.values() if delta and (b.model, b.fingerprint) == (base, delta.fingerprint))
-    origin = loaded.get(canonical_name(base)) or next(matches, None)
-    is_served = bool(origin) or canonical_name(base) in served
-    if not delta or store.settings.allowed_models is None:
-        return _Served(origin, None, is_served)
-    source = _source_of(store.deltas.read(delta.id), base)
-    return _Served(origin, source, is_served and (not source or _serves(store, delta, source, origin, served)))
-
-
-def _second_model(store: Store, spec: JobRequest) -> list[tuple[str, StoredDelta | None]]:
-    """Return the base and the delta of the job's fallback, or of the delta that it is to be like."""
-    if not (name := getattr(spec.options, "fallback", None) or getattr(spec.options, "like", None)):
-        return []
-    delta = store.deltas.get(name, "options.fallback") if is_delta_id(name) else None
-    return [(delta.base if delta else name, delta)]
-
-
-def _fetch_model(
-    store: Store, claim: Claim, base: str, delta: StoredDelta | None, folder: Path
-) -> tuple[str, Path | None]:
-    """Return the name to load a base by, and the file of its delta."""
-    file = store.deltas.fetch(delta.id, folder) if delta else None
-    allowed = store.settings.allowed_models
-    source = _source_of(read_delta(file), base) if file and allowed is not None else None
-    if not claim.served:  # checked again, since a path can lead elsewhere on this machine than on the gateway
-        _require_allowed(store, base, delta, source)
-    if source and "@" not in base and not is_allowed(base, allowed):
-        return source, file  # the bare name would fall back to the newest commit if the hub had dropped this one
-    return base, file
-
-
 def fetch_job_input(store: Store, claim: Claim, folder: Path) -> JobInput:
     """Fetch a claimed job's delta and datasets into `folder`, and return the input for its process."""
     spec = JOB_REQUEST.validate_python(claim.spec)
-    models = [_base_and_delta(store, spec, claim.target or spec.model), *_second_model(store, spec)]
-    (base, delta_file), *second = fetched = [_fetch_model(store, claim, *model, folder) for model in models]
+    models = _models(store, spec, claim.target or spec.model)
+    if not claim.served:  # checked again, since a path can lead elsewhere on this machine than on the gateway
+        _require_allowed(store, models)
+    (base, delta_file), *second = fetched = [_fetch_model(store, model, folder) for model in models]
     return JobInput(
         spec=spec,
         base=base,
@@ -197,41 +162,87 @@ def _require_valid_template(template: Template | str | None) -> None:
         raise InvalidRequestError(f"The template is not valid: {error}.", "options.template") from error
 
 
-def _source_of(delta: Delta, base: str) -> str | None:
-    """Return the model that the delta names, with its revision, or None if a job on `base` would ignore that name."""
-    named = delta.manifest.base
-    base = canonical_name(base)
-    if named.model not in (base, base.partition("@")[0]):
-        return None
-    return f"{named.model}@{named.revision}" if named.revision else named.model
+def _models(store: Store, spec: JobRequest, target: str) -> list[_Model]:
+    """Return the job's own model, and then its fallback or the delta that it is to be like, if it has one."""
+    options = spec.options
+    named = store.deltas.find(target, "model")
+    delta = store.deltas.get(options.delta, "options.delta") if options.delta else named
+    if named and named != delta:
+        raise OptionError("The model is a delta, and options.delta names another. Give one of them.")
+    if not delta and spec.type in ("evaluate", "export"):
+        raise OptionError(f"An {spec.type} job needs a delta. Give its id as the model, or in options.delta.")
+    if delta and spec.type == "align" and not options.model_dump(include=_REVISIONS, exclude_defaults=True):
+        raise OptionError(f"A delta cannot be tuned further. Align its base, {delta.base}, or recentre it.")
+
+    models = [_model(store, target, delta)]
+    if second := getattr(options, "fallback", None) or getattr(options, "like", None):
+        models.append(_model(store, second, store.deltas.find(second, "options.fallback")))
+    return models
 
 
-def _serves(store: Store, delta: StoredDelta, source: str, origin: Base | None, served: Collection[str]) -> bool:
-    """Return whether a served model covers the revision that a delta of it names.
+def _model(store: Store, name: str, delta: StoredDelta | None) -> _Model:
+    """Return the model of a name, which is a base or else the id of `delta`."""
+    base = delta.base if delta and name == delta.id else name
+    if delta and store.settings.allowed_models is not None:
+        named = store.deltas.read(delta.id).manifest.base
+        own = canonical_name(base)
+        if named.model in (own, own.partition("@")[0]):  # a job on another base ignores what the delta names
+            return _Model(base, delta, f"{named.model}@{named.revision}" if named.revision else named.model)
+    return _Model(base, delta, None)
+
+
+def _origin_of(model: _Model, loaded: Mapping[str, Base]) -> Base | None:
+    base, delta, _ = model
+    matches = (one for one in loaded.values() if delta and (one.model, one.fingerprint) == (base, delta.fingerprint))
+    return loaded.get(canonical_name(base)) or next(matches, None)
+
+
+def _is_served(store: Store, model: _Model, served: Collection[str], loaded: Mapping[str, Base]) -> bool:
+    """Return whether the base is served, at a revision that covers the one which the delta names.
 
     A model that is served with no revision covers them all, unless NASA_ALLOWED_MODELS pins it.
     """
+    base, delta, source = model
+    origin = _origin_of(model, loaded)
+    if not origin and canonical_name(base) not in served:
+        return False
+    if not (delta and source):
+        return True
     is_loaded = bool(origin and origin.revision and source == f"{origin.model}@{origin.revision}")
     pins = pinned_revisions(delta.base, store.settings.allowed_models or "")
     is_unpinned = delta.base in served and is_hub_id(delta.base) and not pins
-    return is_loaded or is_unpinned or source in served or store.deltas.was_made_here(delta.id)
+    return is_loaded or is_unpinned or source in served or _was_made_here(delta)
 
 
-def _require_allowed(store: Store, base: str, delta: StoredDelta | None, source: str | None) -> None:
-    """Check the model that a job names, and the `source` that its delta names, which a bare hub id gives way to."""
-    if base in store.settings.endpoints:
-        return
+def _require_allowed(store: Store, models: list[_Model]) -> None:
+    """Check each base that a job names, and the source that its delta names, which a bare hub id gives way to."""
     allowed = store.settings.allowed_models
-    if not source or "@" in base:
-        require_allowed(base, allowed)
-    if delta and source:
-        # A job that names a revision loads that one, so a delta that was made from it outlasts a move of the branch.
-        is_overridden = "@" in base and base != delta.base and store.deltas.was_made_here(delta.id)
-        if not is_overridden and not is_allowed(source, allowed):
-            raise ForbiddenError(
-                f"The delta {delta.id} belongs to {source}, which is not among the models that this service allows "
-                "(NASA_ALLOWED_MODELS)."
-            )
+    for base, delta, source in models:
+        if base in store.settings.endpoints:
+            continue
+        if not source or "@" in base:
+            require_allowed(base, allowed)
+        if delta and source:
+            # A job that names a revision loads that one, so a delta made from it outlasts a move of the branch.
+            is_overridden = "@" in base and base != delta.base and _was_made_here(delta)
+            if not is_overridden and not is_allowed(source, allowed):
+                raise ForbiddenError(
+                    f"The delta {delta.id} belongs to {source}, which is not among the models that this service "
+                    "allows (NASA_ALLOWED_MODELS)."
+                )
+
+
+def _was_made_here(delta: StoredDelta) -> bool:
+    """Return whether a job of this service made the delta. One whose job has been deleted keeps its summary."""
+    return bool(delta.job or delta.summary)
+
+
+def _fetch_model(store: Store, model: _Model, folder: Path) -> tuple[str, Path | None]:
+    """Return the name to load a base by, and the file of its delta."""
+    base, delta, source = model
+    if source and "@" not in base and not is_allowed(base, store.settings.allowed_models):
+        base = source  # the bare name would fall back to the newest commit if the hub had dropped this one
+    return base, store.deltas.fetch(delta.id, folder) if delta else None
 
 
 def _fetch(store: Store, datasets: list[StoredDataset], folder: Path) -> list[RowSource]:
@@ -246,19 +257,6 @@ def _fetch(store: Store, datasets: list[StoredDataset], folder: Path) -> list[Ro
         )
         for one in datasets
     ]
-
-
-def _base_and_delta(store: Store, spec: JobRequest, model: str) -> tuple[str, StoredDelta | None]:
-    named = store.deltas.get(model, "model") if is_delta_id(model) else None
-    options = spec.options
-    delta = store.deltas.get(options.delta, "options.delta") if options.delta else named
-    if named and named != delta:
-        raise OptionError("The model is a delta, and options.delta names another. Give one of them.")
-    if not delta and spec.type in ("evaluate", "export"):
-        raise OptionError(f"An {spec.type} job needs a delta. Give its id as the model, or in options.delta.")
-    if delta and spec.type == "align" and not options.model_dump(include=_REVISIONS, exclude_defaults=True):
-        raise OptionError(f"A delta cannot be tuned further. Align its base, {delta.base}, or recentre it.")
-    return named.base if named else model, delta
 
 
 def _datasets(store: Store, spec: JobRequest) -> dict[str, list[StoredDataset]]:

@@ -10,27 +10,21 @@ from worker.errors import ConflictError, NotFoundError
 from worker.store import Store
 from worker.store.database import Query
 from worker.store.datasets import Datasets
+from worker.store.decisions import DAY
 from worker.store.deltas import Deltas, dataset_ids
 from worker.store.jobs import Jobs
 from worker.store.tables import alias_moves, datasets, deltas, jobs, traffic
 from worker.store.traffic import BUCKET_SECONDS
 
-_DAY = 86_400
 _COUNT_DAYS = 400
 
 
 def expire(store: Store) -> None:
     now = time.time()
-    settings = store.settings
-    if settings.decision_log_days:
-        store.decisions.expire(now - settings.decision_log_days * _DAY, labelled=False)
-    else:
-        store.decisions.expire_by_default(now)
-    if settings.label_days:
-        store.decisions.expire(now - settings.label_days * _DAY, labelled=True)
-    store.traffic.expire(now - _COUNT_DAYS * _DAY)
-    if settings.retention_days:
-        _expire_stored(store, now - settings.retention_days * _DAY)
+    store.decisions.expire(now)
+    store.traffic.expire(now - _COUNT_DAYS * DAY)
+    if days := store.settings.retention_days:
+        _expire_stored(store, now - days * DAY)
 
 
 def _expire_stored(store: Store, before: float) -> None:

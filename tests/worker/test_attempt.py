@@ -14,7 +14,7 @@ from tests.processes import eventually
 from tests.tiny import labelled_rows, write_rows
 from worker import attempt, process, resolve
 from worker.heartbeat import Heartbeat
-from worker.messages import JobMessage
+from worker.messages import JobMessage, failure
 from worker.runner import Runner
 
 FINE = {"items": 1}
@@ -73,7 +73,7 @@ def test_a_result_that_json_cannot_hold_fails_at_once_and_a_nul_is_kept(store, o
 
 
 def test_an_error_is_recorded_whatever_it_quotes(store, outcomes):
-    outcomes.append(JobMessage(error=JobError.model_construct(type="data_error", message="A\ud800\0" + "x" * 10**6)))
+    outcomes.append(failure("data_error", "A\ud800\0" + "x" * 10**6))
     message = first_of_two(store, submit(store)).error.message
     assert (message[:12], len(message)) == (r"A\ud800\x00x", 10_001)
 

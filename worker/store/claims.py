@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import JsonValue
 from sqlalchemy import Update, func, select, update
@@ -12,9 +12,9 @@ from sqlalchemy import Update, func, select, update
 from nasa.schemas.jobs import JOB_TYPES, JobError, JobProgress
 from worker.settings import Settings
 from worker.store.content_store import StagedFile
-from worker.store.database import Database
+from worker.store.database import NOW, Database
 from worker.store.job_rows import insert_rows
-from worker.store.jobs import change_jobs, final_values
+from worker.store.jobs import ENDED, change_jobs
 from worker.store.summaries import summary_columns
 from worker.store.tables import jobs
 
@@ -25,8 +25,7 @@ _LAST_TURN = func.coalesce(
 )
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(NamedTuple):
     id: str
     token: int
     spec: dict[str, JsonValue]
@@ -36,14 +35,12 @@ class Claim:
     origin: dict[str, JsonValue] | None
 
 
+@dataclass
 class Claims:
     """Workers' writes to jobs. A method that returns False found the claim lost, and changed nothing."""
 
-    def __init__(self, database: Database, settings: Settings) -> None:
-        self._database = database
-        self._max_attempts = settings.max_attempts
-        self._expiry = database.now + settings.lease_seconds
-        self._failed = final_values(database, "failed")
+    _database: Database
+    _settings: Settings
 
     def claim(self, types: Collection[str] = JOB_TYPES) -> Claim | None:
         """Take a queued job of the highest priority: the oldest of the caller whose last one began longest ago."""
@@ -59,15 +56,16 @@ class Claims:
                 status="running",
                 token=claim.token,
                 attempts=job.attempts + 1,
-                lease_until=self._expiry,
-                started_at=self._database.now,
+                lease_until=NOW + self._settings.lease_seconds,
+                started_at=NOW,
             )
         return claim
 
     def renew(self, claim: Claim, progress: JobProgress | None = None) -> bool:
+        expiry = NOW + self._settings.lease_seconds
         if progress:
-            return self._change(claim, lease_until=self._expiry, progress=progress.model_dump())
-        return self._database.execute(_held(claim).values(lease_until=self._expiry))
+            return self._change(claim, lease_until=expiry, progress=progress.model_dump())
+        return self._database.execute(_held(claim).values(lease_until=expiry))
 
     def set_journal(self, claim: Claim, file: str) -> bool:
         return self._database.execute(_held(claim).values(journal=file))
@@ -77,14 +75,16 @@ class Claims:
     ) -> bool:
         """Store the job's result and rows, and publish its delta, all at once. An invalid result is a ValueError."""
         json.dumps(result, allow_nan=False, ensure_ascii=False).encode()  # refuse what the API could not send back
-        done = final_values(self._database, "succeeded") | summary_columns(str(claim.spec["type"]), result)
-        return self._change(claim, delta, rows, result=result, error=None, progress=None, **done)
+        done = ENDED | summary_columns(str(claim.spec["type"]), result)
+        return self._change(claim, delta, rows, status="succeeded", result=result, error=None, progress=None, **done)
 
     def fail(
         self, claim: Claim, error: JobError, report: dict[str, JsonValue] | None = None, rows: Path | None = None
     ) -> bool:
         """End the job. `report` is that of an alignment which was refused as chance."""
-        return self._change(claim, None, rows, error=error.model_dump(), result=report or None, **self._failed)
+        return self._change(
+            claim, None, rows, error=error.model_dump(), result=report or None, status="failed", **ENDED
+        )
 
     def retry(self, claim: Claim, error: JobError) -> bool:
         """Queue the job again, or fail it if that was its last attempt."""
@@ -97,15 +97,15 @@ class Claims:
     def sweep(self) -> list[str]:
         """Take jobs back from workers that have stopped renewing their leases, and return their ids."""
         lost = JobError(type="worker_lost", message="The worker stopped answering while it ran this job.")
-        expired = select(jobs.c.id).filter_by(status="running").where(jobs.c.lease_until < self._database.now)
+        expired = select(jobs.c.id).filter_by(status="running").where(jobs.c.lease_until < NOW)
         locked = expired.with_for_update(skip_locked=True).correlate(None)
         return self._retry(update(jobs).where(jobs.c.id.in_(locked)), lost)
 
     def _retry(self, which: Update, error: JobError) -> list[str]:
         which = which.values(error=error.model_dump())
-        exhausted = jobs.c.attempts >= self._max_attempts
+        exhausted = jobs.c.attempts >= self._settings.max_attempts
         with self._database.write() as connection:
-            failed = change_jobs(connection, which.where(exhausted), **self._failed)
+            failed = change_jobs(connection, which.where(exhausted), status="failed", **ENDED)
             return failed + change_jobs(connection, which.where(~exhausted), **_QUEUED)
 
     def _change(self, claim: Claim, staged: StagedFile | None = None, rows: Path | None = None, **values: Any) -> bool:

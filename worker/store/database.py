@@ -12,27 +12,28 @@ from filelock import FileLock
 from sqlalchemy import (
     URL,
     Connection,
-    Delete,
     Double,
     Engine,
+    Executable,
+    FunctionElement,
+    Insert,
     Select,
     Table,
-    Update,
     create_engine,
     event,
     func,
-    literal_column,
     make_url,
     select,
-    tuple_,
 )
 from sqlalchemy import Row as TypedRow
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError, SQLAlchemyError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
 
 from nasa.schemas.stored import Page, V
-from worker.errors import NotFoundError, StoreError
+from worker.errors import StoreError
 from worker.settings import Settings
 from worker.store.files import make_private
 from worker.store.migration import migrate
@@ -40,13 +41,25 @@ from worker.store.migration import migrate
 _log = logging.getLogger(__name__)
 _BUSY_SECONDS = 30
 _ADVISORY_LOCK_ID = 0x4E415341
-_SQLITE_CLOCK = "((julianday('now') - 2440587.5) * 86400.0)"
-_POSTGRES_CLOCK = "extract(epoch from clock_timestamp())::float8"
 SQLITE_NAME = "nasa.db"
-SQLITE_ENDINGS = ("", "-wal", "-shm")
-"""What follows a SQLite database's name in the name of each of its files."""
 Query = Select[*tuple[Any, ...]]
 Row = TypedRow[*tuple[Any, ...]]
+
+
+class _Clock(FunctionElement[float]):
+    type = Double()
+    inherit_cache = True
+
+
+@compiles(_Clock)
+def _read_clock(_: _Clock, compiler: SQLCompiler, **options: object) -> str:
+    if compiler.dialect.name == "sqlite":
+        return "((julianday('now') - 2440587.5) * 86400.0)"
+    return "extract(epoch from clock_timestamp())::float8"
+
+
+NOW = _Clock()
+"""The database's clock, on which workers on different machines agree."""
 
 
 class Database:
@@ -64,8 +77,6 @@ class Database:
             if self._sqlite or not isinstance(error, OperationalError):
                 raise StoreError(f"Cannot open the database: {getattr(error, 'orig', error)}.") from error
             _log.warning("The database does not answer yet", extra={"cause": str(error.orig)})
-        self.now = literal_column(_SQLITE_CLOCK if self._sqlite else _POSTGRES_CLOCK, Double[float]())
-        """The database's clock, on which workers on different machines agree."""
         url = self._engine.url
         self.address_hash = hashlib.sha256(ascii((url.host, url.port, url.database)).encode()).hexdigest()[:16]
         """A name for the database's address, which tells it from another that uses the same storage."""
@@ -88,14 +99,13 @@ class Database:
         return [row[0] for row in self.rows(query)]
 
     def row(self, query: Query) -> Row | None:
-        with self.read() as connection:
-            return connection.execute(query).first()
+        return next(iter(self.rows(query)), None)
 
     def rows(self, query: Query) -> Sequence[Row]:
         with self.read() as connection:
             return connection.execute(query).all()
 
-    def execute(self, statement: Update | Delete) -> bool:
+    def execute(self, statement: Executable) -> bool:
         """Run a statement in a transaction of its own, and return whether it changed a row."""
         with self.write() as connection:
             return connection.execute(statement).rowcount > 0
@@ -104,21 +114,16 @@ class Database:
         rows = self.rows(query.limit(limit + 1))
         return Page(data=map(parse, rows[:limit]), has_more=len(rows) > limit)
 
-    def newest_first(self, table: Table, query: Query, after: str | None) -> Query:
-        """Return the query in the order of a listing, from the row that follows the id `after`."""
-        if after is not None:
-            if (created := self.scalar(select(table.c.created_at).filter_by(id=after))) is None:
-                raise NotFoundError(f"There is no {after} among the {table.name} to list after.", "after")
-            query = query.where(tuple_(table.c.created_at, table.c.id) < (created, after))
-        return query.order_by(table.c.created_at.desc(), table.c.id.desc())
-
-    def upsert(self, table: Table) -> sqlite.Insert | postgresql.Insert:
-        """Return an insert that can be given an ON CONFLICT clause."""
-        return (sqlite if self._sqlite else postgresql).insert(table)  # type: ignore[no-any-return]
+    def upsert(self, table: Table, **changes: object) -> Insert:
+        """Return an insert that gives a row which is there already these changes, or with none leaves it as it is."""
+        insert = sqlite.insert(table) if self._sqlite else postgresql.insert(table)
+        if changes:
+            return insert.on_conflict_do_update(index_elements=table.primary_key, set_=changes)
+        return insert.on_conflict_do_nothing()
 
     def is_reachable(self) -> bool:
         try:
-            return self.scalar(select(self.now)) is not None
+            return self.scalar(select(NOW)) is not None
         except (SQLAlchemyError, StoreError):
             return False
 
@@ -166,16 +171,21 @@ def sqlite_file(settings: Settings) -> Path | None:
     return Path(name) if name and name != ":memory:" else None
 
 
+def sqlite_files(database: Path | str) -> list[Path]:
+    """Return all the files that a SQLite database may have."""
+    return [Path(f"{database}{ending}") for ending in ("", "-wal", "-shm")]
+
+
 def _connect(settings: Settings) -> Engine:
     file = sqlite_file(settings)
     url = make_url(settings.database_url or URL.create("sqlite", database=str(file)))
     if file:
         if not file.exists():
             file.touch(0o600)  # SQLite gives its other files this mode too
-        for ending in SQLITE_ENDINGS:
+        for path in sqlite_files(file):
             with suppress(FileNotFoundError):
-                make_private(Path(f"{file}{ending}"))
-        engine = create_engine(url, hide_parameters=True, max_overflow=40)
+                make_private(path)
+        engine = create_engine(url, hide_parameters=True, max_overflow=40, connect_args={"timeout": _BUSY_SECONDS})
         event.listen(engine, "connect", _prepare_sqlite)
         return engine
     if url.get_backend_name() not in ("postgres", "postgresql"):
@@ -189,10 +199,5 @@ def _connect(settings: Settings) -> Engine:
 
 def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
     connection.isolation_level = None  # `_transaction` begins transactions, not the driver
-    for pragma in (
-        f"busy_timeout = {_BUSY_SECONDS * 1000}",
-        "journal_mode = WAL",
-        "foreign_keys = ON",
-        "secure_delete = ON",
-    ):
+    for pragma in ("journal_mode = WAL", "foreign_keys = ON", "secure_delete = ON"):
         connection.execute(f"PRAGMA {pragma}")

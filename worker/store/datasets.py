@@ -8,10 +8,11 @@ import signal
 import subprocess
 import sys
 import threading
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import RowMapping
+from sqlalchemy import select
 
 from nasa.core.errors import DataError, OptionError
 from nasa.core.options import Reading
@@ -21,46 +22,43 @@ from nasa.schemas.stored import DatasetPreview, StoredDataset
 from nasa.workflows.refit import FEEDBACK_COLUMNS
 from worker.errors import OverloadedError, TooLargeError
 from worker.reading import MAX_SECONDS, ReadRequest
-from worker.settings import Settings
 from worker.store.content_store import ContentStore
-from worker.store.database import Database
-from worker.store.files import Files
+from worker.store.database import Row
 from worker.store.json_column import parse_row, sendable
 from worker.store.tables import datasets
 
 _log = logging.getLogger(__name__)
 _READING_AT_ONCE = 2
 _WAITING_AT_ONCE = 8
-_NO_OPTIONS = Reading()
 NOT_FROM_LOG = datasets.c.mapping.is_distinct_from(FEEDBACK_COLUMNS)
 
 
+@dataclass(eq=False)
 class Datasets(ContentStore[StoredDataset]):
     table = datasets
     noun = "dataset"
+    listed = select(datasets)
 
-    def __init__(self, database: Database, files: Files, settings: Settings) -> None:
-        super().__init__(database, files)
-        self._limits = {"max_rows": settings.max_rows, "max_bytes": min(settings.max_upload_bytes, MAX_BYTES)}
+    def __post_init__(self) -> None:
         self._admitted = threading.Semaphore(_READING_AT_ONCE + _WAITING_AT_ONCE)
         self._reading = threading.Semaphore(_READING_AT_ONCE)
 
     def preview(self, source: Path, name: str, reading: Reading, remembered: Reading | None = None) -> DatasetPreview:
         """Read the first rows of a file as `add` would, and store nothing."""
-        return DatasetPreview.model_validate(self._read(source, name, reading, remembered, preview=True))
+        shown = self._read(path=source, name=name, reading=reading, remembered=remembered, preview=True)
+        return DatasetPreview.model_validate(shown)
 
-    def _describe(
-        self, source: Path, name: str, reading: Reading = _NO_OPTIONS, remembered: Reading | None = None
-    ) -> dict[str, Any]:
-        figures: dict[str, Any] = self._read(source, name, reading, remembered, preview=False)
+    def _describe(self, source: Path, name: str, **readings: Reading | None) -> dict[str, Any]:
+        figures = self._read(path=source, name=name, **readings)
         reading = Reading.model_validate(figures.pop("reading"))
         own = {"id": _content_id(source, name, reading), "name": name}
         return reading.model_dump() | figures | own | {"mapping": reading.columns, "row_path": reading.rows}
 
-    def _read(self, path: Path, name: str, reading: Reading, remembered: Reading | None, *, preview: bool) -> Any:
-        """Have a child process read the file. It gets none of this process's secrets."""
-        options = {"reading": reading, "remembered": remembered, "preview": preview, "interface": interface()}
-        request = ReadRequest(path=path, name=name, **options, **self._limits)
+    def _read(self, **asked: Any) -> dict[str, Any]:
+        """Have a child process answer the `ReadRequest` with these fields. It gets none of this process's secrets."""
+        max_bytes = min(self._settings.max_upload_bytes, MAX_BYTES)
+        request = ReadRequest(**asked, interface=interface(), max_rows=self._settings.max_rows, max_bytes=max_bytes)
+        name = request.name
         variables = {key: value for key, value in os.environ.items() if not key.startswith(("NASA_", "AWS_", "HF_"))}
         variables |= {"ARROW_DEFAULT_MEMORY_POOL": "system", "OPENBLAS_NUM_THREADS": "1"}  # they would reserve memory
         if not self._admitted.acquire(blocking=False):
@@ -82,8 +80,8 @@ class Datasets(ContentStore[StoredDataset]):
             _log.error("An upload's reader failed", extra={"status": child.returncode})
             raise DataError(f"{name} cannot be read. It is damaged, or needs more memory than the service has.")
 
-        result = sendable(json.loads(child.stdout))
-        message = result.get("message")
+        result: dict[str, Any] = sendable(json.loads(child.stdout))
+        message = result.get("message", "")
         match result.get("raised"):
             case None:
                 return result
@@ -98,12 +96,12 @@ class Datasets(ContentStore[StoredDataset]):
             case kind:
                 raise (OptionError if kind == OptionError.__name__ else DataError)(message)
 
-    def _id_of(self, copy: Path, row: RowMapping) -> str:
-        return _content_id(copy, row["name"], self._from_row(row).reading)
+    def _id_of(self, copy: Path, row: Row) -> str:
+        return _content_id(copy, row.name, self._from_row(row).reading)
 
-    def _from_row(self, row: RowMapping) -> StoredDataset:
-        warnings = list(map(str, row["warnings"]))
-        return parse_row(StoredDataset, {**row, "warnings": warnings}, {"columns": {}, "fields": []})
+    def _from_row(self, row: Row) -> StoredDataset:
+        warnings = list(map(str, row.warnings))
+        return parse_row(StoredDataset, row._asdict() | {"warnings": warnings}, columns={}, fields=())
 
 
 def is_from_log(dataset: StoredDataset) -> bool:

@@ -6,6 +6,7 @@ import random
 import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, select, update
@@ -16,16 +17,17 @@ from nasa.reports.answers import AnyAnswer
 from nasa.schemas.responses import FeedbackReceipt, LoggedDecision, LoggedItem, Shortening
 from nasa.schemas.stored import Page
 from worker.errors import ConflictError, NotFoundError
+from worker.settings import Settings
 from worker.store.database import Database, Row
 from worker.store.tables import decisions, labels
 
 RANDOM_SHARE = 0.25
 """The share of the decisions that is set aside for the random sample as they are logged."""
 _BATCH = 2000
+DAY = 86_400
 DEFAULT_DAYS = 30
 _HAS_LABEL = exists().where(labels.c.decision == decisions.c.id)
-WITH_LABELS = select(decisions, labels.c.label, labels.c.labelled_by).outerjoin_from(decisions, labels)
-_LABELLED = select(decisions, labels.c.label, labels.c.labelled_by, labels.c.copied).join_from(labels, decisions)
+WITH_LABELS = select(decisions, *labels.c["label", "labelled_by", "copied"]).outerjoin_from(decisions, labels)
 
 
 def new_id(now: float) -> str:
@@ -74,20 +76,20 @@ def log_row(
     }
 
 
+@dataclass
 class DecisionLog:
-    def __init__(self, database: Database, days: float | None) -> None:
-        """Without `days`, each entry carries the default limit, so that it is never applied to another process's."""
-        self._database = database
-        self._has_limit = days is not None
+    _database: Database
+    _settings: Settings
 
     def add(self, rows: Sequence[Mapping[str, Any]]) -> None:
-        """Store rows of `log_row`. Storing them again changes nothing."""
-        rows = [
-            {**row, "expires_at": None if self._has_limit else row["created_at"] + DEFAULT_DAYS * 86_400}
-            for row in rows
-        ]
+        """Store rows of `log_row`. Storing them again changes nothing.
+
+        With no limit set, each entry carries the default one, so that it is never applied to another process's.
+        """
+        if not self._settings.decision_log_days:
+            rows = [{**row, "expires_at": row["created_at"] + DEFAULT_DAYS * DAY} for row in rows]
         with self._database.write() as connection:
-            connection.execute(self._database.upsert(decisions).on_conflict_do_nothing(), rows)
+            connection.execute(self._database.upsert(decisions), rows)
 
     def get(self, id_: str) -> LoggedDecision:
         if not (row := self._database.row(WITH_LABELS.where(decisions.c.id == id_))):
@@ -106,20 +108,22 @@ class DecisionLog:
         if not self._database.execute(delete(decisions).filter_by(id=id_)):
             raise _not_found(id_)
 
-    def expire(self, before: float, *, labelled: bool) -> None:
-        """Delete the decisions that were made before a time: those that have a label, or those that have none."""
-        self._delete_all(decisions.c.id < _id_from(before), _HAS_LABEL if labelled else ~_HAS_LABEL)
-
-    def expire_by_default(self, now: float) -> None:
-        """Delete the decisions without a label that were logged under the default limit, and are past it."""
-        self._delete_all(decisions.c.expires_at < now, ~_HAS_LABEL)
+    def expire(self, now: float) -> None:
+        """Delete the decisions that are past the limit for those without a label, or for those with one."""
+        days = self._settings.decision_log_days
+        is_old = decisions.c.id < _id_from(now - days * DAY) if days else decisions.c.expires_at < now
+        self._delete_all(is_old, ~_HAS_LABEL)
+        if days := self._settings.label_days:
+            self._delete_all(decisions.c.id < _id_from(now - days * DAY), _HAS_LABEL)
 
     def _delete_all(self, *conditions: ColumnElement[bool]) -> None:
         """Delete in short transactions. The rows are locked first, so that a label that comes meanwhile is seen."""
-        while ids := self._database.scalars(select(decisions.c.id).where(*conditions).limit(_BATCH)):
+        query = select(decisions.c.id)
+        while ids := self._database.scalars(query.where(*conditions).limit(_BATCH)):
+            in_batch = decisions.c.id.in_(ids)
             with self._database.write() as connection:
-                connection.execute(select(decisions.c.id).where(decisions.c.id.in_(ids)).with_for_update())
-                connection.execute(delete(decisions).where(decisions.c.id.in_(ids), *conditions))
+                connection.execute(query.where(in_batch).with_for_update())
+                connection.execute(delete(decisions).where(in_batch, *conditions))
             time.sleep(0.05)  # SQLite's other writers only poll for its lock
 
     def label(
@@ -168,7 +172,7 @@ class DecisionLog:
 
     def labelled(self, model: str) -> Iterator[LoggedDecision]:
         """Yield a served name's labelled decisions, oldest first."""
-        query = _LABELLED.where(labels.c.model == model).order_by(labels.c.decision).limit(_BATCH)
+        query = WITH_LABELS.where(labels.c.model == model).order_by(labels.c.decision).limit(_BATCH)
         last = ""
         while rows := self._database.rows(query.where(labels.c.decision > last)):
             yield from map(as_decision, rows)
@@ -195,7 +199,9 @@ def as_decision(row: Row) -> LoggedDecision:
 
 def _relabel_repeats(connection: Connection, item_hash: str | None, label: bool | str | None, by: str | None) -> None:
     """Carry a correction over to an item's repeats. A label that is taken back takes only its copies with it."""
-    for row in connection.execute(_LABELLED.where(decisions.c.item_hash == (item_hash or ""))).all():
+    for row in connection.execute(
+        WITH_LABELS.where(decisions.c.item_hash == (item_hash or ""), labels.c.label.is_not(None))
+    ).all():
         if label is not None:
             correct = label == as_decision(row).answer.likeliest
             connection.execute(

@@ -4,14 +4,14 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, RowMapping, func, or_, select, update
+from sqlalchemy import Connection, func, or_, select, update
 
 from nasa.core.errors import DeltaError
 from nasa.delta.file import Delta, read_delta
-from nasa.schemas.stored import StoredDelta
+from nasa.schemas.stored import StoredDelta, is_delta_id
 from worker.errors import ConflictError
 from worker.store.content_store import ContentStore
-from worker.store.database import Query, Row
+from worker.store.database import Row
 from worker.store.json_column import parse_row
 from worker.store.tables import alias_moves, deltas, jobs
 
@@ -30,6 +30,7 @@ _DESCRIBED = select(
 class Deltas(ContentStore[StoredDelta]):
     table = deltas
     noun = "delta"
+    listed = _DESCRIBED
     used_by = f"an alias, or {ContentStore.used_by}"
 
     def add(self, source: Path, name: str, **options: Any) -> StoredDelta:
@@ -40,21 +41,13 @@ class Deltas(ContentStore[StoredDelta]):
         with self._files.scratch.folder() as folder:
             return read_delta(self.fetch(id_, folder))
 
-    def rename(self, id_: str, name: str | None) -> StoredDelta:
-        self._database.execute(update(deltas).filter_by(id=id_).values(name=name))
-        return self.get(id_)
-
-    def was_made_here(self, id_: str) -> bool:
-        """Return whether a job of this service made the delta. One whose job has been deleted keeps its summary."""
-        made = jobs.c.id.is_not(None) | deltas.c.summary.is_not(None)
-        return bool(self._database.rows(_DESCRIBED.where(deltas.c.id == id_, made)))
+    def find(self, name: str, param: str) -> StoredDelta | None:
+        """Return the delta that a model's name is the id of, or None if it is the name of a base."""
+        return self.get(name, param) if is_delta_id(name) else None
 
     def for_bases(self, fingerprints: Collection[str]) -> list[StoredDelta]:
         query = _DESCRIBED.where(deltas.c.fingerprint.in_(fingerprints)).order_by(deltas.c.created_at.desc())
-        return [self._from_row(row._mapping) for row in self._database.rows(query)]
-
-    def existing(self, ids: Collection[str]) -> set[str]:
-        return set(self._database.scalars(select(deltas.c.id).where(deltas.c.id.in_(ids))))
+        return list(map(self._from_row, self._database.rows(query)))
 
     def requests(self, id_: str) -> list[dict[str, Any]]:
         """Return the requests that made the delta, oldest first. The first one is kept when its job is deleted."""
@@ -62,14 +55,14 @@ class Deltas(ContentStore[StoredDelta]):
         makers = select(jobs.c.spec, jobs.c.target).filter_by(delta=id_).order_by(jobs.c.created_at)
         return [*filter(None, kept), *map(_request, self._database.rows(makers))]
 
-    def _select(self) -> Query:
-        return _DESCRIBED
-
     def _require_unneeded(self, connection: Connection, id_: str) -> None:
         if name := connection.scalar(
             select(alias_moves.c.name).where(or_(alias_moves.c.target == id_, alias_moves.c.fallback == id_))
         ):
             raise ConflictError(f"The delta {id_} is needed by an alias or its history. Delete {name} first.")
+
+    def _id_of(self, copy: Path, row: Row) -> str:
+        return read_delta(copy, row.id).id
 
     def _describe(self, source: Path, name: str, title: str | None = None) -> dict[str, Any]:
         delta = read_delta(source, name)
@@ -88,9 +81,9 @@ class Deltas(ContentStore[StoredDelta]):
             "at_fitting": manifest.at_fitting and manifest.at_fitting.model_dump(),
         }
 
-    def _from_row(self, row: RowMapping) -> StoredDelta:
-        fields = {**row, "dataset_names": row["dataset_names"] or row["job_dataset_names"]}
-        return parse_row(StoredDelta, fields, {"dataset_names": [], "fields": [], "values": []})
+    def _from_row(self, row: Row) -> StoredDelta:
+        fields = row._asdict() | {"dataset_names": row.dataset_names or row.job_dataset_names}
+        return parse_row(StoredDelta, fields, dataset_names=(), fields=(), values=())
 
 
 def keep_description(connection: Connection, job: str) -> None:

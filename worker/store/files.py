@@ -167,6 +167,10 @@ def export_folder(job: str) -> str:
     return f"exports/{job}"
 
 
+def export_key(job: str, token: int) -> str:
+    return f"{export_folder(job)}/{token}"
+
+
 def make_private(path: Path) -> int:
     """Take all access from the group and from others unless they may write, and return the mode.
 

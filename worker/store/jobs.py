@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from pydantic import ValidationError
-from sqlalchemy import ColumnElement, Connection, Update, delete, func, insert, select, update
+from sqlalchemy import Connection, Update, delete, func, insert, select, update
 from sqlalchemy.exc import IntegrityError
 
 from nasa.core.values import FrozenModel
@@ -15,26 +15,20 @@ from nasa.schemas.jobs import ACTIVE_STATUSES, JOB_REQUEST, Job, JobRequest, Job
 from nasa.schemas.stored import Page
 from worker.errors import ConflictError, NotFoundError, OverloadedError
 from worker.fair_share import has_room
-from worker.store.database import Database, Row
+from worker.store.database import NOW, Row
 from worker.store.deltas import keep_description
-from worker.store.files import Files, export_folder, journal_folder
+from worker.store.files import export_folder, export_key, journal_folder
 from worker.store.json_column import parse_row, sendable
-from worker.store.pending import PendingFiles
+from worker.store.records import Records
 from worker.store.tables import job_events, job_inputs, jobs
 
 JobEvents = tuple[list[tuple[int, JobState]], bool]
 """Some of a job's events with their numbers, and whether the job has ended."""
 HAS_CONTENT = jobs.c.type.in_(("export", "decide")) & (jobs.c.status == "succeeded")
 """The jobs whose result is a stored file, which is named after their last token."""
+ENDED: dict[str, Any] = {"lease_until": None, "journal": None, "finished_at": NOW}
+"""The values for the row of a job that ends now."""
 _IS_OPEN = jobs.c.status.in_(ACTIVE_STATUSES)
-_WITHOUT_RESULT = [column for column in jobs.c if column is not jobs.c.result]
-_FALLBACKS: dict[str, object] = {
-    **dict.fromkeys(("dataset", "timeout_seconds", "progress", "error", "result")),
-    "model": "",
-    "options": {},
-    "dataset_names": [],
-}
-"""What is shown in place of a job's field whose stored JSON is damaged."""
 
 
 class JobDependencies(FrozenModel):
@@ -53,12 +47,10 @@ class JobDependencies(FrozenModel):
     """The name of the key that submits the job."""
 
 
-class Jobs:
-    def __init__(self, database: Database, files: Files, max_queued: int) -> None:
-        self._database = database
-        self._files = files
-        self._max_queued = max_queued
-        self._pending = PendingFiles(database, files)
+class Jobs(Records[Job]):
+    table = jobs
+    noun = "job"
+    listed = select(*(column for column in jobs.c if column is not jobs.c.result))
 
     def submit(self, spec: JobRequest, deps: JobDependencies, key: str | None = None) -> Job:
         """Queue a job. A second request with the same idempotency key returns the first one's job."""
@@ -77,23 +69,20 @@ class Jobs:
             return None
         if not _is_same_request(row, spec):
             raise ConflictError(f"This Idempotency-Key was used for a different request, {row.id}.")
-        return _job(row)
+        return self._from_row(row)
 
-    def get(self, id_: str, *, with_result: bool = True) -> Job:
-        return _job(self._row(id_, *(jobs.c if with_result else _WITHOUT_RESULT)))
+    def get(self, id_: str, param: str | None = None, *, with_result: bool = True) -> Job:
+        return self._from_row(self._row(select(jobs) if with_result else self.listed, id_, param))
 
     def is_from_log(self, id_: str) -> bool:
         return bool(self._database.scalar(select(jobs.c.from_log).filter_by(id=id_)))
 
-    def is_open(self, id_: str) -> bool:
-        return self._database.scalar(select(jobs.c.status).filter_by(id=id_)) in ACTIVE_STATUSES
-
     def events(self, id_: str, after: int) -> JobEvents:
         """Return the job's events numbered above `after`, and whether the job has ended."""
-        status = self._row(id_, jobs.c.status).status  # first, so no last event is lost
+        status = self._row(select(jobs.c.status), id_).status  # first, so no last event is lost
         query = select(job_events).filter_by(job=id_).where(job_events.c.number > after).order_by(job_events.c.number)
         fallbacks = {"id": id_, "status": status, "attempts": 0, "progress": None, "error": None}
-        events = [(row.number, parse_row(JobState, row.state, fallbacks)) for row in self._database.rows(query)]
+        events = [(row.number, parse_row(JobState, row.state, **fallbacks)) for row in self._database.rows(query)]
         return events, status not in ACTIVE_STATUSES
 
     def changes(self, seen: Mapping[str, int]) -> dict[str, JobEvents]:
@@ -111,12 +100,12 @@ class Jobs:
         return changed
 
     def page(self, limit: int, after: str | None, status: Status | None = None, *, with_log: bool = True) -> Page[Job]:
-        query = select(*_WITHOUT_RESULT)
+        query = self.listed
         if status:
             query = query.filter_by(status=status)
         if not with_log:
             query = query.filter_by(from_log=False)
-        return self._database.page(self._database.newest_first(jobs, query, after), limit, _job)
+        return self._page(query, limit, after)
 
     def export(self, id_: str) -> Iterator[bytes]:
         if (token := self._database.scalar(select(jobs.c.token).filter_by(id=id_).where(HAS_CONTENT))) is None:
@@ -124,23 +113,17 @@ class Jobs:
             raise ConflictError(
                 f"Only an export or a decide job that has succeeded has content, and {id_} is {job.type}, {job.status}."
             )
-        return self._files.stream(f"{export_folder(id_)}/{token}")
+        return self._files.stream(export_key(id_, token))
 
     def counts(self) -> dict[tuple[str, str], int]:
         """Count the jobs by type and status."""
         query = select(jobs.c.type, jobs.c.status, func.count()).group_by(jobs.c.type, jobs.c.status)
         return {(kind, status): count for kind, status, count in self._database.rows(query)}
 
-    def rename(self, id_: str, name: str | None) -> Job:
-        self._database.execute(update(jobs).filter_by(id=id_).values(name=name))
-        return self.get(id_)
-
     def cancel(self, id_: str) -> Job:
         """Mark the job as cancelled at once. The worker's next heartbeat then ends its process."""
         with self._database.write() as connection:
-            change_jobs(
-                connection, update(jobs).filter_by(id=id_).where(_IS_OPEN), **final_values(self._database, "cancelled")
-            )
+            change_jobs(connection, update(jobs).filter_by(id=id_).where(_IS_OPEN), status="cancelled", **ENDED)
         job = self.get(id_)
         if job.status != "cancelled":
             raise ConflictError(f"The job {id_} has already {job.status}, so it cannot be cancelled.")
@@ -148,7 +131,7 @@ class Jobs:
 
     def delete(self, id_: str) -> None:
         """Delete an ended job with its journals and exports. A delta that it made stays."""
-        self._row(id_, jobs.c.id)  # an unknown id must not become the key of a folder
+        self._row(self.listed, id_)  # an unknown id must not become the key of a folder
         with self._pending.changing(journal_folder(id_)), self._pending.changing(export_folder(id_)):
             with self._database.write() as connection:
                 keep_description(connection, id_)
@@ -156,15 +139,10 @@ class Jobs:
             if not deleted:
                 raise ConflictError(f"The job {id_} is {self.get(id_).status}. Cancel it first.")
 
-    def _row(self, id_: str, *columns: ColumnElement[Any]) -> Row:
-        if not (row := self._database.row(select(*columns).filter_by(id=id_))):
-            raise NotFoundError(f"There is no job {id_}.")
-        return row
-
     def _insert(self, connection: Connection, spec: JobRequest, deps: JobDependencies, key: str | None) -> Job:
-        by_caller = select(jobs.c.caller, func.count().label("jobs")).filter_by(status="queued").group_by(jobs.c.caller)
-        queued = {row.caller: row.jobs for row in connection.execute(by_caller)}
-        if not has_room(queued, deps.caller, 1, self._max_queued):
+        by_caller = select(jobs.c.caller, func.count()).filter_by(status="queued").group_by(jobs.c.caller)
+        queued = dict(connection.execute(by_caller).all())
+        if not has_room(queued, deps.caller, 1, self._settings.max_queued_jobs):
             total = sum(queued.values())
             raise OverloadedError(f"{total} jobs are already queued (NASA_MAX_QUEUED_JOBS). Try again later.")
 
@@ -175,14 +153,14 @@ class Jobs:
             name=spec.name,
             spec=spec.model_dump(mode="json"),
             idempotency_key=key,
-            created_at=self._database.now,
+            created_at=NOW,
             status="queued",
             attempts=0,
             token=0,
             events=0,
             **deps.model_dump(exclude={"datasets", "deltas"}),
         )
-        job = _job(connection.execute(new.returning(jobs)).one())
+        job = self._from_row(connection.execute(new.returning(jobs)).one())
 
         needs = insert(job_inputs).values(job=job.id)
         for dataset in deps.datasets:
@@ -192,11 +170,16 @@ class Jobs:
         change_jobs(connection, update(jobs).filter_by(id=job.id))
         return job
 
+    def _from_row(self, row: Row) -> Job:
+        fields = sendable(row.spec) | row._asdict() | {"caller": row.caller or None}
+        if_damaged = dict.fromkeys(("dataset", "timeout_seconds", "progress", "error", "result"))
+        return parse_row(Job, fields, **if_damaged, model="", options={}, dataset_names=())
+
 
 def change_jobs(connection: Connection, which: Update, **values: Any) -> list[str]:
     """Update some jobs, record a numbered event for each, and return their ids. One that ends releases its inputs."""
     statement = which.values(events=jobs.c.events + 1, **values)
-    rows = connection.execute(statement.returning(jobs.c.events, *jobs.c[*JobState.model_fields])).all()
+    rows = connection.execute(statement.returning(*jobs.c["events", *JobState.model_fields])).all()
     for row in rows:
         state = row._asdict()
         number = state.pop("events")
@@ -204,15 +187,6 @@ def change_jobs(connection: Connection, which: Update, **values: Any) -> list[st
         if row.status not in ACTIVE_STATUSES:
             connection.execute(delete(job_inputs).filter_by(job=row.id))
     return [row.id for row in rows]
-
-
-def final_values(database: Database, status: Status) -> dict[str, Any]:
-    """Return the values for the row of a job that ends now."""
-    return {"status": status, "lease_until": None, "journal": None, "finished_at": database.now}
-
-
-def _job(row: Row) -> Job:
-    return parse_row(Job, sendable(row.spec) | row._asdict() | {"caller": row.caller or None}, _FALLBACKS)
 
 
 def _is_same_request(row: Row, spec: JobRequest) -> bool:

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import ValidationError
@@ -26,14 +26,13 @@ def sendable(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def parse_row(schema: type[V], row: Mapping[str, Any], fallbacks: Mapping[str, Any]) -> V:
+def parse_row(schema: type[V], row: dict[str, Any], /, **fallbacks: object) -> V:
     """Return a row's fields as a `schema`. A field that is missing or does not fit takes its value in `fallbacks`."""
-    fields = {name: row[name] for name in schema.model_fields if name in row}
     try:
-        return schema.model_validate(fields)
+        return schema.model_validate(row, extra="ignore")
     except ValidationError as error:
-        unfit = {problem["loc"][0] for problem in error.errors()}
-        return schema.model_validate(fields | {name: fallbacks[name] for name in fallbacks if name in unfit})
+        unfit = {str(problem["loc"][0]) for problem in error.errors()}
+        return schema.model_validate(row | {name: fallbacks[name] for name in unfit & fallbacks.keys()}, extra="ignore")
 
 
 class StoredJson(TypeDecorator[Any]):

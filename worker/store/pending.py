@@ -7,13 +7,13 @@ import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
 from nasa.core.errors import NasaError
 from nasa.schemas.jobs import ACTIVE_STATUSES
-from worker.store.database import Database
+from worker.store.database import NOW, Database
 from worker.store.files import Files
 from worker.store.tables import jobs, metadata
 
@@ -25,8 +25,7 @@ _KEY = r"(?:datasets|deltas)\+[\w-]+\.[0-9a-f]{12}|(?:journals|exports)\+job-[0-
 _MARKER = re.compile(rf"(\d+)\.[0-9a-f]{{8}}\.({_KEY})", re.ASCII)
 
 
-@dataclass(frozen=True)
-class Marker:
+class Marker(NamedTuple):
     name: str
     key: str
     deadline: int
@@ -41,15 +40,19 @@ class PendingFiles:
 
     def mark(self, key: str) -> Marker:
         """Note that the file or folder `key` is about to be stored, or to lose its row."""
-        deadline = int(self._database.scalar(select(self._database.now))) + RECORD_SECONDS
+        deadline = int(self._database.scalar(select(NOW))) + RECORD_SECONDS
         name = f"{deadline}.{secrets.token_hex(4)}.{key.replace('/', '+')}"
         self._files.write(f"{self._folder}/{name}", b"")
         return Marker(name, key, deadline)
 
     def settle(self, marker: Marker) -> None:
         """Remove the marker, and before it the file unless a row points to that."""
-        if self._is_recorded(marker.key) or self._files.discard(marker.key):
+        if self.discard_unless_recorded(marker.key):
             self._files.discard_file(f"{self._folder}/{marker.name}")
+
+    def discard_unless_recorded(self, key: str) -> bool:
+        """Remove a file or a folder that no row points to. Return False if it should have gone, and is still there."""
+        return self._is_recorded(key) or self._files.discard(key)
 
     @contextmanager
     def changing(self, key: str) -> Iterator[None]:
@@ -64,12 +67,12 @@ class PendingFiles:
 
     def require_in_time(self, connection: Connection, marker: Marker) -> None:
         """Refuse to record a file that a sweep may have removed."""
-        if connection.execute(select(self._database.now)).scalar_one() > marker.deadline:
+        if connection.execute(select(NOW)).scalar_one() > marker.deadline:
             raise TimeoutError(f"storing a file took more than {RECORD_SECONDS} seconds")
 
     def sweep(self) -> None:
         """Remove what killed processes left. With nothing to remove, this lists three folders."""
-        now = self._database.scalar(select(self._database.now))
+        now = self._database.scalar(select(NOW))
         for match in filter(None, map(_MARKER.fullmatch, self._files.names(self._folder))):
             marker = Marker(match[0], match[2].replace("+", "/"), int(match[1]))
             if now > marker.deadline + _COMMIT_SECONDS and not self._is_of_open_job(marker.key):
@@ -95,6 +98,6 @@ class PendingFiles:
         if folder != "exports":
             return bool(self._database.row(select(metadata.tables[folder]).filter_by(id=name.split(".")[0], file=key)))
         job = self._database.row(select(jobs.c.status, jobs.c.token).filter_by(id=name))
-        if job and job.status == "succeeded":
-            return token in ([], [str(job.token)])
-        return bool(job and job.status in ACTIVE_STATUSES and not token)
+        if job and token:
+            return (job.status, str(job.token)) == ("succeeded", *token)
+        return job is not None

@@ -9,8 +9,10 @@ import math
 import secrets
 import time
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -32,7 +34,7 @@ _MAX_PAGES = 10
 _MAX_MISSING = 0.1
 """The largest share of a sample that may have been skipped, or not yet be labelled."""
 _RANK = attrgetter("rank")
-_BY_AGE = (decisions.c.created_at, decisions.c.id)
+_BY_AGE = decisions.c["created_at", "id"]
 """An order that no index has. Under a limit, Postgres could scan in the order of the ids, and not look the item up."""
 
 
@@ -42,20 +44,21 @@ class Sample(NamedTuple):
     """How many more of the sample have no label."""
 
 
+@dataclass
 class Reviews:
-    def __init__(self, database: Database, log: DecisionLog, traffic: Traffic) -> None:
-        self._database = database
-        self._log = log
-        self._traffic = traffic
+    _database: Database
+    _log: DecisionLog
+    _traffic: Traffic
 
     def offer(self, model: str | None, limit: int, reviewer: str | None = None) -> list[Review]:
         """Hand a reviewer the decisions to label next. Those of the random sample count as drawn from now on."""
         sources = self._traffic.windows(model)  # what an alias pointed at before is no longer reviewed
         reviewer = reviewer or secrets.token_hex(8)
         items = set[str]()
-        drawn = self._take("random", sources, -(-limit // _RANDOM_EVERY), reviewer, items)
-        picked = self._take("hard", sources, limit - len(drawn), reviewer, items)
-        drawn += self._take("random", sources, limit - len(drawn) - len(picked), reviewer, items)
+        at_random, hardest = (self._take(queue, sources, reviewer, items) for queue in ("random", "hard"))
+        drawn = list(islice(at_random, math.ceil(limit / _RANDOM_EVERY)))
+        picked = list(islice(hardest, limit - len(drawn)))
+        drawn += islice(at_random, limit - len(drawn) - len(picked))
 
         # The draw is spread among the others, so a reviewer who stops early has still labelled its first part.
         for number, row in enumerate(drawn):
@@ -99,11 +102,10 @@ class Reviews:
         first = self._database.scalar(times.where(is_whole).order_by(decisions.c.id))
         return first or math.inf, self._database.scalar(times.order_by(decisions.c.id.desc())) or 0
 
-    def _take(self, queue: str, sources: Sequence[Row], count: int, reviewer: str, items: set[str]) -> list[Row]:
-        """Hold the next of a queue for a reviewer, each item once. `items` has those that were met already."""
-        taken = []
+    def _take(self, queue: str, sources: Sequence[Row], reviewer: str, items: set[str]) -> Iterator[Row]:
+        """Hold the next of a queue for a reviewer as it is asked for. `items` has those that were met already."""
         after = -2.0
-        for _ in range(_MAX_PAGES if count else 0):
+        for _ in range(_MAX_PAGES):
             if not (page := self._page(queue, sources, after)):
                 break
             for row in page:
@@ -111,14 +113,11 @@ class Reviews:
                 if item not in items and not self._reuse_label(row):
                     items.add(item)
                     if self._hold(row, reviewer):
-                        taken.append(row)
-                if len(taken) == count:
-                    return taken
+                        yield row
             after = page[-1].rank
-        return taken
 
     def _page(self, queue: str, sources: Sequence[Row], after: float) -> list[Row]:
-        in_index_order = (decisions.c.delta, decisions.c.queue, decisions.c.rank)  # a base's delta is null
+        in_index_order = decisions.c["delta", "queue", "rank"]  # a base's delta is null
         waiting = WITH_LABELS.where(decisions.c.queue == queue, decisions.c.rank > after)
         first = waiting.order_by(*in_index_order).limit(_PAGE)
         rows = (

@@ -44,8 +44,8 @@ def _evaluation(result: Result) -> str:
 
 
 def _decisions(result: Result) -> str:
-    counts = Counter(one.get("decision", "abstain" if one.get("abstained") else "answer") for one in result["answers"])
-    counts = counts or Counter(result["file"]["answers"])
+    # An earlier release wrote no file, and its answers were all yes, no or abstain.
+    counts = Counter(result["file"]["answers"] if "file" in result else (one["decision"] for one in result["answers"]))
     abstained = f", {counts['abstain']:,} abstained" if counts["abstain"] else ""
     if counts["answer"]:
         return f"{counts['answer']:,} answered{abstained}."
@@ -54,18 +54,11 @@ def _decisions(result: Result) -> str:
 
 def _figures(items: int, *treatments: Result) -> str:
     """Describe the metrics of one treatment, or their change from one treatment to the next."""
-    names = ("accuracy", "bias", "yes_rate", "mae")
-    accuracy, bias, yes_rate, mae = ([one.get(name) for one in treatments] for name in names)
-    if None not in accuracy:
-        figures = f"Accuracy {_change(accuracy, '.0%')}"
-    else:
-        figures = f"Share of Yes {_change(yes_rate, '.0%')}" if "yes_rate" in treatments[0] else "No labels"
-    if None not in mae:
-        figures += f", mean absolute error {_change(mae, '.2f')}"
-    if None not in bias:
-        figures += f", bias {_change(bias, '+z.2f')}"
-    return f"{figures}, on {items:,} item{'' if items == 1 else 's'}."
 
+    def change(words: str, name: str, spec: str) -> str:
+        values: list[Any] = [one.get(name) for one in treatments]
+        return "" if None in values else words + " → ".join(format(value, spec) for value in values)
 
-def _change(values: list[Any], spec: str) -> str:
-    return " → ".join(format(value, spec) for value in values)
+    first = change("Accuracy ", "accuracy", ".0%") or change("Share of Yes ", "yes_rate", ".0%") or "No labels"
+    others = change(", mean absolute error ", "mae", ".2f") + change(", bias ", "bias", "+z.2f")
+    return f"{first}{others}, on {items:,} item{'' if items == 1 else 's'}."

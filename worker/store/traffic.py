@@ -3,6 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from sqlalchemy import BigInteger, delete, func, literal, select, update
@@ -15,11 +16,13 @@ from worker.store.tables import aliases, deltas, traffic, traffic_windows
 
 BUCKET_SECONDS = 600
 COUNTS = ("total", "yes", "no", "abstained", "flagged", "options", "fallback")
+_FIGURES = select(deltas.c.id.label("delta"), *deltas.c["at_fitting", "type", "values"])
+_TARGET = func.coalesce(deltas.c.id, "").label("target")
 _WINDOWS = (
-    select(traffic_windows, deltas.c.id.label("delta"), *deltas.c["at_fitting", "type", "values"])
+    _FIGURES.add_columns(traffic_windows)
     .outerjoin_from(traffic_windows, aliases, aliases.c.name == traffic_windows.c.model)
     .outerjoin(deltas, deltas.c.id == func.coalesce(aliases.c.delta, traffic_windows.c.model))
-    .where(traffic_windows.c.target == func.coalesce(deltas.c.id, ""), traffic_windows.c.recent != "")
+    .where(traffic_windows.c.target == _TARGET, traffic_windows.c.recent != "")
     .order_by(traffic_windows.c.seen_at.desc())
 )
 """The windows whose name still leads to their target. A name is an alias, a delta's id, or a base."""
@@ -61,9 +64,9 @@ def count_codes(codes: Sequence[str]) -> dict[str, int]:
     }
 
 
+@dataclass
 class Traffic:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    _database: Database
 
     def add(self, answered: Sequence[Answered]) -> None:
         buckets = defaultdict[tuple[str, str, int], list[str]](list)
@@ -76,16 +79,14 @@ class Traffic:
 
         with self._database.write() as connection:  # rows are locked in one order, so replicas cannot deadlock
             for (model, target, start), codes in sorted(buckets.items()):
-                row = self._database.upsert(traffic).values(
-                    model=model, target=target, start=start, **count_codes(codes)
-                )
-                sums = {name: traffic.c[name] + row.excluded[name] for name in COUNTS}
-                connection.execute(row.on_conflict_do_update(index_elements=traffic.primary_key, set_=sums))
+                counts = count_codes(codes)
+                sums = {name: traffic.c[name] + count for name, count in counts.items()}
+                row = self._database.upsert(traffic, **sums)
+                connection.execute(row.values(model=model, target=target, start=start, **counts))
             for (model, target), codes in sorted(new.items()):
-                row = self._database.upsert(traffic_windows)
-                empty = row.values(model=model, target=target, recent="", past="", seen_at=0)
-                locking = empty.on_conflict_do_update(index_elements=["model", "target"], set_={"seen_at": 0})
-                before = connection.execute(locking.returning(traffic_windows)).one()
+                locking = self._database.upsert(traffic_windows, seen_at=0).returning(traffic_windows)
+                empty = locking.values(model=model, target=target, recent="", past="", seen_at=0)
+                before = connection.execute(empty).one()
                 past, recent = map("".join, advance(split_codes(before.past), split_codes(before.recent), codes))
                 window = update(traffic_windows).filter_by(model=model, target=target)
                 connection.execute(window.values(past=past, recent=recent, seen_at=time.time()))
@@ -96,13 +97,10 @@ class Traffic:
 
     def unasked(self, model: str | None) -> Sequence[Row]:
         """Return an empty window for each alias that nobody has asked since it was pointed at its target."""
-        query = select(
-            aliases.c.name.label("model"), deltas.c.id.label("delta"), *deltas.c["at_fitting", "type", "values"]
-        )
-        query = query.add_columns(
-            func.coalesce(deltas.c.id, "").label("target"), literal("").label("recent"), literal("").label("past")
-        ).outerjoin_from(aliases, deltas)
-        query = query.where(aliases.c.name.not_in(_WINDOWS.with_only_columns(traffic_windows.c.model).correlate(None)))
+        empty = literal("")
+        query = _FIGURES.add_columns(aliases.c.name.label("model"), _TARGET, empty.label("recent"), empty.label("past"))
+        asked = _WINDOWS.with_only_columns(traffic_windows.c.model).correlate(None)
+        query = query.outerjoin_from(aliases, deltas).where(aliases.c.name.not_in(asked))
         return self._database.rows(query if model is None else query.where(aliases.c.name == model))
 
     def forget_past(self, model: str) -> None:

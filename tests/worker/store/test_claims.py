@@ -8,6 +8,7 @@ from nasa.schemas.jobs import JOB_REQUEST as ANY_SPEC
 from nasa.schemas.jobs import JobError, JobProgress, ScoreJob
 from worker.errors import ConflictError, OverloadedError
 from worker.store import Store
+from worker.store.database import NOW
 from worker.store.jobs import JobDependencies
 from worker.store.tables import jobs
 
@@ -16,7 +17,7 @@ JOB_REQUEST = ScoreJob(type="score", model="some/model")
 
 def expire_leases(store):
     with store.database.write() as connection:
-        connection.execute(update(jobs).values(lease_until=store.database.now - 1))
+        connection.execute(update(jobs).values(lease_until=NOW - 1))
     store.claims.sweep()
 
 
@@ -126,7 +127,7 @@ def test_callers_take_turns_within_a_priority(store):
 
 
 def test_a_full_queue_of_jobs_refuses_only_callers_that_have_their_share(store):
-    store.jobs._max_queued = 4
+    store.jobs._settings = store.settings.model_copy(update={"max_queued_jobs": 4})
 
     def accepted(caller):
         for count in range(9):

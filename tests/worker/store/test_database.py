@@ -85,7 +85,8 @@ def test_version_7_keeps_its_traffic_and_hides_the_jobs_that_read_the_log(tmp_pa
     inserts = [
         "INSERT INTO traffic VALUES ('judge', '', 600, 10, 4, 2, 1, 0)",
         "INSERT INTO recent_traffic VALUES ('judge', '', 'yyn', 1)",
-        "INSERT INTO datasets VALUES ('dataset-1', 'feedback on judge.jsonl', 2, 4, 'f', 9, '[]', 1)",
+        "INSERT INTO datasets (id, name, rows, items, file, bytes, warnings, created_at) "
+        "VALUES ('dataset-1', 'feedback on judge.jsonl', 2, 4, 'f', 9, '[]', 1)",
         *(
             "INSERT INTO jobs (id, type, priority, spec, served, status, attempts, token, events, created_at) "
             f"VALUES ('{id_}', '{kind}', 0, '{spec}', false, 'queued', 0, 0, 1, 1)"

@@ -127,6 +127,16 @@ def test_a_repeat_is_asked_once_and_follows_its_label(store):
     assert {one.label for one in store.decisions.labelled("judge")} == {True}
 
 
+def test_a_label_that_is_taken_back_takes_its_copies_with_it(store):
+    logged(store, 120, item=Item("Is it the same?"))
+    (only,) = store.reviews.offer("judge", 20)
+    store.decisions.label(only.decision_id, True)
+    assert store.reviews.offer("judge", 20) == []
+    assert len(list(store.decisions.labelled("judge"))) > 15
+    store.decisions.label(only.decision_id, None)
+    assert list(store.decisions.labelled("judge")) == []
+
+
 def test_a_sample_speaks_only_for_the_traffic_that_it_was_drawn_from(store):
     def review(count):
         for one in store.reviews.offer("judge", count):

@@ -80,6 +80,17 @@ def test_jobs_of_version_4_get_their_descriptions(tmp_path, database_url):
         ("score", {"items": 1, "metrics": {"accuracy": 1.0, "bias": None}}, "Accuracy 100%, on 1 item."),
         ("score", {"items": 8, "metrics": {"accuracy": None, "yes_rate": 0.25}}, "Share of Yes 25%, on 8 items."),
         ("decide", {"answers": [{"decision": d} for d in ("no", "abstain", "no")]}, "0 Yes, 2 No, 1 abstained."),
+        (
+            "decide",
+            {"answers": [], "file": {"answers": {"answer": 1200, "abstain": 2}}},
+            "1,200 answered, 2 abstained.",
+        ),
+        ("score", {"items": 2, "metrics": {"accuracy": None, "mae": None}}, "No labels, on 2 items."),
+        (
+            "score",
+            {"items": 2, "metrics": {"accuracy": 0.5, "mae": 1}},
+            "Accuracy 50%, mean absolute error 1.00, on 2 items.",
+        ),
         ("export", {"rank": 16, "bytes": 3 * 2**19}, "A LoRA adapter of rank 16, 1.5 MiB."),
         ("align", {"method": "joint", "evaluation": []}, None),
     ],
