@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from nasa.core.template import ITEM_FIELDS
 from nasa.core.text import printable
 from nasa.reports.rows import AnsweredItem
+from worker.excerpts import shortened, texts_of
 
 MAX_ROWS = 100_000
 SEPARATOR = "\x1f"
@@ -24,13 +24,15 @@ def write_rows(path: Path, rows: Iterator[AnsweredItem]) -> None:
     copies = Counter[str]()
     with path.open("w") as file:
         for number, (item, answer, confidence, repeat) in enumerate(islice(rows, MAX_ROWS), 1):
-            texts = dict(item.fields) or {name: text for name in ITEM_FIELDS if (text := getattr(item, name))}
-            # Two layouts give the same texts other names, so the names are no part of the key.
-            key = _hash([*sorted(texts.values()), *item.options])
-            copies[key] += 1
+            texts = texts_of(item)
+            names = sorted(texts, key=lambda name: (texts[name], name))
+            loose_key = _hash([*map(texts.get, names), *item.options])
+            key = _hash([loose_key, names]) if len(names) > 1 else loose_key  # one text cannot be swapped
+            copies.update({key, loose_key})
             row = {
                 "number": number,
                 "key": f"{key}{copies[key]}",
+                "loose_key": f"{loose_key}{copies[loose_key]}",
                 "item_id": None if item.id is None else _shown(str(item.id)),
                 "fields": SEPARATOR.join(texts),
                 "texts": SEPARATOR.join(map(_shown, texts.values())),
@@ -43,8 +45,7 @@ def write_rows(path: Path, rows: Iterator[AnsweredItem]) -> None:
 
 
 def _shown(text: str) -> str:
-    start = text[:_MAX_CHARACTERS].replace("\t", " ").replace("\r\n", "\n")
-    return printable(start) + "…" * (len(text) > _MAX_CHARACTERS)
+    return printable(shortened(text, _MAX_CHARACTERS).replace("\t", " ").replace("\r\n", "\n"))
 
 
 def _option(value: bool | str | None) -> str | None:

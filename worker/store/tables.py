@@ -15,6 +15,7 @@ metadata = MetaData(
         "ix": "ix_%(table_name)s_%(column_0_N_name)s",
     },
 )
+Key = partial(Column[Any], primary_key=True)
 NotNull = partial(Column[Any], nullable=False)
 ListColumn = partial(NotNull, type_=StoredJson(list, required=True), server_default="[]")
 
@@ -24,7 +25,7 @@ def _content_table(name: str, *columns: Column[Any]) -> Table:
     return Table(
         name,
         metadata,
-        Column("id", Text, primary_key=True),
+        Key("id", Text),
         *columns,
         NotNull("file", Text),
         NotNull("bytes", BigInteger),
@@ -69,7 +70,7 @@ deltas = _content_table(
 jobs = Table(
     "jobs",
     metadata,
-    Column("id", Text, primary_key=True),
+    Key("id", Text),
     NotNull("type", Text),
     NotNull("priority", Integer),
     NotNull("spec", StoredJson(required=True, verbatim=True)),  # a job never runs on altered text
@@ -102,17 +103,18 @@ jobs = Table(
 job_events = Table(
     "job_events",
     metadata,
-    Column("job", Text, ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True),
-    Column("number", Integer, primary_key=True),
+    Key("job", Text, ForeignKey("jobs.id", ondelete="CASCADE")),
+    Key("number", Integer),
     NotNull("state", StoredJson(required=True)),
 )
 
 job_rows = Table(
     "job_rows",
     metadata,
-    Column("job", Text, ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True),
-    Column("number", Integer, primary_key=True),
+    Key("job", Text, ForeignKey("jobs.id", ondelete="CASCADE")),
+    Key("number", Integer),
     NotNull("key", Text),  # the same for this item in another job
+    NotNull("loose_key", Text),  # the same whichever field holds each of its texts
     Column("item_id", Text),
     NotNull("fields", Text),  # the names of its texts
     NotNull("texts", Text),
@@ -120,7 +122,8 @@ job_rows = Table(
     Column("answer", Text),
     Column("confidence", Double),
     NotNull("repeat", Boolean),  # the delta was made from this item
-    Index(None, "job", "key", "answer", "label", "confidence", "repeat"),  # counts and comparisons need nothing else
+    # Counts and comparisons need nothing but one of these two.
+    *(Index(None, "job", key, "answer", "label", "confidence", "repeat") for key in ("key", "loose_key")),
     Index(None, "job", "confidence", "number"),
 )
 
@@ -136,7 +139,7 @@ job_inputs = Table(
 aliases = Table(
     "aliases",
     metadata,
-    Column("name", Text, primary_key=True),
+    Key("name", Text),
     NotNull("version", Integer),  # the version of its latest move
     Column("delta", Text, ForeignKey("deltas.id")),  # keeps its target from being deleted
 )
@@ -144,8 +147,8 @@ aliases = Table(
 alias_moves = Table(
     "alias_moves",
     metadata,
-    Column("name", Text, ForeignKey("aliases.name", ondelete="CASCADE"), primary_key=True),
-    Column("version", Integer, primary_key=True),
+    Key("name", Text, ForeignKey("aliases.name", ondelete="CASCADE")),
+    Key("version", Integer),
     NotNull("target", Text),
     Column("previous", Text),
     Column("undo", Integer),  # the version that a rollback from here restores
@@ -159,7 +162,7 @@ alias_moves = Table(
 decisions = Table(
     "decisions",
     metadata,
-    Column("id", Text, primary_key=True),  # begins with the time, so ids sort by age
+    Key("id", Text),  # begins with the time, so ids sort by age
     NotNull("model", Text),
     Column("delta", Text),
     Column("queue", Text),  # "random" or "hard" while it waits for a review
@@ -181,7 +184,7 @@ decisions = Table(
 labels = Table(
     "labels",
     metadata,
-    Column("decision", Text, ForeignKey("decisions.id", ondelete="CASCADE"), primary_key=True),
+    Key("decision", Text, ForeignKey("decisions.id", ondelete="CASCADE")),
     NotNull("model", Text),
     Column("delta", Text),
     NotNull("decided_at", Double),
@@ -198,9 +201,9 @@ labels = Table(
 traffic = Table(
     "traffic",
     metadata,
-    Column("model", Text, primary_key=True),
-    Column("target", Text, primary_key=True),  # the delta that answered, or "" for a base
-    Column("start", BigInteger, primary_key=True),
+    Key("model", Text),
+    Key("target", Text),  # the delta that answered, or "" for a base
+    Key("start", BigInteger),
     *(NotNull(name, BigInteger) for name in ("total", "yes", "no", "abstained", "flagged")),
     NotNull("options", BigInteger, server_default="0"),  # the choices and scores among the total
     NotNull("fallback", BigInteger, server_default="0"),  # the answers that an alias's fallback gave
@@ -209,8 +212,8 @@ traffic = Table(
 traffic_windows = Table(
     "traffic_windows",
     metadata,
-    Column("model", Text, primary_key=True),
-    Column("target", Text, primary_key=True),
+    Key("model", Text),
+    Key("target", Text),
     NotNull("recent", Text),  # a code for each of the target's last decisions
     NotNull("past", Text),  # the same for its first ones, with which those are compared
     NotNull("seen_at", Double),
