@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from threading import Event
 from typing import cast
 
 import uvicorn
@@ -41,12 +42,12 @@ class Server:
     """A function that says whether few decisions are waiting."""
     _http: Future[None]
 
-    def wait(self) -> None:
-        """Block until a signal's handler raises."""
-        while not self._http.done():  # a signal that lands on another thread is handled only when this one wakes
+    def wait(self, signalled: Event) -> None:
+        while not signalled.is_set():  # a signal that lands on another thread is handled only when this one wakes
+            if self._http.done():
+                self._http.result()
+                raise UnavailableError("The HTTP server stopped. The log above says why.")
             time.sleep(0.2)
-        self._http.result()
-        raise UnavailableError("The HTTP server stopped. The log above says why.")
 
 
 @contextmanager

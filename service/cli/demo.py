@@ -46,7 +46,7 @@ def demo(
 
     source = ModelSource(model, None, None, loading)
     with (
-        until_signalled(),
+        until_signalled() as signalled,
         closing(Store(read_settings())) as store,
         serving(store, [source], host, port) as server,
         CommandClient(server.url) as client,
@@ -75,7 +75,7 @@ def demo(
         request = json.dumps({"model": report.delta, "input": "", "questions": questions})
         say(f"\nCompare the two at {server.url} until you press Ctrl-C, or type this in another terminal:", "bold")
         say(f"curl -s {server.url}/v1/decisions -H 'Content-Type: application/json' -d {shlex.quote(request)}")
-        server.wait()
+        server.wait(signalled)
 
 
 def _run_once(

@@ -5,6 +5,7 @@ import signal
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from threading import Event
 from typing import Annotated
 
 import typer
@@ -51,7 +52,11 @@ def serve(
     settings = read_settings()
     if loading.endpoint:
         settings = with_endpoints(settings, dict.fromkeys(names, loading.endpoint))
-    with until_signalled(), closing(Store(settings)) as store, serving(store, sources, host, port) as server:
+    with (
+        until_signalled() as signalled,
+        closing(Store(settings)) as store,
+        serving(store, sources, host, port) as server,
+    ):
         _log.info("Listening on %s", server.url, extra={"home": str(store.settings.home)})
         ids = {store.deltas.add(path, str(path)).id: path for path in delta or ()}
         server.catalog.defaults = list(ids or names)
@@ -62,7 +67,7 @@ def serve(
             _log.info("%s is served as %s", path, id_)
         with tuned_gc(server.is_idle):
             _log.info("Ready", extra={"models": list(names)})
-            server.wait()
+            server.wait(signalled)
 
 
 def worker(
@@ -85,7 +90,7 @@ def worker(
         raise OptionError(f"There is no job type {unknown[0]!r}. The types are {', '.join(JOB_TYPES)}.")
     require_usable(slots := gpu_slots(gpus_per_job))
     start_logging()
-    with until_signalled(), closing(Store(read_settings())) as store:
+    with until_signalled() as signalled, closing(Store(read_settings())) as store:
         runner = Runner(store, slots, job_types)
         with sweeping(store), polling(store, runner):
             if store.settings.broker_url:
@@ -93,23 +98,29 @@ def worker(
 
                 listen(store.settings.broker_url, runner)
             _log.info("Ready", extra={"slots": runner.slots, "types": job_types})
-            while True:  # a signal that lands on another thread is handled only when this one wakes
+            while not signalled.is_set():  # a signal that lands on another thread is handled only when this one wakes
                 time.sleep(0.5)
 
 
 @contextmanager
-def until_signalled() -> Iterator[None]:
-    """Take Ctrl-C and SIGTERM as the ordinary end of the block."""
+def until_signalled() -> Iterator[Event]:
+    """Take Ctrl-C and SIGTERM as the ordinary end of the block.
+
+    An import or a finaliser can swallow the interrupt, so a block that would run for ever also polls the event. It
+    must not wait on it, since the handler would then need a lock that its own thread holds.
+    """
+    signalled = Event()
 
     def stop(*_: object) -> None:
         for number in _STOP_SIGNALS:  # a second signal ends the process at once
             signal.signal(number, signal.SIG_DFL)
+        signalled.set()
         raise KeyboardInterrupt
 
     for number in _STOP_SIGNALS:
         signal.signal(number, stop)
     try:
-        yield
+        yield signalled
     except KeyboardInterrupt:
         pass
     except RuntimeError as error:  # Python 3.11 wraps a signal that comes while an import makes a class

@@ -20,7 +20,7 @@ PRELOADED = """
     torch transformers.modeling_utils transformers.models.auto.tokenization_auto transformers.generation.utils
     transformers.models.llama.modeling_llama transformers.tokenization_utils_tokenizers accelerate peft jinja2.sandbox
     scipy.stats scipy.optimize numpy chardet httpx httpcore typer rich.console rich.progress rich.table
-    fastapi uvicorn uvloop pydantic_settings prometheus_client structlog alembic.command alembic.config psycopg
+    fastapi uvicorn uvloop pydantic_settings prometheus_client structlog psycopg
     sqlalchemy.dialects.postgresql sqlalchemy.dialects.sqlite celery.app.base kombu.transport.redis
     pydantic.v1 httptools sqlite3
 """.split()  # noqa: SIM905

@@ -1,4 +1,4 @@
-"""Bringing a database up to the tables of `tables.py`. docs/formats.md says what each version added.
+"""Bringing a database up to the tables of `tables.py`.
 
 Whatever a database lacks is added from those definitions. Only a change to existing rows, or a removal, needs a step.
 """
@@ -8,9 +8,9 @@ from sqlalchemy.schema import CreateColumn
 
 from worker.errors import StoreError
 from worker.store.summaries import summary_columns
-from worker.store.tables import datasets, jobs, metadata
+from worker.store.tables import datasets, job_rows, jobs, metadata
 
-VERSION = 8
+VERSION = 12
 _versions = Table("alembic_version", MetaData(), Column("version_num", String(32), primary_key=True))
 """Earlier releases look here too, and refuse a version that they do not know."""
 _MARK_JOBS_FROM_LOG = """
@@ -48,6 +48,8 @@ def migrate(connection: Connection) -> None:
     if version == 7:
         for statement in _FROM_VERSION_7:
             connection.execute(text(statement))
+    if version == 11:
+        connection.execute(update(job_rows).values(loose_key=job_rows.c.key))
     connection.execute(delete(_versions))
     connection.execute(insert(_versions).values(version_num=str(VERSION)))
 

@@ -47,9 +47,9 @@ def _decisions(result: Result) -> str:
     # An earlier release wrote no file, and its answers were all yes, no or abstain.
     counts = Counter(result["file"]["answers"] if "file" in result else (one["decision"] for one in result["answers"]))
     abstained = f", {counts['abstain']:,} abstained" if counts["abstain"] else ""
-    if counts["answer"]:
-        return f"{counts['answer']:,} answered{abstained}."
-    return f"{counts['yes']:,} Yes, {counts['no']:,} No{abstained}."
+    if counts["yes"] or counts["no"]:
+        return f"{counts['yes']:,} Yes, {counts['no']:,} No{abstained}."
+    return f"{counts['answer']:,} answered{abstained}."
 
 
 def _figures(items: int, *treatments: Result) -> str:

@@ -114,7 +114,7 @@ job_rows = Table(
     Key("job", Text, ForeignKey("jobs.id", ondelete="CASCADE")),
     Key("number", Integer),
     NotNull("key", Text),  # the same for this item in another job
-    NotNull("loose_key", Text),  # the same whichever field holds each of its texts
+    Column("loose_key", Text),  # the same whichever field holds each of its texts
     Column("item_id", Text),
     NotNull("fields", Text),  # the names of its texts
     NotNull("texts", Text),

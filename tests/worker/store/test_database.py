@@ -16,6 +16,7 @@ from tests.processes import environment
 from worker.errors import StoreError
 from worker.settings import Settings, read_settings
 from worker.store import Store, database
+from worker.store.job_rows import page_of_rows
 from worker.store.tables import metadata
 
 
@@ -77,7 +78,7 @@ def test_a_dataset_of_version_3_keeps_its_columns_and_has_no_encoding(tmp_path, 
     insert = "INSERT INTO datasets VALUES ('d', 'rows', 2, 4, 'f', 9, '[]', 1, '{}', 'question=ask')"
     with open_old_database(tmp_path, database_url, "3", insert) as store, store.database.read() as connection:
         assert (store.datasets.get("d").mapping, store.datasets.get("d").encoding) == ("question=ask", None)
-        assert MigrationContext.configure(connection).get_current_revision() == "8"
+        assert MigrationContext.configure(connection).get_current_revision() == "12"
         assert store.datasets.get("d").reading == Reading(columns="question=ask")
 
 
@@ -101,6 +102,22 @@ def test_version_7_keeps_its_traffic_and_hides_the_jobs_that_read_the_log(tmp_pa
         assert [store.jobs.is_from_log(id_) for id_ in "abc"] == [True, True, False]
         assert [(one.total, one.options, one.fallback) for one in store.traffic.periods(0, 600)] == [(10, 3, 0)]
         assert [(one.recent, one.past) for one in store.traffic.windows("judge")] == [("yyn", "")]
+
+
+def test_the_rows_of_version_11_can_still_be_compared(store):
+    with store.database.write() as connection:
+        for statement in (
+            "DROP INDEX ix_job_rows_job_loose_key_answer_label_confidence_repeat",
+            "ALTER TABLE job_rows DROP COLUMN loose_key",
+            "UPDATE alembic_version SET version_num = '11'",
+            "INSERT INTO jobs (id, type, priority, spec, served, status, attempts, token, events, created_at) "
+            "VALUES ('a', 'decide', 0, '{}', false, 'succeeded', 0, 0, 1, 1)",
+            "INSERT INTO job_rows (job, number, key, fields, texts, repeat) VALUES ('a', 1, 'k', 'q', 'Is it?', false)",
+        ):
+            connection.exec_driver_sql(statement)
+    with closing(Store(store.settings)) as upgraded:
+        assert differences(upgraded) == []
+        assert page_of_rows(upgraded.database, "a", "a", "all", "", 10, 0).counts.all == 1
 
 
 def test_another_programs_table_is_left_alone(tmp_path, database_url):

@@ -80,6 +80,7 @@ def test_jobs_of_version_4_get_their_descriptions(tmp_path, database_url):
         ("score", {"items": 1, "metrics": {"accuracy": 1.0, "bias": None}}, "Accuracy 100%, on 1 item."),
         ("score", {"items": 8, "metrics": {"accuracy": None, "yes_rate": 0.25}}, "Share of Yes 25%, on 8 items."),
         ("decide", {"answers": [{"decision": d} for d in ("no", "abstain", "no")]}, "0 Yes, 2 No, 1 abstained."),
+        ("decide", {"file": {"answers": {"abstain": 3}}}, "0 answered, 3 abstained."),
         (
             "decide",
             {"answers": [], "file": {"answers": {"answer": 1200, "abstain": 2}}},
