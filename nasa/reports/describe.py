@@ -204,8 +204,8 @@ def _alignment(report: AnyAlignReport) -> _Blocks:
             }
             for one in report.candidates
         ),
-        "What auto tried, with 95% intervals. The margins, and the figure of a method that lost, are from the "
-        "rows that made the choice.",
+        "What auto tried, with 95% intervals. The margins are from the fits that made the choice, and so flatter the "
+        "winner. Its own figure is from the test, and may show less of a lead.",
     )
     if isinstance(report, AlignReport):
         yield from _tuning(report)
