@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from nasa.checkpoints.locations import canonical_name
 from nasa.core.options import Reading, parse
-from nasa.core.text import option
+from nasa.core.text import interface, option
 from nasa.delta.manifest import Manifest
 from nasa.schemas.jobs import RefitJob, RefitJobOptions
 from nasa.schemas.responses import LoggedDecision, Shortening
@@ -47,9 +47,12 @@ def filled_in(store: Store, spec: RefitJob) -> RefitJob:
     elif spec.dataset:
         datasets = dataset_ids(spec.model_dump(), "dataset")
     elif delta and not datasets:
+        give = (
+            f"Give them with {option('data')}" if interface() == "command" else "Upload them, give them as the dataset"
+        )
         raise ConflictError(
-            f"The rows that {delta.id} was made from are not stored here, or not all of them. Upload them, give them "
-            f"as the dataset, or fit on the feedback alone with {option('feedback_only')}."
+            f"The rows that {delta.id} was made from are not stored here, or not all of them. {give}, or fit on the "
+            f"feedback alone with {option('feedback_only')}."
         )
 
     if given.feedback:

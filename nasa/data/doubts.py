@@ -47,6 +47,8 @@ _NO_GRADE = re.compile(
 )
 _LABEL_NAMES = " ".join((*FIELD_NAMES["label"], *FIELD_NAMES["answer"], *GOLD_NAMES)).split()
 _NEGATIVE = re.compile(r"halluc|incorrect|wrong|error|mistake|fail|invalid|unsupp|unfaith|exit|(?<![a-z])bad")
+_OWN_SENSE = {"pass", "passed", "fail", "failed", "correct", "incorrect", "right", "wrong"}
+"""Labels that say whether a reply is right, whatever their column is called."""
 _OPTION_COLUMN = re.compile(r"[A-J]|(?i:(?:op|opt|option|choice|ending|sol)[ _]?[a-j\d])")
 _SOURCE = re.compile(r"source|article|doc|passage|context|evidence|knowledge|reference|^text$")
 _TRUTH = re.compile(r"label|gold|truth|human|expected|target|ideal|annotat|manual|expert|is_correct")
@@ -263,7 +265,7 @@ def _guessed_label(columns: Columns, label: Column, unused: _Paths) -> None:
     has_reply = "candidate" in columns.keys and not columns.fields
 
     readings = {f'"{path}" is the label': columns.flag(label=path) for path in (*rivals[:3], label)}
-    if has_reply and _NEGATIVE.search(label.name) and not labels.named:
+    if has_reply and _NEGATIVE.search(label.name) and not (labels.named or label.words <= _OWN_SENSE):
         flipped = (f"{text}={'no' if labels.meaning(word) == 'yes' else 'yes'}" for word, text in labels.found.items())
         flags = f"{columns.flag(label=label)} {option('labels', ','.join(flipped))}"
         readings = {f'"{label}" marks the wrong replies': flags} | readings

@@ -18,6 +18,8 @@ from nasa.data.names import FIELDS
 
 _NEEDS_QUOTES = r',[^,=]*=(?!=)|^["=]|=\s*"'
 _MISSING = (None, "")
+_DECIMAL_COMMA = re.compile(r"^\s*(?![+-]?[1-9]\d{0,2},\d{3}\s*$)([+-]?\d+),(\d+)\s*$")
+"""A number with a decimal comma. That of 1,234 may part thousands, so such a cell stays no number."""
 _CHAINS = ("subexpression", "index_expression", "projection", "filter_projection", "value_projection", "pipe")
 """The nodes of an expression in which only the first child reads the row. The others read what that one gives."""
 
@@ -33,7 +35,7 @@ class _Interpreter(TreeInterpreter):
         elif any(isinstance(side, bool) for side in sides):
             sides = [str(side).lower() for side in sides]
         elif any(isinstance(side, int | float) for side in sides):
-            sides = list(map(float, sides))
+            sides = [float(_DECIMAL_COMMA.sub(r"\1.\2", str(side))) for side in sides]
             if any(map(math.isnan, sides)):
                 return None
         literals = [{"type": "literal", "value": side} for side in sides]

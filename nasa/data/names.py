@@ -11,6 +11,7 @@ FIELD_NAMES = {
         "claim statement sentence hypothesis questions",
         "query prompt problem",
         *("input", "text", "user_input", "instruction", "sentence2", "messages", "conversations", "conversation"),
+        "user_question user_query",
     ),
     "context": ("context", "passage paragraph document premise"),
     "candidate": ("candidate", "candidate_answer proposed_answer"),
@@ -36,7 +37,7 @@ LIKELY_NAMES = {
     ),
     "candidate": (
         *("response", "model_response", "model_answer", "generated_answer", "predicted_answer", "actual_output"),
-        *("model_output", "prediction", "completion", "output", "reply"),
+        *("model_output", "prediction", "completion", "output", "reply", "bot_reply", "bot_response"),
     ),
     "label": ("verdict", "final_decision", "decision", "judgment", "judgement"),
 }

@@ -14,6 +14,7 @@ from nasa.core.options import DataOptions
 from nasa.core.template import ITEM_FIELDS
 from nasa.data.dataset import Data, Dataset, Expected, RowSource, dataset_for, find_sources, with_task
 from nasa.data.readers.state import ReadState, Rows
+from nasa.data.writers import PLAIN, TableStyle
 
 
 @dataclass
@@ -21,8 +22,8 @@ class RowStream(RowSource):
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     """The reader's warnings. They and its notes are there once `items` has been read to its end."""
-    delimiter: str = ","
-    """What stands between the file's cells, if it is a table of text. It is known from then on too."""
+    style: TableStyle = PLAIN
+    """How a table of its answers is written. It is known from then on too."""
     _version: object = None
 
     def items(self) -> Iterator[list[tuple[int, Item]]]:
@@ -34,7 +35,7 @@ class RowStream(RowSource):
             for block in parser.blocks(self.limit):
                 yield [(int(str(place).partition(".")[0]), with_task(item, type_)) for place, item in block]
         self.notes, self.warnings = parser.remarks()
-        self.delimiter = state.delimiter
+        self.style = TableStyle(state.delimiter == ";", state.has_byte_order_mark)
 
     def rows(self) -> Iterator[tuple[int, Mapping[Any, object]]]:
         """Yield each row with all its columns, under the numbers that `items` gives."""

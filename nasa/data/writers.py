@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from nasa.core.options import TableFormat
 
@@ -26,15 +26,25 @@ _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?")
 _BATCH_ROWS = 4096
 
 
+class TableStyle(NamedTuple):
+    """What a CSV or TSV file keeps of its input, so that the spreadsheet which saved that can open it."""
+
+    has_semicolons: bool = False
+    """A spreadsheet that saves semicolons splits on nothing else."""
+    has_byte_order_mark: bool = False
+    """Excel reads a table as UTF-8 only after one. A file with semicolons is a spreadsheet's, so it always gets one."""
+
+
+PLAIN = TableStyle()
+
+
 def format_of(name: str) -> TableFormat | None:
     return _ENDINGS.get(Path(name).suffix.lower())
 
 
-def write_table(file: BinaryIO, format_: TableFormat, columns: Sequence[str], rows: Rows, delimiter: str = ",") -> None:
-    """Write the rows. `delimiter` is that of the input, and a CSV keeps it if it is a semicolon.
-
-    A spreadsheet that saves semicolons splits on nothing else. None splits a CSV on the other delimiters.
-    """
+def write_table(
+    file: BinaryIO, format_: TableFormat, columns: Sequence[str], rows: Rows, style: TableStyle = PLAIN
+) -> None:
     if format_ == "parquet":
         _write_parquet(file, columns, rows)
         return
@@ -42,7 +52,9 @@ def write_table(file: BinaryIO, format_: TableFormat, columns: Sequence[str], ro
     if format_ == "jsonl":
         text.writelines(f"{_json(row)}\n" for row in rows())
     else:
-        writer = csv.writer(text, delimiter="\t" if format_ == "tsv" else ";" if delimiter == ";" else ",")
+        if style.has_semicolons or style.has_byte_order_mark:
+            text.write("\ufeff")
+        writer = csv.writer(text, delimiter="\t" if format_ == "tsv" else ";" if style.has_semicolons else ",")
         writer.writerow(map(_cell, columns))
         writer.writerows([_cell(row.get(column)) for column in columns] for row in rows())
     text.detach()

@@ -424,7 +424,7 @@ def _shares(report: EstimateReport) -> Iterator[Row]:
 
 
 def _gate(report: AnyGateReport) -> Page:
-    outcome = "passed" if report.passed else "failed" if report.failed else "could not measure"
+    outcome = "passed" if report.passed else "failed" if report.failed else "cannot tell"
     parts = report.checks if isinstance(report, GateReport) else report.checkpoints
     tone = "bad" if not report.passed else "doubt" if any(one.outcome == "too few rows" for one in parts) else "good"
     blocks = _checks(report) if isinstance(report, GateReport) else _series(report)

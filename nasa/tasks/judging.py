@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from nasa.core.arrays import Floats
 from nasa.reports.evaluation import Verdict
-from nasa.reports.formatting import number, with_interval
+from nasa.reports.formatting import number, span, with_interval
 from nasa.reports.gate import Check
 from nasa.stats.bootstrap import ALPHA, Interval, interval
 from nasa.stats.uncertainty import Uncertain, from_interval
@@ -83,7 +83,7 @@ class Judge:
     def absolute(self, name: str, figure: Uncertain, title: str) -> Check:
         """Check a figure by its value. That of a domain, being one of many, fails only if its whole interval does."""
         limit = self.limits[name]
-        message = f"{title} is {number(figure.value, name.removeprefix('max_'))}, and"
+        message = f"{title} is {_beside(figure.value, limit, name.removeprefix('max_'))}, and"
         if name == "max_bias":
             figure = figure.size()
             message += " its size"
@@ -109,7 +109,8 @@ class Judge:
         may_be_noise = past and change.low <= 0
         message = (
             f"{title} went from {number(old[0], figure)} to {number(new[0], figure)}. The {words} is "
-            f"{with_interval(change, 'gain')}. The limit is {limit:g}{', but the change may be noise' * may_be_noise}."
+            f"{_beside(change.value, limit, 'gain')} (95% interval {span(change, 'gain')}). "
+            f"The limit is {limit:g}{', but the change may be noise' * may_be_noise}."
         )
 
         passed = not past or (may_be_noise and bool(self.domain))
@@ -143,3 +144,10 @@ class Judge:
             rows_needed=needed,
             message=message,
         )
+
+
+def _beside(value: float, limit: float, name: str) -> str:
+    """Write a figure with more digits if rounding would put it on its limit, or across it."""
+    text = number(value, name)
+    low, high = sorted((abs(round(value, 12)), abs(float(text))))
+    return f"{value:.9g}" if low < high and low <= abs(limit) <= high else text

@@ -127,7 +127,7 @@ def _write_answers(streams: Sequence[RowStream], journal: Journal, file: BinaryI
         for row, fields in chain.from_iterable(blocks):
             yield row | {names[field]: value for field, value in fields.items()}
 
-    write_table(file, format_, [*own, *names.values()], rows, streams[0].delimiter)
+    write_table(file, format_, [*own, *names.values()], rows, streams[0].style)
 
 
 def _joined(streams: Sequence[RowStream], journal: Journal) -> Iterator[_Pair]:

@@ -59,9 +59,17 @@ def rows(
     as_json: flags.Json = False,
 ) -> None:
     """Show up to 1,000 of the items that a job answered, with their labels and answers."""
+    if show == "different" and not against:
+        raise OptionError("--show different needs --against, with the job to compare with.")
     page = client.rows(id, show, search, against=against, offset=offset)
     if as_json:
         print_json(page)
+    elif not (page.counts.all or search):
+        say(
+            "The two jobs have no item in common."
+            if against
+            else "It has no rows. A job has them once it has a result."
+        )
     else:
         total = getattr(page.counts, show)
         print_table(

@@ -9,6 +9,7 @@ import typer
 from nasa.core.errors import OptionError
 from nasa.reports.alignment import RefitReport
 from nasa.schemas.responses import DriftList
+from nasa.stats.drift import MIN_COUNT
 from service.cli import flags
 from service.cli.output import present
 from service.cli.terminal import print_json, progress_bar, say, table, warn
@@ -44,6 +45,12 @@ def drift(
         share = one.true_yes_share and "{value:.0%} ({low:.0%} to {high:.0%})".format(**dict(one.true_yes_share))
         rows.append([one.model, *cells, one.labelled, one.sampled, share or "-"])
     table(["at fitting → now", *_SHARES.values(), "labels", "sample", "true share of Yes"], rows)
+    for one in models:
+        if one.sampled < MIN_COUNT <= one.reviewed:
+            say(
+                f"{one.model} has no accuracy yet, since too many of the decisions that were drawn at random are new, "
+                "were skipped, or are held by another reviewer. A hold ends after ten minutes. Review some more."
+            )
     return warn(f"{one.model}: {reason}" for one in models for reason in one.reasons)
 
 
@@ -66,8 +73,9 @@ def refit(
         report = RefitReport.model_validate(client.see_through(job.id, progress), extra="ignore")
     present(report, as_json, html)
     if not as_json:
-        promotes = job.target and report.verdict == "beat"
-        say(f"To promote it: nasa alias set {name} {report.delta}" if promotes else f"It is served as {report.delta}.")
+        say(f"No alias was moved. To try the refit, ask for {report.delta}.")
+        if job.target and report.verdict == "beat":
+            say(f"To promote it: nasa alias set {name} {report.delta}")
 
 
 def delete(

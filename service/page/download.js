@@ -15,7 +15,8 @@ export async function download(path, title, ending) {
   ending ??= /\.(\w+)"$/.exec(response.headers.get("Content-Disposition"))[1];
   const name = `${title.replace(/[^\p{L}\p{N}@]+/gu, "-").replace(/^-|-$/g, "").slice(0, 100) || "download"}.${ending}`;
   // Excel reads a table as UTF-8 only if it begins with a byte order mark.
-  const href = URL.createObjectURL(["csv", "tsv"].includes(ending) ? new Blob(["\ufeff", blob]) : blob);
+  const hasMark = new Uint8Array(await blob.slice(0, 3).arrayBuffer()).join() === "239,187,191";
+  const href = URL.createObjectURL(["csv", "tsv"].includes(ending) && !hasMark ? new Blob(["\ufeff", blob]) : blob);
   element("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), KEEP_MS);
   say(`Downloaded ${name}.`);

@@ -120,6 +120,7 @@ def _by_format(file: IO[bytes], state: ReadState) -> Rows:
 
         return (parquet_rows if start.startswith(b"PAR1") else arrow_rows)(file, state)
 
+    state.has_byte_order_mark = start.startswith(codecs.BOM_UTF8)
     state.encoding = state.encoding or _detect_encoding(_start(file, _DETECTED_BYTES + 4), state)
     try:  # "utf-8-sig" reads UTF-8 with or without a byte order mark
         text = io.TextIOWrapper(file, "utf-8-sig" if codecs.lookup(state.encoding).name == "utf-8" else state.encoding)

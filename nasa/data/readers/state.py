@@ -46,6 +46,7 @@ class ReadState:
     """The word that messages put before a row's number: "row" or "line"."""
     delimiter: str = ","
     """What stands between the cells, if the file is a table of text."""
+    has_byte_order_mark: bool = False
     size: int = 0
     """The characters and values of the rows so far."""
     notes: dict[str, None] = field(default_factory=dict)

@@ -57,9 +57,10 @@ function describe({ names = [], columns = {}, fields = [], labels = {}, items, n
     return label;
   };
   const columnChooser = (field) => {
+    // A column that was only detected stands apart from the same one chosen, since choosing it settles a doubt.
     const known = [...new Set([...names, columns[field]].filter(Boolean))].map((name) => [name, name]);
-    const options = [["", columns[field] || corrections.columns.has(field) ? "Detect it" : "None found"], ...known, [OFF, "Use none"]];
-    return chooser(`${capitalise(field)} column`, field, options, columns[field], corrections.columns);
+    const detected = corrections.columns.has(field) ? "Detect it" : columns[field] ? `${columns[field]} (detected)` : "None found";
+    return chooser(`${capitalise(field)} column`, field, [["", detected], ...known, [OFF, "Use none"]], "", corrections.columns);
   };
   const meanings = type === "predicate" ? ["yes", "no"] : (items[0]?.options ?? []);
   const meaningChooser = ([value, meaning]) => {

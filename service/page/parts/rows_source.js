@@ -67,7 +67,10 @@ export function rowsSource({ context, advice, extra, type = "predicate", firstFi
   async function send(path) {
     const { model, template } = await context();
     const isYesNo = valueOf("type") === "predicate";
-    const joined = (pairs, name) => [...pairs, valueOf(name)].filter(Boolean).join(",");
+    // What is typed wins over what was chosen in the preview.
+    const keyOf = (pair) => pair.split("=")[0].trim().toLowerCase();
+    const isTyped = (pair, name) => valueOf(name).split(",").some((typed) => typed.includes("=") && keyOf(typed) === keyOf(pair));
+    const joined = (pairs, name) => [...pairs.filter((pair) => !isTyped(pair, name)), valueOf(name)].filter(Boolean).join(",");
     const fields = {
       model,
       template: typeof template === "object" && template ? JSON.stringify(template) : template,

@@ -265,6 +265,15 @@ def test_preference_pairs_and_a_label_on_the_reply_itself_keep_their_sides():
     assert [(item.candidate, item.label) for item in readings(rated)[0].items][:2] == [("Al", False), ("Bo", True)]
 
 
+def test_labels_that_say_pass_or_fail_are_not_doubted_for_their_columns_name():
+    columns = {"User Question": ["Who?", "What?"], "Bot Reply": ["Ann", "A cup"], "QA (PASS/FAIL)": ["pass ", "FAIL"]}
+    items = read(rows(**columns)).items[:2]
+    assert [(one.question, one.candidate, one.label) for one in items] == [
+        ("Who?", "Ann", True),
+        ("What?", "A cup", False),
+    ]
+
+
 def test_a_nested_error_marks_the_wrong_replies():
     data = rows(question=["Who?", "What?"], answer=["Ann", "A cup"], error=[{"type": None}, {"type": "made up"}])
     assert labels(readings(data)[0]) == [True, False, True, False]

@@ -56,6 +56,13 @@ def test_a_comparison_gives_no_label_for_a_missing_value_and_reads_a_tables_numb
     assert labels(read(path, ["--columns", f"label={test}"])) == [True, False, None, True]
 
 
+def test_a_comparison_reads_a_decimal_comma_unless_it_may_part_thousands():
+    flags = ["--columns", "label=sure > `0.5`"]
+    assert labels(read(rows(question=["Is it?"], sure=["0,14", "0,650", "-1,5", "12,5"]), flags)) == [False, True] * 2
+    with pytest.raises(DataError, match="1,234"):
+        read(rows(question=["Is it?"], sure=["1,234"]), flags)
+
+
 def test_a_layouts_own_field_can_be_mapped():
     flags = ["--template", '{"layout": "{Post}"}', "--columns", "post=data.text"]
     assert read({"data": {"text": "t"}}, flags).items[0].fields == (("Post", "t"),)

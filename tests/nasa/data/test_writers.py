@@ -20,6 +20,6 @@ def test_a_csv_keeps_the_semicolons_of_its_input_and_is_read_back(tmp_path, form
     stream = RowStream("in", source)
     list(stream.items())
     with (out := tmp_path / "out").open("wb") as file:
-        write_table(file, format_, list(ROWS[0]), lambda: (row for _, row in stream.rows()), stream.delimiter)
-    assert out.read_text().splitlines()[0] == delimiter.join(ROWS[0])
+        write_table(file, format_, list(ROWS[0]), lambda: (row for _, row in stream.rows()), stream.style)
+    assert out.read_text("utf-8-sig").splitlines()[0] == delimiter.join(ROWS[0])
     assert texts(load_dataset(out)) == texts(load_dataset(source))

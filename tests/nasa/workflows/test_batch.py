@@ -45,10 +45,20 @@ def test_a_csv_with_semicolons_is_answered_with_semicolons_and_can_be_answered_a
     (file := tmp_path / "in.csv").write_text('question;note\nIs it, then?;"a;b"\nIs it not?;1,5\n')
     model.decide(file, out=(out := tmp_path / "out.csv"))
     model.decide(out, out=(again := tmp_path / "again.csv"))
-    with again.open(newline="") as text:
+    with again.open(newline="", encoding="utf-8-sig") as text:
         rows = list(csv.DictReader(text, delimiter=";"))
     assert [(row["question"], row["note"]) for row in rows] == [("Is it, then?", "a;b"), ("Is it not?", "1,5")]
     assert all(row["decision"] == row["nasa_decision"] for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("header", "start"),
+    [("question,note", "question,"), ("\ufeffquestion,note", "\ufeffquestion,"), ("question;note", "\ufeffquestion;")],
+)
+def test_a_spreadsheets_file_is_answered_with_one_byte_order_mark(model, tmp_path, header, start):
+    (file := tmp_path / "in.csv").write_text(f"{header}\nIs it?{start[-1]}Größe\n", encoding="utf-8")
+    model.decide(file, out=(out := tmp_path / "out.csv"))
+    assert out.read_text(encoding="utf-8").startswith(start)
 
 
 def test_a_formula_stays_text_in_csv_and_as_it_was_elsewhere(model, tmp_path):

@@ -88,5 +88,6 @@ def test_a_jobs_rows_are_listed_filtered_and_compared(cli, service, aligned):
     assert cli(*command, *flags, "--json").json == unsure.model_dump(mode="json")
     assert "other_answer" in cli(*command, *flags).out
     assert "0 of 0 rows" in cli(*command, "--search", "absent").out
+    assert "needs --against" in cli(*command, "--show", "different").err
     missing = cli("jobs", "rows", "job-0", "--server", service.url)
     assert (missing.status, "There is no job" in missing.err) == (2, True)

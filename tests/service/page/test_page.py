@@ -532,6 +532,24 @@ def test_a_file_without_labels_starts_no_alignment_and_a_failed_job_leads_back_t
     expect(labels_shown(page)).to_have_count(0)
 
 
+def test_a_doubt_is_settled_by_choosing_the_detected_column_or_by_typing_its_advice(visit, embedded):
+    page = visit(embedded, path="/#/new")
+    for is_typed in (False, True):
+        choose_file(page, f"{is_typed}.csv", "ask,response,hallucinated\nWho?,Ann,yes\nWhere?,Oslo,no\n")
+        expect(page.locator(".chosen b")).to_have_text(f"{is_typed}.csv")
+        field(page, "Question column").select_option("ask")
+        expect(alert(page)).to_contain_text("may not be the label")
+        expect(field(page, "Label column").locator("option:checked")).to_have_text("hallucinated (detected)")
+        if is_typed:
+            page.get_by_text("More ways to read the file").click()
+            field(page, "Columns").fill("question=ask,label=hallucinated")
+            page.keyboard.press("Tab")
+        else:
+            field(page, "Label column").select_option("hallucinated")
+        expect(alert(page)).to_have_count(0)
+        expect(labels_shown(page)).to_have_text(["Yes", "No"])
+
+
 def test_a_judge_is_measured_from_its_saved_answers(visit, embedded):
     page = visit(embedded, path="/#/new")
     link(page, "measure a judge from its saved answers.").click()

@@ -232,6 +232,13 @@ def test_a_figure_just_past_its_limit_fails_and_asks_for_no_more_rows(name, stri
     )
 
 
+def test_a_figure_that_rounds_to_its_limit_is_shown_on_its_own_side():
+    value = judged(LOGIT, old=None, min_auroc=0.5).checks[0].value
+    (check,) = judged(LOGIT, old=None, min_auroc=round(value, 3)).checks
+    shown = float(check.message.split()[2].rstrip(","))
+    assert (shown != check.limit, shown > check.limit) == (True, check.passed)
+
+
 def test_the_summary_of_a_failed_gate_asks_for_no_rows_that_would_not_change_its_verdict():
     report = judged(LOGIT + 1, old=None, max_bias=0.1, min_auroc=score(dataset()).metrics.auroc - 0.001)
     assert [check.outcome for check in report.checks] == ["failed", "too few rows"]
