@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import math
 import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -70,6 +71,8 @@ def serving(store: Store, sources: Sequence[ModelSource], host: str, port: int) 
             ws="none",
             log_config=None,
             access_log=False,
+            # By default uvicorn closes an idle connection after 5 s, which is just when httpx may still reuse it.
+            timeout_keep_alive=math.ceil(settings.client_timeout_seconds),
             timeout_graceful_shutdown=_GRACE_SECONDS,
         )
         http = uvicorn.Server(config)

@@ -5,12 +5,13 @@ import threading
 import time
 from contextlib import closing
 from functools import partial
+from http.client import HTTPConnection
 
 import pytest
 import uvicorn
 
 from service.connections import TimedProtocol
-from tests.processes import eventually
+from tests.processes import Service, eventually
 
 TIMEOUT = 0.3
 
@@ -102,3 +103,11 @@ def test_endless_headers_are_refused(client):
     with pytest.raises(ConnectionError):  # noqa: PT012
         for _ in range(2000):
             client.sendall(b"x" * 65536)
+
+
+def test_an_idle_connection_stays_open_for_longer_than_httpx_would_reuse_it(tmp_path):
+    with Service(tmp_path) as service, closing(HTTPConnection(service.ready().url.removeprefix("http://"))) as client:
+        for pause in (0, 5.5):
+            time.sleep(pause)
+            client.request("GET", "/health")
+            assert json.load(client.getresponse())
