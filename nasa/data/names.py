@@ -11,7 +11,6 @@ FIELD_NAMES = {
         "claim statement sentence hypothesis questions",
         "query prompt problem",
         *("input", "text", "user_input", "instruction", "sentence2", "messages", "conversations", "conversation"),
-        "user_question user_query",
     ),
     "context": ("context", "passage paragraph document premise"),
     "candidate": ("candidate", "candidate_answer proposed_answer"),
@@ -37,7 +36,7 @@ LIKELY_NAMES = {
     ),
     "candidate": (
         *("response", "model_response", "model_answer", "generated_answer", "predicted_answer", "actual_output"),
-        *("model_output", "prediction", "completion", "output", "reply", "bot_reply", "bot_response"),
+        *("model_output", "prediction", "completion", "output", "reply"),
     ),
     "label": ("verdict", "final_decision", "decision", "judgment", "judgement"),
 }

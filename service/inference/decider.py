@@ -79,9 +79,8 @@ class Decider:
             if (alias := self._catalog.aliases.get(share.name)) and alias.fallback and abstentions(share.answers)
         )
 
-        if not is_probe:
-            for share in shares:
-                self._record(share, caller)
+        for share in shares:
+            share.decision_ids = [None] * len(share.answers) if is_probe else self._record(share, caller)
         return response(request, models[request.model], shares)
 
     def close(self) -> None:
@@ -96,11 +95,11 @@ class Decider:
         self._require_room(request.reason)
         return await asyncio.to_thread(_reasoning, model, request.reason)
 
-    def _record(self, share: Share, caller: Key) -> None:
+    def _record(self, share: Share, caller: Key) -> list[str | None]:
         model = share.model
         name = share.name if share.name in self._catalog.aliases else model.delta_id or model.base.name
         self._metrics.record_answers(name, share.answers, caller.name)
-        share.decision_ids = self._recorder.record(name, model.delta_id, share.encoded, share.answers)
+        return self._recorder.record(name, model.delta_id, share.encoded, share.answers)
 
     async def _fall_back(self, first: Share, name: str, request: DecisionRequest, caller: Key) -> None:
         """Put the answers of an alias's fallback in place of its abstentions."""

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import zip_longest
 
 from nasa.backends.base import Backend
 from nasa.core.errors import NasaError
@@ -81,7 +80,7 @@ def prefixed(prefix: str) -> Iterator[None]:
 def response(request: DecisionRequest, model: Predictor, shares: Sequence[Share]) -> DecisionResponse:
     answers = {}
     for share in shares:
-        for number, answer, id_ in zip_longest(share.numbers, share.answers, share.decision_ids):
+        for number, answer, id_ in zip(share.numbers, share.answers, share.decision_ids, strict=True):
             giver = share.fallback if share.fallback and answer.answered_by == "fallback" else share.model
             answers[number] = named_answer(
                 request.questions[number],

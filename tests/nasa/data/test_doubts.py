@@ -267,11 +267,17 @@ def test_preference_pairs_and_a_label_on_the_reply_itself_keep_their_sides():
 
 def test_labels_that_say_pass_or_fail_are_not_doubted_for_their_columns_name():
     columns = {"User Question": ["Who?", "What?"], "Bot Reply": ["Ann", "A cup"], "QA (PASS/FAIL)": ["pass ", "FAIL"]}
-    items = read(rows(**columns)).items[:2]
+    items = read(rows(**columns), ["--columns", "question=User Question,candidate=Bot Reply"]).items[:2]
     assert [(one.question, one.candidate, one.label) for one in items] == [
         ("Who?", "Ann", True),
         ("What?", "A cup", False),
     ]
+
+
+def test_a_sheet_with_its_own_headings_stops_rather_than_drop_its_reference():
+    columns = {"User Question": ["Who?", "What?"], "Reference": ["It was Ann", "A mug"], "Bot Reply": ["Ann", "A cup"]}
+    with pytest.raises(DataError, match="Reference"):
+        read(rows(**columns, label=["pass", "fail"]))
 
 
 def test_a_nested_error_marks_the_wrong_replies():
